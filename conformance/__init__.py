@@ -1,0 +1,1 @@
+"""Checks, against a NumPy oracle, that kernels give the bits that their MLIR says."""
