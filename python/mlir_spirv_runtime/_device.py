@@ -1,0 +1,182 @@
+"""Opens a device, loads programs on it, and moves arrays to and from it."""
+
+import importlib
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._array import DeviceArray
+from ._driver import Candidate, Driver
+from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError
+from ._kernel import Kernel
+from ._llvm_isolation import isolated_llvm
+from ._program import Program
+from ._resources import Lease, Resources
+from ._values import Array, DType, Shape, byte_count, device_dtype, pack, to_sizes, unpack
+
+_Api: TypeAlias = Literal["vulkan", "opencl"]
+_INSTALL_HINTS = {
+    "vulkan": "the `vulkan` package, the Vulkan loader and a driver, such as Mesa's lavapipe",
+    "opencl": "the `pyopencl` package and an OpenCL driver that takes SPIR-V, such as PoCL",
+}
+_BUFFER_ALIGNMENT = 256
+
+
+def _candidates(api: str) -> list[Candidate]:
+    if not isinstance(api, str) or api not in _INSTALL_HINTS:
+        raise ArgumentValueError(f'unknown API {api!r}: expected "vulkan" or "opencl"')
+    try:
+        module = importlib.import_module(f"._{api}", __package__)
+    except (ImportError, OSError) as error:
+        raise DeviceError(f"cannot load {api}, which needs {_INSTALL_HINTS[api]}") from error
+    with isolated_llvm():
+        return sorted(module.candidates(), key=lambda candidate: candidate.rank)
+
+
+class Device:
+    """A Vulkan or OpenCL device, from `Device.open`. Several threads may share it."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._features = driver.features
+        self._resources = Resources(driver)
+        self._lock = self._resources.driver_lock
+        weakref.finalize(self, self._resources.close)
+
+    @staticmethod
+    def names(api: _Api = "vulkan") -> list[str]:
+        """Name the devices that `open` can choose from, GPUs first."""
+        return [candidate.name for candidate in _candidates(api)]
+
+    @classmethod
+    def open(cls, api: _Api = "vulkan", device: int | str = 0) -> "Device":
+        """Open a device, by its index in `Device.names(api)` or by a part of its name.
+
+        Raises:
+            DeviceError: There is no driver, or no such device.
+        """
+        if not isinstance(device, int | str):
+            raise ArgumentTypeError(f"device must be an index or a part of a name, not {device!r}")
+        candidates = _candidates(api)
+        if not candidates:
+            raise DeviceError(f"found no {api} device: it needs {_INSTALL_HINTS[api]}")
+        for index, (_, name, open_driver) in enumerate(candidates):
+            if device.lower() in name.lower() if isinstance(device, str) else device == index:
+                return cls(open_driver())
+        choices = ", ".join(f"{index}: {name}" for index, (_, name, _) in enumerate(candidates))
+        raise DeviceError(f"no {api} device matches {device!r}; the devices are {choices}")
+
+    @property
+    def name(self) -> str:
+        return self._features.name
+
+    @property
+    def api(self) -> str:
+        """The API that the device is open through: "vulkan" or "opencl"."""
+        return self._features.api
+
+    @property
+    def target(self) -> str:
+        """A `#spirv.target_env` of what the device offers, for `mlir_spirv_ext.compile`."""
+        return self._features.target()
+
+    @property
+    def max_array_bytes(self) -> int:
+        """The size of the largest array that the device can give a kernel."""
+        return self._features.max_buffer_bytes // _BUFFER_ALIGNMENT * _BUFFER_ALIGNMENT
+
+    def load(self, program: Program) -> Mapping[str, Kernel]:
+        """Return a program's kernels by name. The driver compiles each at its first launch.
+
+        Raises:
+            DeviceError: The device lacks something that the program needs.
+            ProgramError: The program is truncated.
+        """
+        if not isinstance(program, Program):
+            raise ArgumentTypeError(f"expected a Program, got {type(program).__name__}")
+        program._check_complete()
+        self._features.check(program)
+        with self._lock:
+            module = self._resources.adopt(self._driver().create_module(program.spirv))
+        descriptions = program._description.kernels.items()
+        return _Kernels({name: Kernel(self, module, kernel) for name, kernel in descriptions})
+
+    def to_device(self, array: Array | np.generic) -> DeviceArray:
+        """Copy a NumPy array to the device."""
+        if not isinstance(array, np.ndarray | np.generic):
+            raise ArgumentTypeError(f"expected a NumPy array, got {type(array).__name__}")
+        dtype = device_dtype(array.dtype)
+        return DeviceArray(self, self._upload(np.asarray(array)), array.shape, dtype)
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> DeviceArray:
+        """Allocate an array on the device, with undefined content."""
+        sizes, dtype = to_sizes(shape, "shape"), device_dtype(dtype)
+        return DeviceArray(self, self._allocate(self._buffer_size(sizes, dtype)), sizes, dtype)
+
+    def close(self) -> None:
+        """Release the device, with all its arrays and kernels. Any later use of them raises."""
+        self._resources.close()
+
+    def __enter__(self) -> "Device":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Device {self.api}: {self.name}>"
+
+    def _driver(self) -> Driver:
+        """Return the driver, to a caller that holds the lock."""
+        if self._resources.closed:
+            raise DeviceError(f"{self.name} is closed")
+        return self._resources.driver
+
+    def _buffer_size(self, shape: Shape, dtype: DType) -> int:
+        size = byte_count(shape, dtype)
+        if size > self.max_array_bytes:
+            raise ArgumentValueError(
+                f"{dtype} of shape {shape} takes {size} bytes, past the buffer limit of "
+                f"{self.max_array_bytes} bytes on {self.name}"
+            )
+        return max(1, -(-size // _BUFFER_ALIGNMENT)) * _BUFFER_ALIGNMENT
+
+    def _allocate(self, size: int) -> Lease:
+        with self._lock:
+            self._driver()
+            return self._resources.buffer(size)
+
+    def _upload(self, array: Array) -> Lease:
+        lease = self._allocate(self._buffer_size(array.shape, device_dtype(array.dtype)))
+        packed = pack(array)
+        with self._lock:
+            self._driver().write(lease.resource, packed)
+        return lease
+
+    def _download(self, lease: Lease, shape: Shape, dtype: DType) -> Array:
+        packed = np.empty(byte_count(shape, dtype), np.uint8)
+        with self._lock:
+            self._driver().read(lease.resource, packed)
+        return unpack(packed, shape, dtype)
+
+
+class _Kernels(Mapping[str, Kernel]):
+    def __init__(self, kernels: dict[str, Kernel]) -> None:
+        self._kernels = kernels
+
+    def __getitem__(self, name: str) -> Kernel:
+        try:
+            return self._kernels[name]
+        except KeyError:
+            raise KeyError(f"no kernel {name!r}: the program has {list(self)}") from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kernels)
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
+    def __repr__(self) -> str:
+        return repr(self._kernels)

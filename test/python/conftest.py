@@ -1,0 +1,86 @@
+"""Sets up the test drivers in .tools/, and gives the tests devices to run on."""
+
+import ctypes
+import os
+import runpy
+import subprocess
+from pathlib import Path
+
+import pytest
+
+DRIVERS = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "with_drivers.py"))
+VULKAN = DRIVERS["VULKAN"]
+
+os.environ.update(DRIVERS["driver_environment"]())
+# This process has already read its library path. The validation layer also needs its own
+# libstdc++, which must load before NumPy or MLIR brings the system's.
+for library in ("libstdc++.so.6", "libvulkan.so.1"):
+    ctypes.CDLL(str(VULKAN / "lib" / library))
+
+from mlir_spirv_runtime import Device  # noqa: E402
+
+
+def is_opencl(target):
+    return target == "opencl" or "Kernel" in target
+
+
+@pytest.fixture(scope="session")
+def validation_log(tmp_path_factory):
+    """Start Vulkan under the validation layer, and give the file of its messages."""
+    path = tmp_path_factory.mktemp("vulkan") / "validation.log"
+    # The runtime keeps one instance for the process, so these need not reach child processes.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VK_LAYER_PATH", str(VULKAN / "share/vulkan/explicit_layer.d"))
+        patch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+        patch.setenv("VK_KHRONOS_VALIDATION_DEBUG_ACTION", "VK_DBG_LAYER_ACTION_LOG_MSG")
+        patch.setenv("VK_KHRONOS_VALIDATION_LOG_FILENAME", str(path))
+        patch.setenv("VK_KHRONOS_VALIDATION_REPORT_FLAGS", "error,warn")
+        patch.setenv("VK_KHRONOS_VALIDATION_ENABLE_MESSAGE_LIMIT", "false")
+        patch.setenv("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "true")
+        assert Device.names("vulkan"), "lavapipe did not load"
+    assert path.exists(), "the validation layer did not load"
+    with path.open(errors="replace") as log:
+        yield log
+
+
+@pytest.fixture(autouse=True)
+def no_validation_messages(validation_log):
+    yield
+    messages = validation_log.read()
+    assert not messages, f"the Vulkan validation layer reports:\n{messages}"
+
+
+@pytest.fixture(scope="session")
+def vulkan(validation_log):
+    with Device.open("vulkan") as device:
+        yield device
+    assert not validation_log.read(), "the Vulkan device did not close cleanly"
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    with Device.open("opencl") as device:
+        yield device
+
+
+@pytest.fixture(scope="session")
+def run_on(vulkan, opencl):
+    """`run_on(target)` is the device that runs a preset or a `#spirv.target_env`."""
+    return lambda target: opencl if is_opencl(target) else vulkan
+
+
+@pytest.fixture(scope="session")
+def build(run_on):
+    """`build(source, target, **options)` compiles, validates and loads, and gives the kernels."""
+    import mlir_spirv_ext
+
+    def build(source, target="vulkan1.2", **options):
+        program = mlir_spirv_ext.compile(source, target=target, **options)
+        preset = target if target.startswith("vulkan") else "vulkan1.4"
+        environment = "opencl2.2" if is_opencl(target) else preset
+        command = [VULKAN / "bin/spirv-val", "--target-env", environment, "-"]
+        validation = subprocess.run(command, input=program.spirv, capture_output=True, check=False)
+        assert validation.returncode == 0, (validation.stdout + validation.stderr).decode()
+        return run_on(target).load(program)
+
+    return build
