@@ -139,10 +139,15 @@ FLOAT_PREDICATES = {
 }
 
 
+def _unordered(a: Array, b: Array) -> Array:
+    return np.asarray(np.isnan(a) | np.isnan(b))
+
+
 def relate(relations: str, a: Array, b: Array) -> Array:
     """Where `a` stands to `b` in one of `relations`."""
+    tests: dict[str, Callable[[Array, Array], Array]]
+    tests = {"<": np.less, "=": np.equal, ">": np.greater, "?": _unordered}
     holds = np.zeros(a.shape, bool)
-    for relation, where in ("<", a < b), ("=", a == b), (">", a > b), ("?", (a != a) | (b != b)):
-        if relation in relations:
-            holds |= where
+    for relation in relations:
+        holds |= tests[relation](a, b)
     return holds

@@ -46,6 +46,10 @@ class Format:
     def least_normal(self) -> float:
         return 2.0**self.least_exponent
 
+    @property
+    def least(self) -> float:
+        return self.least_normal * 2.0**-self.mantissa_bits
+
     @cached_property
     def max(self) -> float:
         reserved = {"ieee": 1 << self.mantissa_bits, "fn": 1, "fnuz": 0, "none": 0}[self.specials]

@@ -11,6 +11,8 @@ import pytest
 from conformance.formats import FORMATS, ROUNDINGS, SMALL_FLOATS
 from conformance.integer_ops import INTEGER_OPS, INTEGERS
 from conformance.oracle import Op, Options, Value, evaluate
+from conformance.strict import STRICT_PROGRAMS
+from conformance.sweeps import SWEEPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 inf, nan = math.inf, math.nan
@@ -229,3 +231,12 @@ def test_what_is_left_to_the_device(type, options, target, promised):
     x = floats(type, 1, 2.0**-130, inf)
     (result,) = evaluate(Op("arith.addf", type), [x, x], options)
     assert result.promised(target).tolist() == promised
+
+
+@pytest.mark.parametrize(("number", "name"), list(enumerate(STRICT_PROGRAMS)))
+def test_strict_programs_are_held_to_what_numpy_gives(number, name):
+    sweep = SWEEPS[f"f32-strict-{number}"]
+    arrays = sweep.inputs()
+    ((_, _, expected),) = sweep.function.evaluate(arrays)
+    assert expected.promised().mean() > 0.95
+    assert_same(expected.to_array(), STRICT_PROGRAMS[name](*arrays))

@@ -1,0 +1,136 @@
+"""The command `python -m conformance`."""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from . import exhaustive
+from .session import Session
+from .support import support_tables
+from .sweeps import SWEEPS, TARGETS, Sweep, api_of
+from .workers import open_device
+
+
+def _parser() -> argparse.ArgumentParser:
+    choosing = argparse.ArgumentParser(add_help=False)
+    choosing.add_argument("--api", choices=["vulkan", "opencl"], default="vulkan")
+    choosing.add_argument(
+        "--target", choices=TARGETS, action="append", help="in place of all the API's; repeatable"
+    )
+    choosing.add_argument(
+        "--only",
+        action="append",
+        metavar="GLOB",
+        help="such as 'bf16-*' or '*-encode*'; repeatable",
+    )
+    running = argparse.ArgumentParser(add_help=False)
+    running.add_argument("--jobs", type=int, default=os.cpu_count(), help="worker processes")
+    running.add_argument("--output", type=Path, help="write the Markdown tables to this file")
+    running.add_argument(
+        "--exhaustive", action="store_true", help="run the sweeps over all 2^32 f32 inputs instead"
+    )
+    running.add_argument(
+        "--fraction", type=float, default=1, help="with --exhaustive, try this share of the inputs"
+    )
+    running.add_argument(
+        "--reference",
+        choices=["numpy", "torch"],
+        default="numpy",
+        help="with --exhaustive, what computes the functions in float64",
+    )
+    running.add_argument("--torch-device", default="cuda", help="where PyTorch computes")
+
+    parser = argparse.ArgumentParser(
+        prog="python -m conformance", description="Check a device against a NumPy oracle."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("check", parents=[choosing, running], help="compile, then run")
+    for name, parents, text in [
+        ("compile", [choosing], "compile the sweeps into a directory; needs MLIR"),
+        ("run", [choosing, running], "run a compiled directory; needs no MLIR"),
+    ]:
+        commands.add_parser(name, parents=parents, help=text).add_argument("directory", type=Path)
+    commands.add_parser("tables", help="print the tables of docs/support.md")
+    return parser
+
+
+def _chosen(sweeps: Iterable[Sweep], patterns: Sequence[str] | None) -> list[Sweep]:
+    return [s for s in sweeps if any(fnmatchcase(s.name, glob) for glob in patterns or ["*"])]
+
+
+def _compile(directory: Path, targets: Sequence[str], sweeps: list[Sweep]) -> int:
+    """Compile `sweeps` with the kernels that they run beside, and count the failures."""
+    from mlir_spirv_ext import CompileError
+
+    from .compiling import compile_sweep
+
+    fast_forms = [exhaustive.FAST_FORMS[s.name] for s in sweeps if s.name in exhaustive.FAST_FORMS]
+    failures = 0
+    for target in targets:
+        print(f"compiling for {target}", flush=True)
+        for sweep in [exhaustive.PATTERNS, *sweeps, *fast_forms]:
+            try:
+                if not sweep.is_refused(target):
+                    compile_sweep(sweep, target, directory)
+            except CompileError as error:
+                print(f"FAILED to compile {sweep.name} for {target}: {error}", flush=True)
+                failures += 1
+    return failures
+
+
+def _main(parser: argparse.ArgumentParser, args: argparse.Namespace, directory: Path) -> int:
+    targets = tuple(dict.fromkeys(args.target or (t for t in TARGETS if api_of(t) == args.api)))
+    table, encodes, functions = (
+        _chosen(sweeps, args.only)
+        for sweeps in (SWEEPS.values(), exhaustive.ENCODES, exhaustive.FUNCTIONS)
+    )
+    if args.command != "compile":
+        if args.jobs < 1 or not 0 < args.fraction <= 1:
+            parser.error("--jobs must be at least 1, and --fraction above 0 and at most 1")
+        table, encodes, functions = ([], encodes, functions) if args.exhaustive else (table, [], [])
+    sweeps = [s for s in table + encodes + functions if not all(map(s.is_refused, targets))]
+    if not sweeps:
+        parser.error(f"no sweep for these targets matches {' or '.join(args.only)}")
+    if args.command == "compile":
+        return _compile(directory, targets, sweeps)
+
+    for target in targets:
+        if args.command == "run" and not (directory / target).is_dir():
+            parser.error(f"{directory} holds nothing for {target}; compile it first")
+        print(f"{target} runs on {open_device(api_of(target)).name}", flush=True)
+    if args.output:
+        args.output.write_text("")
+    session = Session(directory, targets, args.jobs, args.output)
+    failures = _compile(directory, targets, sweeps) if args.command == "check" else 0
+    if table:
+        session.run_table(table)
+    if encodes:
+        session.run_encodes(encodes, args.fraction)
+    if functions:
+        torch_device = args.torch_device if args.reference == "torch" else ""
+        session.run_functions(functions, args.fraction, torch_device)
+    return failures + session.failures
+
+
+def main() -> int:
+    parser = _parser()
+    args = parser.parse_args()
+    if args.command == "tables":
+        print(support_tables(), end="")
+        return 0
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            failures = _main(parser, args, getattr(args, "directory", Path(scratch)))
+    except (ImportError, OSError, RuntimeError) as error:
+        print(f"{parser.prog}: {error}", file=sys.stderr)
+        return 1
+    print(f"{failures} failed" if failures else "all passed")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,17 @@
+"""Compiles sweeps. This is the only module of the package that needs MLIR."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import mlir_spirv_ext
+
+from .sweeps import Sweep
+from .workers import program_path
+
+
+def compile_sweep(sweep: Sweep, target: str, directory: Path) -> None:
+    path = program_path(directory, target, sweep.name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # An earlier build must not stand in for one that fails.
+    path.unlink(missing_ok=True)
+    mlir_spirv_ext.compile(sweep.mlir(), target=target, **asdict(sweep.options)).save(path)

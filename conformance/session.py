@@ -1,0 +1,165 @@
+"""Runs compiled sweeps on this machine's devices, and reports as results arrive."""
+
+import textwrap
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from . import exhaustive
+from .check import check
+from .float_ops import FLOAT_OPS
+from .markdown import table
+from .outcome import Outcome
+from .sweeps import SWEEPS, Sweep, api_of
+from .workers import load_kernel, open_device, run_tasks
+
+Outcomes = dict[str, Outcome]
+_FAULTS_SHOWN = 6
+
+
+def _stopped(error: BaseException) -> Outcome:
+    return Outcome(faults=[f"{type(error).__name__}: {error}"])
+
+
+def _check_sweep(directory: Path, targets: Sequence[str], name: str) -> Outcomes:
+    sweep, kernels, outcomes = SWEEPS[name], {}, {}
+    for target in targets:
+        if not sweep.is_refused(target):
+            try:
+                kernels[target] = load_kernel(directory, target, name)
+            except Exception as error:  # noqa: BLE001 (the other targets still get their turn)
+                outcomes[target] = _stopped(error)
+    return outcomes | check(sweep, kernels)
+
+
+def _verdict(outcome: Outcome) -> str:
+    return "FAILED" if outcome.faults else "passed"
+
+
+@dataclass
+class Session:
+    """Prints each outcome, and appends each finished table to `output`."""
+
+    directory: Path
+    targets: tuple[str, ...]
+    jobs: int
+    output: Path | None
+    failures: int = 0
+
+    def run_table(self, sweeps: Sequence[Sweep]) -> None:
+        began = time.monotonic()
+        totals: dict[str, Outcome] = defaultdict(Outcome)
+        passed: Counter[str] = Counter()
+        failed: dict[str, list[str]] = defaultdict(list)
+        work = partial(_check_sweep, self.directory, self.targets)
+        names = [s.name for s in sweeps if not all(map(s.is_refused, self.targets))]
+        for name, result in run_tasks(work, names, self.jobs):
+            if isinstance(result, BaseException):
+                result = dict.fromkeys(self.targets, _stopped(result))
+            self._report(name, result)
+            for target, outcome in result.items():
+                totals[target].add(outcome)
+                if outcome.faults:
+                    failed[target].append(name)
+                else:
+                    passed[target] += 1
+        header = ["Target", "Sweeps passed", "Results checked", "Of them, with a subnormal"]
+        rows = [
+            [
+                f"`{target}`",
+                str(passed[target]),
+                *(f"{count:,}" for count in (x.checked, x.subnormal, x.unpromised, x.wrong)),
+                ", ".join(sorted(failed[target])) or "none",
+            ]
+            for target, x in sorted(totals.items())
+        ]
+        self._publish("Sweeps", table([*header, "Not promised", "Wrong", "Failed"], rows), began)
+
+    def run_encodes(self, sweeps: Sequence[Sweep], fraction: float) -> None:
+        began = time.monotonic()
+        totals = self._run_chunks(sweeps, self.targets, fraction, "")
+        rows = [
+            [f"`{sweep.type}`"]
+            + [f"{_verdict(x)}, {x.checked:,} inputs" for x in totals[sweep.name].values()]
+            for sweep in sweeps
+        ]
+        header = ["From f32 to", *(f"`{target}`" for target in self.targets)]
+        self._publish("Encoding", table(header, rows), began)
+
+    def run_functions(self, sweeps: Sequence[Sweep], fraction: float, torch_device: str) -> None:
+        """On one target: the default one, or else the last."""
+        began = time.monotonic()
+        target = "vulkan1.2" if "vulkan1.2" in self.targets else self.targets[-1]
+        elements = max(1 << 10, int(exhaustive.TIMED_ELEMENTS * fraction))
+        timing = partial(exhaustive.time_forms, self.directory, target, elements=elements)
+        ((_, seconds),) = run_tasks(timing, [sweeps], 1)
+        if isinstance(seconds, BaseException):
+            self._report("timing", {target: _stopped(seconds)})
+            seconds = {}
+        totals = self._run_chunks(sweeps, (target,), fraction, torch_device)
+        rows = []
+        for sweep in sweeps:
+            name, outcome = sweep.function.steps[0].op.name, totals[sweep.name][target]
+            bound = FLOAT_OPS[name].ulp
+            errors = [f"{x:.2f}" for x in (outcome.worst_ulp, outcome.worst_subnormal_ulp)]
+            times = [f"{x * 1e3:.3f}" for x in seconds.get(sweep.name, ())] or ["-", "-"]
+            accuracy = [f"{bound:g}", *errors] if bound else ["correctly rounded", "-", "-"]
+            rows.append([f"`{name}`", *accuracy, _verdict(outcome), *times])
+        header = [
+            "Op",
+            "Bound, ULP",
+            "Worst",
+            "Worst with a subnormal",
+            "Verdict",
+            "ms",
+            "`afn` ms",
+        ]
+        inputs = len(exhaustive.chunk_starts(fraction)) * exhaustive.CHUNK
+        note = (
+            f"`{target}`, {inputs:,} inputs for each op. Times are for {elements:,} elements.\n\n"
+        )
+        self._publish("f32 functions", note + table(header, rows), began)
+
+    def _run_chunks(
+        self, sweeps: Sequence[Sweep], targets: tuple[str, ...], fraction: float, torch_device: str
+    ) -> dict[str, Outcomes]:
+        chunks = [
+            exhaustive.Chunk(self.directory, sweep.name, targets, start, torch_device=torch_device)
+            for sweep in sweeps
+            for start in exhaustive.chunk_starts(fraction)
+        ]
+        left = Counter(chunk.name for chunk in chunks)
+        totals = {name: {target: Outcome() for target in targets} for name in left}
+        for chunk, result in run_tasks(exhaustive.check_chunk, chunks, self.jobs):
+            for target, total in totals[chunk.name].items():
+                total.add(_stopped(result) if isinstance(result, BaseException) else result[target])
+            left[chunk.name] -= 1
+            if not left[chunk.name]:
+                self._report(chunk.name, totals[chunk.name])
+        return totals
+
+    def _report(self, name: str, outcomes: Outcomes) -> None:
+        failed = {target: x for target, x in outcomes.items() if x.faults}
+        self.failures += len(failed)
+        worst = max(x.worst_ulp for x in outcomes.values())
+        tiny = max(x.worst_subnormal_ulp for x in outcomes.values())
+        note = f"  worst {worst:.2f} ULP, with a subnormal {tiny:.2f}" if worst or tiny else ""
+        print(f"{'FAILED' if failed else 'passed'} {name}{note}", flush=True)
+        targets_with: dict[str, list[str]] = defaultdict(list)
+        for target, outcome in failed.items():
+            for fault in list(dict.fromkeys(outcome.faults))[:_FAULTS_SHOWN]:
+                targets_with[fault].append(target)
+        for fault, targets in targets_with.items():
+            print(textwrap.indent(f"[{' '.join(targets)}] {fault}", "  "), flush=True)
+
+    def _publish(self, title: str, text: str, began: float) -> None:
+        devices = ", ".join(sorted({open_device(api_of(target)).name for target in self.targets}))
+        took = f"{devices}; {time.monotonic() - began:.0f} s in {self.jobs} processes."
+        section = f"## {title}\n\n{took}\n\n{text}\n"
+        print(f"\n{section}", end="", flush=True)
+        if self.output:
+            with self.output.open("a", encoding="utf-8") as file:
+                file.write(section)
