@@ -101,16 +101,15 @@ def evaluate(expression: Expression, kernel: KernelDescription, facts: Sequence[
     """Evaluate an expression. `facts` has the shape of each array and the bits of each scalar."""
     if isinstance(expression, int):
         return expression
-    name, *operands = expression
+    name, first, last = expression[0], expression[1], expression[-1]
     if name in _OPERATORS:
-        left, right = operands
-        return _OPERATORS[name](evaluate(left, kernel, facts), evaluate(right, kernel, facts))
-    fact = facts[operands[0]]
+        return _OPERATORS[name](evaluate(first, kernel, facts), evaluate(last, kernel, facts))
+    fact = facts[first]
     if name == "dim":
-        return int(fact[operands[1]])
+        return int(fact[last])
     if name == "bits":
-        return int(fact >> 32 * operands[1] & 0xFFFFFFFF)
-    sign = 1 << (kernel.arguments[operands[0]].element.bits - 1)
+        return int(fact >> 32 * last & 0xFFFFFFFF)
+    sign = 1 << (kernel.arguments[first].element.bits - 1)
     return int((fact ^ sign) - sign)
 
 

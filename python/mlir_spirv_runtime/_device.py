@@ -1,5 +1,6 @@
 """Opens a device, loads programs on it, and moves arrays to and from it."""
 
+import contextlib
 import importlib
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from ._array import DeviceArray
 from ._driver import Candidate, Driver
 from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError
 from ._kernel import Kernel
-from ._llvm_isolation import isolated_llvm
+from ._llvm_isolation import isolated_llvm, preload_compiler
 from ._program import Program
 from ._resources import Lease, Resources
 from ._values import Array, DType, Shape, byte_count, device_dtype, pack, to_sizes, unpack
@@ -32,6 +33,10 @@ def _candidates(api: str) -> list[Candidate]:
         module = importlib.import_module(f"._{api}", __package__)
     except (ImportError, OSError) as error:
         raise DeviceError(f"cannot load {api}, which needs {_INSTALL_HINTS[api]}") from error
+    if api == "opencl":  # Nothing else that contains LLVM can load safely after PoCL.
+        preload_compiler()
+        with contextlib.suppress(DeviceError):
+            _candidates("vulkan")
     with isolated_llvm():
         return sorted(module.candidates(), key=lambda candidate: candidate.rank)
 
@@ -131,7 +136,7 @@ class Device:
     def _driver(self) -> Driver:
         """Return the driver, to a caller that holds the lock."""
         if self._resources.closed:
-            raise DeviceError(f"{self.name} is closed")
+            raise DeviceError(f"{self.name} is closed, or was opened before a fork")
         return self._resources.driver
 
     def _buffer_size(self, shape: Shape, dtype: DType) -> int:

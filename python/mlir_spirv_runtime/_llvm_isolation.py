@@ -7,20 +7,27 @@ aborts as it loads: "Option 'basic' already exists!".
 
 This module makes those symbols of a loaded libLLVM ordinary ones, as they are when Clang builds
 it. It edits only this process's private mapping of the symbol table, never a file.
+
+PoCL also puts its LLVM in the global scope, where every library loaded later would bind to it. So
+the other users of LLVM are loaded before OpenCL.
 """
 
 import contextlib
 import ctypes
+import importlib.machinery
+import importlib.util
 import mmap
 import os
 import platform
 import struct
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+_LLVM_LIBRARIES = ("libLLVM.", "libLLVM-", "libclang-cpp.")
 _SYMBOL = np.dtype({"names": ["name", "info"], "formats": ["u4", "u1"], "itemsize": 24})
 _SHT_DYNSYM = 11
 _DT_STRTAB = 5
@@ -58,6 +65,25 @@ def isolated_llvm() -> Iterator[None]:
             _isolate_loaded_libraries()
 
 
+def preload_compiler() -> None:
+    """Bind the native libraries of MLIR and of the compiler, if installed, but import neither."""
+    suffixes = tuple(set(importlib.machinery.EXTENSION_SUFFIXES) - {".so"})
+    with isolated_llvm():
+        for package, pattern in [("mlir", "_mlir_libs/*"), ("mlir_spirv_ext", "*")]:
+            for folder in _package_folders(package):
+                for path in sorted(Path(folder).glob(pattern)):
+                    if path.name.endswith(suffixes):
+                        with contextlib.suppress(OSError):  # Its import will say what is wrong.
+                            ctypes.CDLL(str(path))
+
+
+def _package_folders(name: str) -> list[str]:
+    with contextlib.suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(name)
+        return list(spec.submodule_search_locations or ()) if spec else []
+    return []
+
+
 def _isolate_loaded_libraries() -> None:
     if platform.libc_ver()[0] != "glibc" or ctypes.sizeof(ctypes.c_void_p) != 8:
         return
@@ -76,7 +102,7 @@ def _llvm_mappings() -> dict[str, list[_Mapping]]:
     with open("/proc/self/maps", errors="surrogateescape") as lines:
         for line in lines:
             addresses, permissions, *_, path = line.rstrip("\n").split(maxsplit=5)
-            if os.path.basename(path).startswith(("libLLVM.", "libLLVM-")):
+            if os.path.basename(path).startswith(_LLVM_LIBRARIES):
                 start, end = (int(address, 16) for address in addresses.split("-"))
                 protection = sum(flags.get(letter, 0) for letter in permissions)
                 libraries.setdefault(path, []).append(_Mapping(start, end, protection))
@@ -116,7 +142,8 @@ def _isolate(path: str, mappings: list[_Mapping]) -> None:
     (symbols_at, symbols_size), (names_at, names_size) = (
         (library.base + address, size) for address, size in _symbol_sections(path)
     )
-    symbols = np.frombuffer((ctypes.c_char * symbols_size).from_address(symbols_at), _SYMBOL)
+    table = memoryview((ctypes.c_char * symbols_size).from_address(symbols_at))
+    symbols = np.frombuffer(table, _SYMBOL)
     # The standard library's symbols are the same in every LLVM, and must stay shared.
     unique = {
         index: names_at + int(symbols["name"][index])

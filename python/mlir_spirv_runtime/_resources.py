@@ -1,7 +1,9 @@
 """Ties driver objects to Python's lifetimes, and keeps a few freed buffers for reuse."""
 
 import os
+import sys
 import threading
+import weakref
 from collections import deque
 
 from ._driver import Driver, OutOfMemoryError, Resource
@@ -31,12 +33,12 @@ class Resources:
         self.driver = driver
         self.driver_lock = threading.RLock()  # Held around each use of the driver.
         self.closed = False
-        self._process = os.getpid()
         self._lock = threading.Lock()  # Guards the three fields below.
         self._live: set[Resource] = set()
         self._spares: list[Resource] = []  # Oldest first.
         self._spare_bytes = 0
         self._returned: deque[Resource] = deque()
+        _all_resources.add(self)
 
     def adopt(self, resource: Resource) -> Lease:
         with self._lock:
@@ -64,8 +66,7 @@ class Resources:
             self._settle()
 
     def close(self) -> None:
-        if os.getpid() != self._process:  # A forked child has none of the driver's threads.
-            self.closed = True
+        if self.closed:
             return
         with self.driver_lock, self._lock:
             if not self.closed:
@@ -113,3 +114,16 @@ class Resources:
     def _destroy(self, resource: Resource) -> None:
         self._live.remove(resource)
         resource.destroy()
+
+
+_all_resources: weakref.WeakSet[Resources] = weakref.WeakSet()
+
+
+def _abandon_all() -> None:
+    """A forked child has none of a driver's threads, so any call of the driver could hang."""
+    for resources in _all_resources:
+        resources.closed = True
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_abandon_all)

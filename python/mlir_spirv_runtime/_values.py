@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import ml_dtypes
+import ml_dtypes  # noqa: F401  # It teaches NumPy the names of its dtypes.
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -17,7 +17,6 @@ Bytes: TypeAlias = NDArray[np.uint8]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
-# Importing ml_dtypes teaches NumPy the names of its dtypes.
 DTYPES = {name: tuple(map(np.dtype, element.dtypes)) for name, element in ELEMENTS.items()}
 _BITS = {dtype: ELEMENTS[name].bits for name, dtypes in DTYPES.items() for dtype in dtypes}
 _MAX_RANK = 64  # NumPy's own limit.
@@ -70,7 +69,7 @@ def pack(array: Array) -> Bytes:
     codes: Bytes = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
     if storage_bits(dtype) != 4:
         return codes
-    packed: Bytes = codes[0::2] & 0xF
+    packed: Bytes = codes[0::2] & np.uint8(0xF)
     packed[: codes.size // 2] |= codes[1::2] << 4
     return packed
 
@@ -114,7 +113,7 @@ def _float_bits(number: float, element: Element) -> int:
     dtype = DTYPES[element.name][0]
     # ml_dtypes differs from the compiler on NaN where a format has none, and on zero likewise.
     if element.bits < 8 and math.isnan(number):
-        number = float(ml_dtypes.finfo(dtype).max)
+        number = math.inf  # Which saturates.
     if number == 0 and element.name == "f8E8M0FNU":
         return 0
     with np.errstate(all="ignore"):

@@ -120,7 +120,8 @@ class VulkanDriver(Driver):
         # Launches that are recorded and can be submitted again, by launch and buffers.
         self._recordings: dict[tuple[object, ...], _Commands] = {}
         self._idle_commands: list[_Commands] = []
-        self._free_sets, self._free_descriptors = _MAX_RECORDINGS, MAX_BUFFERS
+        self._descriptor_sets: dict[tuple[Resource, ...], Any] = {}  # By pipeline and buffers.
+        self._free_descriptors = MAX_BUFFERS
 
     def close(self) -> None:
         self._recordings.clear()
@@ -273,15 +274,21 @@ class VulkanDriver(Driver):
         return _Commands(handle[0], submission, handle)
 
     def _describe(self, launch: Launch, buffers: Sequence[Resource]) -> Any:
-        """Return a pointer to a new descriptor set. When none is left, forget every recording."""
-        if not self._free_sets or self._free_descriptors < len(buffers):
-            forgotten, self._recordings = self._recordings, {}
+        """Return a pointer to a descriptor set, and leave room for one more recording."""
+        full = max(len(self._recordings), len(self._descriptor_sets)) >= _MAX_RECORDINGS
+        if full or self._free_descriptors < len(buffers):
+            # Starting afresh is rare and cheap, and a pool that is only ever reset cannot fragment.
+            forgotten, self._recordings, self._descriptor_sets = self._recordings, {}, {}
             self._idle_commands += forgotten.values()
             lib.vkResetDescriptorPool(self._device, self._descriptor_pool, 0)
-            self._free_sets, self._free_descriptors = _MAX_RECORDINGS, MAX_BUFFERS
-        self._free_sets -= 1
-        self._free_descriptors -= len(buffers)
+            self._free_descriptors = MAX_BUFFERS
+        key = (launch.pipeline, *buffers)
+        if key not in self._descriptor_sets:
+            self._free_descriptors -= len(buffers)
+            self._descriptor_sets[key] = self._create_descriptor_set(launch, buffers)
+        return self._descriptor_sets[key]
 
+    def _create_descriptor_set(self, launch: Launch, buffers: Sequence[Resource]) -> Any:
         set_layout = ffi.new("VkDescriptorSetLayout*", launch.pipeline.handle.set_layout)
         info = structure(
             "VkDescriptorSetAllocateInfo",
