@@ -1,0 +1,166 @@
+"""What the runtime does to a whole process: its libraries, its memory and its exit."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import mlir_spirv_ext
+
+SOURCE = """
+func.func @double(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = arith.addf %x, %x : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+"""
+PRELUDE = """
+import os, numpy as np
+from mlir_spirv_runtime import Device, DeviceError, Program
+
+def open_double(api):
+    device = Device.open(api)
+    return device, device.load(Program.load(f"{api}.spv"))["double"]
+
+def mebibytes():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmRSS")) / 1024
+
+ONES = np.ones(8, np.float32)
+"""
+APIS = ["vulkan", "opencl"]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Run a script in a new process, which must end in silence."""
+    folder = tmp_path_factory.mktemp("programs")
+    mlir_spirv_ext.compile(SOURCE).save(folder / "vulkan.spv")
+    mlir_spirv_ext.compile(SOURCE, target="opencl").save(folder / "opencl.spv")
+
+    def run(script, **environment):
+        process = subprocess.run(
+            [sys.executable, "-c", PRELUDE + script],
+            cwd=folder,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+            check=False,
+        )
+        assert (process.returncode, process.stderr) == (0, "")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "order", ["mlir vulkan opencl", "opencl vulkan mlir", "vulkan mlir opencl"]
+)
+def test_three_llvms_share_a_process(run, order, tmp_path):
+    script = f"""
+kernels = []
+for step in {order.split()}:
+    if step == "mlir":
+        import mlir.ir
+    else:
+        kernels.append(open_double(step)[1])
+import mlir_spirv_ext
+assert mlir_spirv_ext.compile({SOURCE!r}).spirv == Program.load("vulkan.spv").spirv
+assert [double(ONES).sum() for double in kernels] == [16, 16]
+"""
+    # With no cache to read, each driver must run its own LLVM.
+    run(script, MESA_SHADER_CACHE_DISABLE="true", POCL_CACHE_DIR=str(tmp_path))
+
+
+@pytest.mark.parametrize(("api", "package"), [("vulkan", "vulkan"), ("opencl", "pyopencl")])
+def test_no_driver(run, tmp_path, api, package):
+    script = f"""
+import sys
+def error():
+    try:
+        Device.open({api!r})
+    except DeviceError as error:
+        return str(error)
+sys.modules[{package!r}] = None
+assert "cannot load {api}, which needs the `{package}` package" in error()
+del sys.modules[{package!r}]
+assert Device.names({api!r}) == []
+assert "found no {api} device" in error()
+"""
+    run(script, VK_DRIVER_FILES=str(tmp_path / "none.json"), OCL_ICD_VENDORS=str(tmp_path))
+
+
+@pytest.mark.parametrize(("api", "launches"), [("vulkan", 100_000), ("opencl", 20_000)])
+def test_launches_leak_nothing(run, api, launches):
+    run(f"""
+device, double = open_double({api!r})
+x = device.to_device(ONES)
+def launch(count):
+    for step in range(count):
+        # Now and then a new shape, to turn over every cache.
+        double(x if step % 20 else np.ones(step // 20 % 1000, np.float32))
+launch(10_000)
+before = mebibytes()
+launch({launches})
+assert mebibytes() - before < 2, mebibytes() - before
+""")
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_memory_is_released_promptly(run, api):
+    run(f"""
+import gc
+gc.disable()
+device, double = open_double({api!r})
+double(ONES)
+host = np.ones(25 << 20, np.float32)
+x = device.to_device(host)
+y = double(x)
+y.numpy()
+before = mebibytes()
+x.close()
+assert before - mebibytes() > 90
+del y
+assert before - mebibytes() > 190
+x = device.to_device(host)
+device.close()
+assert before - mebibytes() > 190
+""")
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_exit_with_everything_alive(run, api):
+    run(f"""
+import threading
+device, double = open_double({api!r})
+cycle = [double(device.to_device(ONES))]
+cycle.append(cycle)
+started = threading.Event()
+def launch_forever():
+    try:
+        while True:
+            double(cycle[0])
+            started.set()
+    except DeviceError:
+        pass
+threading.Thread(target=launch_forever, daemon=True).start()
+started.wait()
+""")
+
+
+def test_forked_child_raises_instead_of_hanging(run):
+    run(
+        """
+device, double = open_double("vulkan")
+double(ONES)
+if os.fork() == 0:
+    try:
+        double(ONES)
+    except DeviceError as error:
+        raise SystemExit(0 if "fork" in str(error) else 1)
+    raise SystemExit(1)
+assert os.wait()[1] == 0
+assert double(ONES).sum() == 16
+""",
+        PYTHONWARNINGS="ignore::DeprecationWarning",
+    )
