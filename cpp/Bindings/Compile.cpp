@@ -1,0 +1,109 @@
+#include "Bindings/Api.h"
+#include "Bindings/Input.h"
+#include "Target/Binary.h"
+#include "Transforms/Passes.h"
+#include "mlir/CAPI/IR.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Support/Timing.h"
+
+namespace mlir::spirv_ext::api {
+
+void registerPasses() { spirv_ext::registerPasses(); }
+
+void registerDialect(MlirDialectRegistry registry) {
+  spirv_ext::registerDialect(*unwrap(registry));
+}
+
+using Sources = std::shared_ptr<llvm::SourceMgr>;
+
+/// Runs `work` in a new context, and collects what it reports.
+static Outcome inNewContext(
+    const Source &source, bool isBinary,
+    function_ref<FailureOr<std::string>(const Sources &, MLIRContext &)> work) {
+  static const DialectRegistry &registry = *[] {
+    auto *all = new DialectRegistry;
+    registerEverything(*all);
+    return all;
+  }();
+  Outcome outcome;
+  llvm::raw_string_ostream errors(outcome.diagnostics);
+  outcome.succeeded =
+      succeeded(runGuarded(source.name, errors, [&]() -> LogicalResult {
+        auto buffer =
+            isBinary
+                ? llvm::MemoryBuffer::getMemBuffer(source.contents, source.name)
+                : admit(source.contents, source.name, errors);
+        if (!buffer)
+          return failure();
+        auto sources = std::make_shared<llvm::SourceMgr>();
+        sources->AddNewSourceBuffer(std::move(buffer), SMLoc());
+        MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+        context.printOpOnDiagnostic(false);
+        SourceMgrDiagnosticHandler handler(*sources, &context, errors);
+        FailureOr<std::string> output = work(sources, context);
+        if (succeeded(output))
+          outcome.output = std::move(*output);
+        return output;
+      }));
+  return outcome;
+}
+
+Outcome compile(const Source &source, const CompileOptions &options) {
+  std::string report;
+  llvm::raw_string_ostream reportStream(report);
+  Outcome outcome = inNewContext(
+      source, /*isBinary=*/false,
+      [&](const Sources &sources,
+          MLIRContext &context) -> FailureOr<std::string> {
+        DefaultTimingManager timing;
+        timing.setEnabled(options.printTiming);
+        timing.setOutput(createOutputStrategy(
+            DefaultTimingManager::OutputFormat::Text, reportStream));
+        TimingScope total = timing.getRootScope();
+
+        TimingScope parsing = total.nest("Parser");
+        // So that the attributes of our dialect are verified.
+        context.loadDialect<SpirvExtDialect>();
+        OwningOpRef<ModuleOp> module =
+            parseSourceFile<ModuleOp>(sources, &context);
+        if (!module)
+          return failure();
+        parsing.stop();
+
+        PassManager passes(&context);
+        passes.enableVerifier(false);
+        passes.enableTiming(total);
+        if (options.printStages)
+          passes.enableIRPrinting(
+              nullptr, [](Pass *, Operation *) { return true; },
+              /*printModuleScope=*/false,
+              /*printAfterOnlyOnChange=*/true,
+              /*printAfterOnlyOnFailure=*/false, reportStream);
+        passes.addPass(createPipeline(
+            {options.target, options.overflow, options.denormals,
+             options.emulateUnsupportedFloatTypes, options.mergeTruncations,
+             options.assumeUnitInterval}));
+        if (failed(passes.run(*module)))
+          return failure();
+        TimingScope writing = total.nest("Verify and serialize");
+        if (failed(verify(*module)))
+          return failure();
+        return writeBinary(*module);
+      });
+  outcome.report = std::move(report);
+  return outcome;
+}
+
+Outcome serialize(const Source &source) {
+  return inNewContext(source, /*isBinary=*/false, serializeSource);
+}
+
+Outcome deserialize(const Source &source) {
+  return inNewContext(source, /*isBinary=*/true,
+                      [](const Sources &sources, MLIRContext &context) {
+                        return deserializeSource(*sources, context);
+                      });
+}
+
+} // namespace mlir::spirv_ext::api

@@ -1,0 +1,115 @@
+#include "Bindings/Input.h"
+
+#include "Dialect/Dialect.h"
+#include "Support/Limits.h"
+#include "Target/Binary.h"
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/InitAllDialects.h"
+#include "mlir/InitAllExtensions.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/CrashRecoveryContext.h"
+
+#include <mutex>
+
+namespace mlir::spirv_ext {
+
+void registerEverything(DialectRegistry &registry) {
+  registerAllDialects(registry);
+  registerAllExtensions(registry);
+  registerDialect(registry);
+}
+
+/// Where the brackets of `text` get too deep for MLIR's recursive parser.
+static const char *findDeepNesting(StringRef text) {
+  int64_t depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    StringRef rest = text.substr(i);
+    if (rest.starts_with("//")) {
+      i += std::min(rest.find_first_of("\r\n"), rest.size());
+    } else if (rest[0] == '"') {
+      for (++i; i < text.size() && text[i] != '"' && text[i] != '\n'; ++i)
+        i += text[i] == '\\';
+    } else if (rest.starts_with("->") || rest.starts_with("<=") ||
+               rest.starts_with(">=")) {
+      ++i;
+    } else if (StringRef("([{<").contains(rest[0])) {
+      // The generic form takes two brackets for each region.
+      if (++depth > 4 * kMaxNesting)
+        return rest.data();
+    } else if (StringRef(")]}>").contains(rest[0])) {
+      depth = std::max<int64_t>(depth - 1, 0);
+    }
+  }
+  return nullptr;
+}
+
+std::unique_ptr<llvm::MemoryBuffer> admit(StringRef contents, StringRef name,
+                                          raw_ostream &errors) {
+  if (int64_t(contents.size()) > kMaxSourceBytes) {
+    errors << name << ": error: the source is larger than "
+           << (kMaxSourceBytes >> 20) << " MiB\n";
+    return nullptr;
+  }
+  contents.consume_front("\xEF\xBB\xBF");
+  const char *deep =
+      isBytecode({contents, name}) ? nullptr : findDeepNesting(contents);
+  if (!deep)
+    return llvm::MemoryBuffer::getMemBufferCopy(contents, name);
+  StringRef before = contents.take_front(deep - contents.data());
+  errors << name << ":" << before.count('\n') + 1 << ":"
+         << before.size() - before.rfind('\n')
+         << ": error: brackets are nested "
+         << "more than " << 4 * kMaxNesting << " deep\n";
+  return nullptr;
+}
+
+FailureOr<std::string>
+serializeSource(const std::shared_ptr<llvm::SourceMgr> &sources,
+                MLIRContext &context) {
+  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  if (!module)
+    return failure();
+  return writeBinary(*module);
+}
+
+FailureOr<std::string> deserializeSource(const llvm::SourceMgr &sources,
+                                         MLIRContext &context) {
+  const llvm::MemoryBuffer &binary =
+      *sources.getMemoryBuffer(sources.getMainFileID());
+  OwningOpRef<spirv::ModuleOp> module = readBinary(
+      binary.getBuffer(),
+      FileLineColLoc::get(&context, binary.getBufferIdentifier(), 0, 0));
+  if (!module)
+    return failure();
+  std::string text;
+  llvm::raw_string_ostream(text) << *module.get().getOperation();
+  return text;
+}
+
+/// The signal handlers are the whole process's, so they stay only while needed.
+static void countGuards(int change) {
+  static std::mutex mutex;
+  static int guards = 0;
+  std::lock_guard lock(mutex);
+  if ((guards += change) == 0)
+    llvm::CrashRecoveryContext::Disable();
+  else
+    llvm::CrashRecoveryContext::Enable();
+}
+
+LogicalResult runGuarded(StringRef name, raw_ostream &errors,
+                         function_ref<LogicalResult()> work) {
+  constexpr unsigned kStackBytes = 64 << 20;
+  LogicalResult result = failure();
+  countGuards(+1);
+  bool survived = llvm::CrashRecoveryContext().RunSafelyOnThread(
+      [&] { result = work(); }, kStackBytes);
+  countGuards(-1);
+  if (!survived)
+    errors
+        << name << ": error: an internal check of MLIR failed: the input is "
+        << "malformed in a way that MLIR does not diagnose, or this is a bug\n";
+  return result;
+}
+
+} // namespace mlir::spirv_ext

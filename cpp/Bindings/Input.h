@@ -1,0 +1,35 @@
+// Taking in what users give us, without trusting it.
+
+#ifndef SPIRV_EXT_BINDINGS_INPUT_H
+#define SPIRV_EXT_BINDINGS_INPUT_H
+
+#include "Support/Mlir.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace mlir::spirv_ext {
+
+/// Upstream's dialects and ours.
+void registerEverything(DialectRegistry &registry);
+
+/// A copy of MLIR text or bytecode that is safe to parse; null, with a message
+/// on `errors`, if it is beyond our limits.
+std::unique_ptr<llvm::MemoryBuffer> admit(StringRef contents, StringRef name,
+                                          raw_ostream &errors);
+
+/// Parses the main buffer of `sources` and serializes its `spirv.module`.
+FailureOr<std::string>
+serializeSource(const std::shared_ptr<llvm::SourceMgr> &sources,
+                MLIRContext &context);
+/// The text of the binary in the main buffer of `sources`.
+FailureOr<std::string> deserializeSource(const llvm::SourceMgr &sources,
+                                         MLIRContext &context);
+
+/// Runs `work` on a large stack. MLIR's readers meet some malformed input with
+/// an assertion; that fails the work, with a message on `errors`, and the
+/// process lives on.
+LogicalResult runGuarded(StringRef name, raw_ostream &errors,
+                         function_ref<LogicalResult()> work);
+
+} // namespace mlir::spirv_ext
+
+#endif

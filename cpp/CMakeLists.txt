@@ -1,0 +1,92 @@
+set(generated)
+function(generate input output)
+  set(path "${CMAKE_CURRENT_BINARY_DIR}/${output}")
+  cmake_path(GET path PARENT_PATH folder)
+  file(MAKE_DIRECTORY "${folder}")
+  add_custom_command(
+    OUTPUT "${path}"
+    COMMAND mlir-tblgen "${CMAKE_CURRENT_SOURCE_DIR}/${input}" ${ARGN}
+      "-I${CMAKE_CURRENT_SOURCE_DIR}/Dialect" "-I$<JOIN:${MLIR_INCLUDE_DIRS},;-I>" --write-if-changed -o "${path}"
+    DEPENDS "${input}" Dialect/Enums.td
+    COMMAND_EXPAND_LISTS VERBATIM)
+  set(generated ${generated} "${path}" PARENT_SCOPE)
+endfunction()
+
+generate(Dialect/Dialect.td Dialect/Dialect.h.inc -gen-dialect-decls -dialect=spirv_ext)
+generate(Dialect/Dialect.td Dialect/Dialect.cpp.inc -gen-dialect-defs -dialect=spirv_ext)
+generate(Dialect/Dialect.td Dialect/Ops.h.inc -gen-op-decls)
+generate(Dialect/Dialect.td Dialect/Ops.cpp.inc -gen-op-defs)
+generate(Dialect/Enums.td Dialect/Enums.h.inc -gen-enum-decls)
+generate(Dialect/Enums.td Dialect/Enums.cpp.inc -gen-enum-defs)
+generate(Dialect/Dialect.td Dialect/Attributes.h.inc -gen-attrdef-decls -attrdefs-dialect=spirv_ext)
+generate(Dialect/Dialect.td Dialect/Attributes.cpp.inc -gen-attrdef-defs -attrdefs-dialect=spirv_ext)
+generate(Dialect/OpenCLOps.td Dialect/OpenCLOps.h.inc -gen-op-decls)
+generate(Dialect/OpenCLOps.td Dialect/OpenCLOps.cpp.inc -gen-op-defs)
+generate(Transforms/Passes.td Transforms/Passes.h.inc -gen-pass-decls -name SpirvExt)
+add_custom_target(SpirvExtGenerated DEPENDS ${generated})
+
+add_library(SpirvExtWarnings INTERFACE)
+target_compile_options(SpirvExtWarnings INTERFACE
+  -Wall -Wextra $<$<BOOL:${SPIRV_EXT_WERROR}>:-Werror>
+  # Assertions name their files; a wheel must not name the folders of its build.
+  "-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=" "-ffile-prefix-map=${PROJECT_BINARY_DIR}/="
+  $<$<BOOL:${wheels}>:-ffile-prefix-map=${wheels}/=>)
+target_include_directories(SpirvExtWarnings INTERFACE .)
+target_include_directories(SpirvExtWarnings SYSTEM INTERFACE
+  "${CMAKE_CURRENT_BINARY_DIR}" ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+
+# Code that uses MLIR's C++ API must be built as MLIR was. The time goes into
+# MLIR's own library, so -O1 costs no speed and halves the build.
+add_library(SpirvExtLikeMlir INTERFACE)
+separate_arguments(llvm_definitions NATIVE_COMMAND "${LLVM_DEFINITIONS}")
+target_compile_options(SpirvExtLikeMlir INTERFACE
+  ${llvm_definitions} -O1 -fno-exceptions
+  $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti>
+  $<IF:$<BOOL:${LLVM_ENABLE_ASSERTIONS}>,-UNDEBUG,-DNDEBUG>)
+target_link_libraries(SpirvExtLikeMlir INTERFACE SpirvExtWarnings)
+
+function(add_mlir_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  add_dependencies(${name} SpirvExtGenerated)
+  target_link_libraries(${name} PRIVATE SpirvExtLikeMlir)
+  if(name STREQUAL SpirvExtPasses)
+    target_precompile_headers(${name} PRIVATE Support/Mlir.h)
+  else()
+    target_precompile_headers(${name} REUSE_FROM SpirvExtPasses)
+  endif()
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/Bindings/[^/]*$")
+add_mlir_objects(SpirvExtPasses ${sources})
+
+add_mlir_objects(SpirvExtPluginEntry Bindings/Plugin.cpp)
+add_library(SpirvExtPlugin MODULE)
+target_link_libraries(SpirvExtPlugin PRIVATE SpirvExtPluginEntry SpirvExtPasses
+  "$<TARGET_FILE:MLIR>" "$<TARGET_FILE:LLVM>")
+set_target_properties(SpirvExtPlugin PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+
+if(NOT SKBUILD)
+  install(TARGETS SpirvExtPlugin LIBRARY DESTINATION lib)
+  return()
+endif()
+
+add_mlir_objects(SpirvExtApi Bindings/Commands.cpp Bindings/Compile.cpp Bindings/Input.cpp)
+
+find_package(nanobind REQUIRED CONFIG)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN mlir_spirv_ext Bindings/Module.cpp)
+target_compile_options(nanobind-static PRIVATE "-ffile-prefix-map=${wheels}/=")
+
+# The bindings' own library must be the only MLIR in the process: a second would
+# bring a second pass registry and other type ids. It lacks a few objects, which
+# come from the archives because they are listed after it.
+set(archives MLIROptLib MLIRDebug MLIRObservers MLIRPluginsLib MLIRRemarkStreamer MLIRPass
+  MLIRSupport MLIRIR MLIRSPIRVDeserialization)
+list(TRANSFORM archives REPLACE "(.+)" "${wheels}/mlir/lib/lib\\1.a")
+target_link_libraries(_native PRIVATE SpirvExtWarnings SpirvExtApi SpirvExtPasses
+  "${wheels}/mlir/_mlir_libs/libMLIRPythonCAPI.so" "$<TARGET_FILE:LLVM>"
+  "$<LINK_GROUP:RESCAN,${archives}>")
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+install(TARGETS _native SpirvExtPlugin LIBRARY DESTINATION mlir_spirv_ext)

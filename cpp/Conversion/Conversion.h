@@ -1,0 +1,41 @@
+#ifndef SPIRV_EXT_CONVERSION_CONVERSION_H
+#define SPIRV_EXT_CONVERSION_CONVERSION_H
+
+#include "Target/Target.h"
+#include "mlir/Dialect/SPIRV/Transforms/SPIRVConversion.h"
+
+namespace mlir::spirv_ext {
+
+struct ConversionOptions {
+  /// Empty means all.
+  ArrayRef<std::string> dialects = {};
+  bool emulateFloats = true;
+  bool emulateNarrowTypes = true;
+  /// Whether to use Int8, Int16 and Float16 where the target has them. Devices
+  /// compute in 32-bit registers anyway, so the pipeline does not.
+  bool useNarrowTypes = true;
+};
+
+LogicalResult convertToSpirv(Operation *root, const ConversionOptions &options);
+
+/// Upstream's converter, but a small float is the integer of its width, and a
+/// type that the target lacks is never narrowed.
+class StorageTypeConverter : public SPIRVTypeConverter {
+public:
+  StorageTypeConverter(const Target &target, const ConversionOptions &options);
+
+  bool isNativeInteger(unsigned width) const;
+  /// Whether `type`, or its element, is a small float that we hold as bits.
+  bool isStoredAsInteger(Type type) const;
+
+private:
+  bool useNarrowTypes;
+};
+
+/// Our patterns, which take precedence over upstream's for their dialect.
+void populatePatterns(StringRef dialect, const StorageTypeConverter &converter,
+                      RewritePatternSet &patterns);
+
+} // namespace mlir::spirv_ext
+
+#endif

@@ -1,0 +1,80 @@
+#include "Conversion/Conversion.h"
+#include "Dialect/FloatControls.h"
+#include "Transforms/Passes.h"
+
+namespace mlir::spirv_ext {
+
+/// Reports the first op that no stage knew, in words that a user can act on.
+static LogicalResult checkLeftovers(Operation *root, bool isConverted) {
+  WalkResult walk = root->walk([&](Operation *op) -> WalkResult {
+    StringRef dialect = op->getName().getDialectNamespace();
+    bool isKnown = op == root || dialect == "spirv";
+    if (!isConverted)
+      isKnown |=
+          llvm::is_contained({"arith", "math", "spirv_ext"}, dialect) ||
+          isa<func::FuncOp, func::CallOp, func::ReturnOp, gpu::GPUModuleOp,
+              gpu::GPUFuncOp, gpu::ReturnOp, scf::ForOp, scf::IfOp,
+              scf::WhileOp, scf::YieldOp, scf::ConditionOp, ub::PoisonOp,
+              vector::FromElementsOp, vector::ToElementsOp>(op);
+    if (isKnown &&
+        llvm::none_of(op->getResultTypes(), llvm::IsaPred<TensorType>))
+      return success();
+    if (isConverted)
+      return emitError(op->getLoc(),
+                       "a SPIR-V op in a kernel works only on the "
+                       "types i1, i32, i64, f32 and f64");
+    return op->emitOpError("is not supported in a kernel");
+  });
+  return failure(walk.wasInterrupted());
+}
+
+static void declareEntryPoints(spirv::ModuleOp module, const Target &target) {
+  auto builder = OpBuilder::atBlockEnd(module.getBody());
+  DenseSet<Attribute> inputs;
+  for (auto variable : module.getOps<spirv::GlobalVariableOp>())
+    if (variable.storageClass() == spirv::StorageClass::Input)
+      inputs.insert(FlatSymbolRefAttr::get(variable));
+
+  for (auto function : module.getOps<spirv::FuncOp>()) {
+    auto abi = dyn_cast_if_present<spirv::EntryPointABIAttr>(
+        function->removeAttr(spirv::getEntryPointABIAttrName()));
+    if (!abi)
+      continue;
+    function->removeAttr(gpu::GPUFuncOp::getNumWorkgroupAttributionsAttrName());
+    SetVector<Attribute> interface;
+    function.walk([&](spirv::AddressOfOp address) {
+      if (inputs.contains(address.getVariableAttr()))
+        interface.insert(address.getVariableAttr());
+    });
+    spirv::EntryPointOp::create(builder, function.getLoc(),
+                                target.isOpenCL()
+                                    ? spirv::ExecutionModel::Kernel
+                                    : spirv::ExecutionModel::GLCompute,
+                                function, interface.getArrayRef());
+    spirv::ExecutionModeOp::create(builder, function.getLoc(), function,
+                                   spirv::ExecutionMode::LocalSize,
+                                   abi.getWorkgroupSize().asArrayRef());
+  }
+}
+
+LogicalResult convertKernels(ModuleOp module) {
+  ConversionOptions options;
+  options.useNarrowTypes = false;
+  if (failed(checkLeftovers(module, /*isConverted=*/false)) ||
+      failed(convertToSpirv(module, options)) ||
+      failed(checkLeftovers(module, /*isConverted=*/true)))
+    return failure();
+
+  auto converted = *module.getOps<spirv::ModuleOp>().begin();
+  Target target = Target::of(module);
+  converted.removeSymNameAttr();
+  converted->setDiscardableAttrs(
+      {NamedAttribute(kLaunchAttr, module->removeAttr(kLaunchAttr))});
+  // Upstream ties the width of a pointer to that of `index`.
+  if (target.isOpenCL())
+    converted.setAddressingModel(spirv::AddressingModel::Physical64);
+  declareEntryPoints(converted, target);
+  return success();
+}
+
+} // namespace mlir::spirv_ext

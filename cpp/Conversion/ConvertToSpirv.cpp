@@ -1,0 +1,273 @@
+#include "Conversion/Conversion.h"
+#include "Formats/Format.h"
+#include "Support/Emitter.h"
+#include "Transforms/EmulateFloats.h"
+#include "Transforms/Passes.h"
+#include "mlir/Conversion/ArithToSPIRV/ArithToSPIRV.h"
+#include "mlir/Conversion/ControlFlowToSPIRV/ControlFlowToSPIRV.h"
+#include "mlir/Conversion/FuncToSPIRV/FuncToSPIRV.h"
+#include "mlir/Conversion/GPUToSPIRV/GPUToSPIRV.h"
+#include "mlir/Conversion/IndexToSPIRV/IndexToSPIRV.h"
+#include "mlir/Conversion/MemRefToSPIRV/MemRefToSPIRV.h"
+#include "mlir/Conversion/SCFToSPIRV/SCFToSPIRV.h"
+#include "mlir/Conversion/TensorToSPIRV/TensorToSPIRV.h"
+#include "mlir/Conversion/UBToSPIRV/UBToSPIRV.h"
+#include "mlir/Conversion/VectorToSPIRV/VectorToSPIRV.h"
+
+namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_CONVERTTOSPIRV
+#include "Transforms/Passes.h.inc"
+
+static constexpr StringLiteral kDialects[] = {
+    "arith",  "cf",  "func",      "gpu",    "index", "math",
+    "memref", "scf", "spirv_ext", "tensor", "ub",    "vector"};
+
+static void populateUpstream(StringRef dialect,
+                             const SPIRVTypeConverter &converter,
+                             ScfToSPIRVContext &loops,
+                             RewritePatternSet &patterns) {
+  // A tensor constant becomes a local variable, so only a small one may.
+  constexpr int64_t kMaxTensorBytes = 4096;
+  if (dialect == "arith")
+    arith::populateArithToSPIRVPatterns(converter, patterns);
+  if (dialect == "cf")
+    cf::populateControlFlowToSPIRVPatterns(converter, patterns);
+  if (dialect == "func") {
+    populateFuncToSPIRVPatterns(converter, patterns);
+    populateBuiltinFuncToSPIRVPatterns(converter, patterns);
+  }
+  if (dialect == "gpu")
+    populateGPUToSPIRVPatterns(converter, patterns);
+  if (dialect == "index")
+    index::populateIndexToSPIRVPatterns(converter, patterns);
+  if (dialect == "memref")
+    populateMemRefToSPIRVPatterns(converter, patterns);
+  if (dialect == "scf")
+    populateSCFToSPIRVPatterns(converter, loops, patterns);
+  if (dialect == "tensor")
+    populateTensorToSPIRVPatterns(converter, kMaxTensorBytes, patterns);
+  if (dialect == "ub")
+    ub::populateUBToSPIRVConversionPatterns(converter, patterns);
+  if (dialect == "vector")
+    populateVectorToSPIRVPatterns(converter, patterns);
+}
+
+/// The first type of `op`, or of an argument of its blocks, that passes `test`.
+static Type findType(Operation *op, function_ref<bool(Type)> test) {
+  SmallVector<Type> types(op->getOperandTypes());
+  llvm::append_range(types, op->getResultTypes());
+  for (Region &region : op->getRegions())
+    for (Block &block : region)
+      llvm::append_range(types, block.getArgumentTypes());
+  if (auto function = dyn_cast<FunctionOpInterface>(op))
+    llvm::append_range(types,
+                       llvm::concat<const Type>(function.getArgumentTypes(),
+                                                function.getResultTypes()));
+  auto *found = llvm::find_if(types, test);
+  return found == types.end() ? Type() : *found;
+}
+
+namespace {
+/// Converts the ops that share one target.
+class Converter {
+public:
+  Converter(const Target &target, const ConversionOptions &options)
+      : target(target), options(options), types(target, options) {}
+
+  LogicalResult run(SmallVector<Operation *> units) {
+    llvm::erase_if(units, [&](Operation *unit) { return isLeftAlone(unit); });
+    if (units.empty())
+      return success();
+    for (Operation *&unit : units)
+      if (failed(prepare(unit)))
+        return failure();
+
+    MLIRContext *context = units.front()->getContext();
+    RewritePatternSet patterns(context);
+    ScfToSPIRVContext loops;
+    std::unique_ptr<SPIRVConversionTarget> legal =
+        SPIRVConversionTarget::get(target.attr());
+    legal->addLegalOp<UnrealizedConversionCastOp>();
+    for (StringRef dialect : kDialects)
+      if (converts(dialect)) {
+        populateUpstream(dialect, types, loops, patterns);
+        populatePatterns(dialect, types, patterns);
+        legal->addIllegalDialect(dialect);
+      }
+    // Stock folders change or abort on some small-float constants.
+    ConversionConfig config;
+    config.foldingMode = DialectConversionFoldingMode::Never;
+    return applyPartialConversion(units, *legal, std::move(patterns), config);
+  }
+
+private:
+  bool converts(StringRef dialect) const {
+    return options.dialects.empty() ||
+           llvm::is_contained(options.dialects, dialect);
+  }
+
+  bool holdsStoredFloat(Operation *op) const {
+    return bool(
+        findType(op, [&](Type type) { return types.isStoredAsInteger(type); }));
+  }
+
+  /// Host code, and under the option, code with floats that the target lacks.
+  bool isLeftAlone(Operation *unit) const {
+    return unit
+        ->walk([&](Operation *op) {
+          return isa<gpu::LaunchFuncOp>(op) ||
+                         (!options.emulateFloats && holdsStoredFloat(op))
+                     ? WalkResult::interrupt()
+                     : WalkResult::advance();
+        })
+        .wasInterrupted();
+  }
+
+  LogicalResult checkTypes(Operation *op) const {
+    if (!converts(op->getName().getDialectNamespace()))
+      return success();
+    if (computesWithSmallFloat(op) && holdsStoredFloat(op))
+      return op->emitOpError(
+          "computes with a float type that the target lacks; "
+          "run spirv-ext-emulate-floats first");
+    if (Type type = findType(op, [&](Type type) {
+          return !isa<spirv::SPIRVType>(type)
+                     ? !types.convertType(type)
+                     : !isa<ShapedType>(type) && type.isIntOrFloat() &&
+                           !types.convertType(type);
+        }))
+      return op->emitOpError()
+             << "uses " << type << ", which the target cannot hold";
+    return success();
+  }
+
+  /// Upstream's patterns pack narrow integers into words, but not narrow
+  /// floats.
+  void accessAsInteger(Operation *op) const {
+    bool isStore = isa<memref::StoreOp>(op);
+    OpOperand &memref = op->getOpOperand(isStore);
+    auto type = cast<MemRefType>(memref.get().getType());
+    Type element = type.getElementType();
+    if (!isa<FloatType>(element) || !types.isStoredAsInteger(element))
+      return;
+    ImplicitLocOpBuilder b(op->getLoc(), op);
+    Type code = b.getIntegerType(bitWidth(element));
+    Type stored = b.getIntegerType(llvm::bit_ceil(bitWidth(element)));
+    memref.set(memref::CastOp::create(b, type.clone(stored), memref.get()));
+    if (isStore) {
+      Value value = arith::BitcastOp::create(b, code, op->getOperand(0));
+      op->setOperand(
+          0, code == stored ? value : arith::ExtUIOp::create(b, stored, value));
+      return;
+    }
+    Value loaded = op->getResult(0), value = loaded;
+    SmallVector<OpOperand *> uses(llvm::make_pointer_range(loaded.getUses()));
+    loaded.setType(stored);
+    b.setInsertionPointAfter(op);
+    if (code != stored)
+      value = arith::TruncIOp::create(b, code, value);
+    value = arith::BitcastOp::create(b, element, value);
+    for (OpOperand *use : uses)
+      use->set(value);
+  }
+
+  LogicalResult prepare(Operation *&unit) {
+    // A launch keeps its gpu.module, so a copy is converted.
+    if (isa<gpu::GPUModuleOp>(unit) && converts("gpu") &&
+        options.useNarrowTypes &&
+        !SymbolTable::symbolKnownUseEmpty(unit, unit->getParentOp()))
+      unit = OpBuilder(unit).clone(*unit);
+    if (converts("memref") && options.useNarrowTypes) {
+      spirv::MemorySpaceToStorageClassConverter spaces(
+          target.isOpenCL() ? spirv::mapMemorySpaceToOpenCLStorageClass
+                            : spirv::mapMemorySpaceToVulkanStorageClass);
+      spirv::convertMemRefTypesAndAttrs(unit, spaces);
+    }
+    if (unit->walk([&](Operation *op) -> WalkResult { return checkTypes(op); })
+            .wasInterrupted())
+      return failure();
+    if (unit->getNumRegions() == 0)
+      return success();
+
+    if (converts("math") && converts("arith") && converts("scf") &&
+        failed(expandMath(unit)))
+      return failure();
+    if (converts("arith"))
+      expandIntegers(
+          unit, [&](unsigned width) { return types.isNativeInteger(width); });
+    unit->walk([&](Operation *op) {
+      if (isa<memref::LoadOp, memref::StoreOp>(op) && converts("memref"))
+        accessAsInteger(op);
+      auto kernel = dyn_cast<gpu::GPUFuncOp>(op);
+      if (kernel && kernel.getKnownBlockSizeAttr() &&
+          !spirv::lookupEntryPointABI(op))
+        op->setAttr(spirv::getEntryPointABIAttrName(),
+                    spirv::getEntryPointABIAttr(
+                        op->getContext(), kernel.getKnownBlockSizeAttr()));
+    });
+    return success();
+  }
+
+  const Target &target;
+  const ConversionOptions &options;
+  StorageTypeConverter types;
+};
+} // namespace
+
+/// The outermost ops in `scope` that are not modules of functions.
+static void collectUnits(Operation *scope,
+                         SmallVectorImpl<Operation *> &units) {
+  for (Region &region : scope->getRegions())
+    for (Operation &op : region.getOps())
+      if (isa<ModuleOp>(op))
+        collectUnits(&op, units);
+      else if (!isa<spirv::ModuleOp>(op))
+        units.push_back(&op);
+}
+
+LogicalResult convertToSpirv(Operation *root,
+                             const ConversionOptions &options) {
+  for (StringRef dialect : options.dialects)
+    if (!llvm::is_contained(kDialects, dialect))
+      return emitError(UnknownLoc::get(root->getContext()))
+             << "unknown dialect '" << dialect << "'; expected some of "
+             << llvm::join(ArrayRef(kDialects), ", ");
+  if (!isa<ModuleOp, gpu::GPUModuleOp>(root))
+    return root->emitOpError(
+        "cannot be converted by itself; run the pass on its module");
+  // Upstream's patterns look the target up in the IR.
+  if (!Target::lookup(root))
+    Target::of(root).attachTo(root);
+
+  SmallVector<Operation *> units;
+  collectUnits(root, units);
+  llvm::MapVector<Attribute, SmallVector<Operation *>> byTarget;
+  for (Operation *unit : units)
+    byTarget[Target::of(unit).attr()].push_back(unit);
+  for (auto &[attr, group] : byTarget)
+    if (failed(Converter(Target::of(group.front()), options).run(group)))
+      return failure();
+  return success();
+}
+
+namespace {
+struct ConvertToSpirvPass final : impl::ConvertToSpirvBase<ConvertToSpirvPass> {
+  using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    registerDialect(registry);
+  }
+
+  void runOnOperation() override {
+    if (failed(Target::applyOption(target, getOperation())) ||
+        failed(convertToSpirv(getOperation(),
+                              {dialects, emulateUnsupportedFloatTypes,
+                               emulateLT32BitScalarTypes})))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,94 @@
+#include "Conversion/Requirements.h"
+
+#include "Dialect/FloatControls.h"
+#include "Transforms/Passes.h"
+#include "mlir/Dialect/SPIRV/Transforms/Passes.h"
+
+namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_UPDATEVCE
+#include "Transforms/Passes.h.inc"
+
+Target targetOf(spirv::ModuleOp module) {
+  if (!Target::lookup(module) &&
+      module.getMemoryModel() == spirv::MemoryModel::OpenCL)
+    return *Target::parse("opencl", module.getLoc());
+  return Target::of(module);
+}
+
+static Operation *findUseOfFloatControls2(spirv::ModuleOp module) {
+  Operation *use = nullptr;
+  module.walk([&](Operation *op) {
+    use = needsFloatControls2(op) ? op : nullptr;
+    return use ? WalkResult::interrupt() : WalkResult::advance();
+  });
+  return use;
+}
+
+void deduceFloatControls2(spirv::ModuleOp module) {
+  if (!findUseOfFloatControls2(module))
+    return;
+  MLIRContext *context = module.getContext();
+  module->setAttr(kRequiresAttr, floatControls2(context));
+  spirv::VerCapExtAttr triple = module.getVceTripleAttr();
+  if (triple && triple.getVersion() < spirv::Version::V_1_2)
+    module.setVceTripleAttr(spirv::VerCapExtAttr::get(
+        Builder(context).getI32IntegerAttr(uint32_t(spirv::Version::V_1_2)),
+        triple.getCapabilitiesAttr(), triple.getExtensionsAttr()));
+}
+
+/// From SPIR-V 1.4 on, an entry point lists every global that it uses.
+static void completeInterfaces(spirv::ModuleOp module) {
+  CallTree tree(module);
+  for (auto entry : module.getOps<spirv::EntryPointOp>()) {
+    SetVector<Attribute> interface(llvm::from_range, entry.getInterface());
+    tree.walk(tree.lookup(entry.getFn()), [&](Operation *op) {
+      if (auto address = dyn_cast<spirv::AddressOfOp>(op))
+        interface.insert(address.getVariableAttr());
+    });
+    entry.setInterfaceAttr(
+        ArrayAttr::get(entry.getContext(), interface.getArrayRef()));
+  }
+}
+
+static LogicalResult updateRequirements(spirv::ModuleOp module) {
+  Target target = targetOf(module);
+  if (!Target::lookup(module))
+    target.attachTo(module);
+  module->removeAttr(kRequiresAttr);
+  // The module is invalid until our part is deduced too, so it must not be
+  // verified in between, as a nested pipeline would.
+  PassManager upstream(module.getContext(),
+                       spirv::ModuleOp::getOperationName());
+  upstream.enableVerifier(false);
+  upstream.addPass(spirv::createSPIRVUpdateVCEPass());
+  if (failed(upstream.run(module)))
+    return failure();
+  if (Operation *use = target.hasFloatControls2()
+                           ? nullptr
+                           : findUseOfFloatControls2(module))
+    return use->emitOpError(
+        "needs the FloatControls2 capability, which the target lacks");
+  deduceFloatControls2(module);
+  if (module.getVceTripleAttr().getVersion() >= spirv::Version::V_1_4)
+    completeInterfaces(module);
+  return success();
+}
+
+namespace {
+struct UpdateVcePass final : impl::UpdateVceBase<UpdateVcePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(Target::applyOption(target, getOperation())))
+      return signalPassFailure();
+    getOperation()->walk<WalkOrder::PreOrder>([&](spirv::ModuleOp module) {
+      if (failed(updateRequirements(module)))
+        signalPassFailure();
+      return WalkResult::skip();
+    });
+  }
+};
+} // namespace
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,59 @@
+#include "Conversion/Conversion.h"
+#include "Formats/Format.h"
+
+namespace mlir::spirv_ext {
+
+using Cap = spirv::Capability;
+
+static SPIRVConversionOptions stockOptions(const ConversionOptions &options) {
+  SPIRVConversionOptions stock;
+  stock.emulateUnsupportedFloatTypes = false;
+  stock.emulateLT32BitScalarTypes = options.emulateNarrowTypes;
+  return stock;
+}
+
+bool StorageTypeConverter::isNativeInteger(unsigned width) const {
+  if (width == 8 || width == 16)
+    return useNarrowTypes && allows(width == 8 ? Cap::Int8 : Cap::Int16);
+  return width == 1 || width == 32 || (width == 64 && allows(Cap::Int64));
+}
+
+bool StorageTypeConverter::isStoredAsInteger(Type type) const {
+  type = getElementTypeOrSelf(getElementTypeOrSelf(type));
+  return Format::ofSmall(type) &&
+         !(type.isF16() && useNarrowTypes && allows(Cap::Float16));
+}
+
+StorageTypeConverter::StorageTypeConverter(const Target &target,
+                                           const ConversionOptions &options)
+    : SPIRVTypeConverter(target.attr(), stockOptions(options)),
+      useNarrowTypes(options.useNarrowTypes) {
+  // Returning nothing passes a type on to upstream's rules.
+  addConversion([this](Type type) -> std::optional<Type> {
+    MLIRContext *context = type.getContext();
+    Type element = getElementTypeOrSelf(getElementTypeOrSelf(type));
+    if (!element.isIntOrFloat())
+      return std::nullopt;
+    unsigned width = element.getIntOrFloatBitWidth();
+    auto withElement = [&](Type replacement) {
+      return convertType(type.replace([&](Type nested) {
+        return nested == element ? std::optional(replacement) : std::nullopt;
+      }));
+    };
+    if (isStoredAsInteger(element))
+      return withElement(IntegerType::get(
+          context, isa<MemRefType>(type) ? llvm::bit_ceil(width) : width));
+    if (width > 32 &&
+        (width > 64 || !allows(element.isF64() ? Cap::Float64 : Cap::Int64)))
+      return Type();
+    if (isa<FloatType>(element))
+      return Format::of(element) ? std::nullopt : std::optional(Type());
+    if (isa<BaseMemRefType>(type) || isNativeInteger(width))
+      return std::nullopt;
+    if (!getOptions().emulateLT32BitScalarTypes)
+      return Type();
+    return withElement(IntegerType::get(context, width <= 32 ? 32 : 64));
+  });
+}
+
+} // namespace mlir::spirv_ext

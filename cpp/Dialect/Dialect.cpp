@@ -1,0 +1,66 @@
+#include "Dialect/Dialect.h"
+
+#include "Dialect/FloatControls.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Transforms/InliningUtils.h"
+
+#include "Dialect/Dialect.cpp.inc"
+#include "Dialect/Enums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "Dialect/Attributes.cpp.inc"
+#define GET_OP_CLASSES
+#include "Dialect/Ops.cpp.inc"
+
+namespace mlir::spirv_ext {
+
+namespace {
+struct AlwaysInline final : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+  using DialectInlinerInterface::isLegalToInline;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+} // namespace
+
+void SpirvExtDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "Dialect/Attributes.cpp.inc"
+      >();
+  addOperations<MixOp>();
+  addInterfaces<AlwaysInline>();
+}
+
+LogicalResult SpirvExtDialect::verifyOperationAttribute(Operation *op,
+                                                        NamedAttribute attr) {
+  StringRef name = attr.getName();
+  auto expect = [&](bool holds, StringRef what) -> LogicalResult {
+    return holds ? success()
+                 : op->emitOpError() << "'" << name << "' must be " << what;
+  };
+  Attribute value = attr.getValue();
+  if (name == kSaturateAttr)
+    return expect(isa<UnitAttr>(value) &&
+                      isa<arith::TruncFOp, arith::ScalingTruncFOp,
+                          arith::ExtFOp, arith::SIToFPOp, arith::UIToFPOp>(op),
+                  "a unit attribute on a cast to a float");
+  if (name == kNativeAttr)
+    return expect(isa<UnitAttr>(value), "a unit attribute");
+  if (name == kFlagsAttr)
+    return expect(isa<arith::FastMathFlagsAttr>(value), "an #arith.fastmath");
+  if (name == kLaunchAttr)
+    return expect(isa<StringAttr>(value), "a string");
+  if (name == kModeAttr)
+    return verifyMode(op, value);
+  if (name == kDefaultsAttr)
+    return verifyDefaults(op, value);
+  if (name == kRequiresAttr)
+    return verifyRequirements(op, value);
+  if (name == kTargetAttr)
+    return verifyTargetAdditions(op, value);
+  return op->emitOpError() << "has the unknown attribute '" << name << "'";
+}
+
+} // namespace mlir::spirv_ext

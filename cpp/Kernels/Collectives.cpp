@@ -1,0 +1,283 @@
+#include "Formats/BitOps.h"
+#include "Kernels/Threads.h"
+#include "mlir/Dialect/GPU/Utils/GPUUtils.h"
+
+namespace mlir::spirv_ext {
+
+using Cap = spirv::Capability;
+using Kind = gpu::AllReduceOperation;
+
+static bool isFloatExtremum(Kind kind) {
+  return llvm::is_contained(
+      {Kind::MAXIMUMF, Kind::MINIMUMF, Kind::MAXNUMF, Kind::MINNUMF}, kind);
+}
+
+/// Whether one subgroup instruction can do the reduction.
+static bool hasInstruction(Kind kind, Type type) {
+  if (isa<FloatType>(type) && !isFloatExtremum(kind))
+    return type.isF32();
+  return bitWidth(type) <= 32;
+}
+
+static StringRef instructionFor(Kind kind, bool isFloat) {
+  switch (kind) {
+  case Kind::ADD:
+    return isFloat ? "FAdd" : "IAdd";
+  case Kind::MUL:
+    return isFloat ? "FMul" : "IMul";
+  case Kind::MINUI:
+    return "UMin";
+  case Kind::MAXUI:
+    return "UMax";
+  case Kind::MINSI:
+  case Kind::MINNUMF:
+  case Kind::MINIMUMF:
+    return "SMin";
+  case Kind::MAXSI:
+  case Kind::MAXNUMF:
+  case Kind::MAXIMUMF:
+    return "SMax";
+  case Kind::AND:
+    return "BitwiseAnd";
+  case Kind::OR:
+    return "BitwiseOr";
+  case Kind::XOR:
+    return "BitwiseXor";
+  }
+  llvm_unreachable("unknown reduction");
+}
+
+namespace {
+class Collectives {
+public:
+  Collectives(gpu::GPUFuncOp kernel, const Target &target, WorkgroupSize size)
+      : e(kernel), kernel(kernel), target(target), size(size) {}
+
+  LogicalResult lower(Operation *op) {
+    e.moveBefore(op);
+    if (auto reduction = dyn_cast<gpu::AllReduceOp>(op)) {
+      e.replace(op, reduceWorkgroup(reduction));
+      return success();
+    }
+    auto reduction = dyn_cast<gpu::SubgroupReduceOp>(op);
+    bool isClustered = reduction && reduction.getClusterSize();
+    bool isDirect = reduction && !isClustered &&
+                    hasInstruction(reduction.getOp(), reduction.getType());
+    if ((reduction && !isClustered &&
+         failed(require(op, target, Cap::GroupNonUniformArithmetic))) ||
+        (!isDirect && failed(require(op, target, Cap::GroupNonUniformShuffle))))
+      return failure();
+    if (!reduction)
+      e.replace(op, lowerShuffle(cast<gpu::ShuffleOp>(op)));
+    else if (isDirect)
+      e.replace(op, reduceSubgroup(reduction.getOp(), reduction.getValue()));
+    else
+      e.replace(op, isClustered ? reduceCluster(reduction)
+                                : reduceLaneByLane(reduction));
+    return success();
+  }
+
+private:
+  template <typename Op, typename... Arguments>
+  Int id(Arguments... arguments) {
+    return resize({e, Op::create(e, e.getIndexType(), arguments...,
+                                 /*upper_bound=*/nullptr)},
+                  32);
+  }
+
+  Value combine(Kind kind, Value a, Value b) {
+    return vector::makeArithReduction(e, e.getLoc(),
+                                      gpu::convertReductionKind(kind), a, b);
+  }
+
+  template <typename Op = spirv::GroupNonUniformShuffleOp>
+  Value shuffle(Value value, Int lane) {
+    auto move = [&](Int word) {
+      return Int(
+          e, Op::create(e, spirv::Scope::Subgroup, word.value, emit(e, lane)));
+    };
+    Int code = bitsOf(e, value), moved = move(resize(code, 32));
+    if (bitWidth(value.getType()) > 32)
+      moved = resize(moved, 64) | resize(move(resize(code >> 32, 32)), 64)
+                                      << 32;
+    return fromBits(e, moved, value.getType());
+  }
+
+  Values lowerShuffle(gpu::ShuffleOp op) {
+    Int own = id<gpu::LaneIdOp>(), offset(e, op.getOffset());
+    gpu::ShuffleMode mode = op.getMode();
+    Int source = mode == gpu::ShuffleMode::XOR    ? own ^ offset
+                 : mode == gpu::ShuffleMode::UP   ? own - offset
+                 : mode == gpu::ShuffleMode::DOWN ? own + offset
+                                                  : offset;
+    Bool isValid = unsignedLess(source, {e, op.getWidth()});
+    return {shuffle(op.getValue(), select(isValid, source, own)),
+            isValid.value};
+  }
+
+  Value instruction(Kind kind, Value value) {
+    StringRef name = instructionFor(kind, value.getType().isF32());
+    return e
+        .create(e.getLoc(), e.getStringAttr("spirv.GroupNonUniform" + name),
+                value, value.getType(),
+                {{"execution_scope",
+                  e.getAttr<spirv::ScopeAttr>(spirv::Scope::Subgroup)},
+                 {"group_operation", e.getAttr<spirv::GroupOperationAttr>(
+                                         spirv::GroupOperation::Reduce)}})
+        ->getResult(0);
+  }
+
+  Value reduceSubgroup(Kind kind, Value value) {
+    Type type = value.getType();
+    if (!isa<FloatType>(type)) {
+      bool isSigned = kind == Kind::MINSI || kind == Kind::MAXSI;
+      return fromBits(
+          e, {e, instruction(kind, resize({e, value}, 32, isSigned).value)},
+          type);
+    }
+    if (!isFloatExtremum(kind))
+      return instruction(kind, value);
+    // The float instructions drop NaN and confuse the zeros, so reduce order
+    // keys, with NaN at the end that makes it win or lose.
+    const Format &format = *Format::of(type);
+    Int code = bitsOf(e, value);
+    int spare = format.isSigned() ? 32 - format.width() : 0;
+    bool nanIsHigh = kind == Kind::MAXIMUMF || kind == Kind::MINNUMF;
+    int64_t nanKey = nanIsHigh ? INT32_MAX : INT32_MIN;
+    Int key = select(isNaN(format, code), nanKey, orderKey(code << spare));
+    key = {e, instruction(kind, key.value)};
+    return fromBits(
+        e, select(key == nanKey, format.nanCode(), orderKey(key) >> spare),
+        type);
+  }
+
+  Value reduceCluster(gpu::SubgroupReduceOp op) {
+    Value value = op.getValue();
+    for (uint64_t step = 1; step < *op.getClusterSize(); step *= 2)
+      value = combine(op.getOp(), value,
+                      shuffle<spirv::GroupNonUniformShuffleXorOp>(
+                          value, step * op.getClusterStride()));
+    return value;
+  }
+
+  /// Visits the active lanes in order, rounding after every step.
+  Value reduceLaneByLane(gpu::SubgroupReduceOp op) {
+    Value value = op.getValue();
+    Type type = value.getType();
+    Int own = id<gpu::LaneIdOp>();
+    auto after = [&](Int lane) {
+      return Int(e,
+                 instruction(Kind::MINUI, select(own > lane, own, -1).value));
+    };
+    Int first = after(-1);
+    Int total = repeat(
+        e, {bitsOf(e, shuffle(value, first)), after(first)},
+        [](ArrayRef<Int> state) { return state[1] != -1; },
+        [&](ArrayRef<Int> state) -> SmallVector<Int> {
+          Value sum = combine(op.getOp(), fromBits(e, state[0], type),
+                              shuffle(value, state[1]));
+          return {bitsOf(e, sum), after(state[1])};
+        })[0];
+    return fromBits(e, total, type);
+  }
+
+  Value combine(gpu::AllReduceOp op, Value a, Value b) {
+    if (op.getOp())
+      return combine(*op.getOp(), a, b);
+    Block &body = op.getBody().front();
+    IRMapping mapping;
+    mapping.map(body.getArguments(), ValueRange{a, b});
+    for (Operation &nested : body.without_terminator())
+      e.clone(nested, mapping);
+    return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
+  }
+
+  /// A word or two for each thread, and one more for the result. The barriers
+  /// of one reduction make it safe for the next to use it again.
+  Value scratch(Type word) {
+    Value &memory = scratches[word];
+    if (!memory)
+      memory = kernel.addWorkgroupAttribution(
+          MemRefType::get(
+              threads() + 1, word, AffineMap(),
+              e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup)),
+          e.getLoc());
+    return memory;
+  }
+
+  int64_t threads() const { return int64_t(size[0]) * size[1] * size[2]; }
+
+  Value reduceWorkgroup(gpu::AllReduceOp op) {
+    Value value = op.getValue();
+    Type type = value.getType();
+    Value memory = scratch(bitsOf(e, value).elementType());
+    auto at = [&](Int slot) { return fromBits(e, slot, e.getIndexType()); };
+    auto get = [&](Int slot) {
+      return Int(e, memref::LoadOp::create(e, memory, at(slot)));
+    };
+    auto put = [&](Int slot, Int code) {
+      memref::StoreOp::create(e, code.value, memory, at(slot));
+      return Values();
+    };
+    auto nothing = [] { return Values(); };
+
+    Int thread = 0;
+    for (auto axis : {gpu::Dimension::z, gpu::Dimension::y, gpu::Dimension::x})
+      if (size[unsigned(axis)] > 1)
+        thread = thread * size[unsigned(axis)] + id<gpu::ThreadIdOp>(axis);
+    Int count = threads();
+    if (op.getOp() && hasInstruction(*op.getOp(), type) &&
+        target.allows(Cap::GroupNonUniformArithmetic)) {
+      Int partial = bitsOf(e, reduceSubgroup(*op.getOp(), value));
+      Bool leads(e, spirv::GroupNonUniformElectOp::create(
+                        e, e.getI1Type(), spirv::Scope::Subgroup));
+      branch(
+          leads, [&] { return put(id<gpu::SubgroupIdOp>(), partial); },
+          nothing);
+      count = id<gpu::NumSubgroupsOp>();
+    } else {
+      put(thread, bitsOf(e, value));
+    }
+    gpu::BarrierOp::create(e);
+    auto fold = [&] {
+      return put(threads(),
+                 repeat(
+                     e, {get(0), 1},
+                     [&](ArrayRef<Int> state) { return state[1] < count; },
+                     [&](ArrayRef<Int> state) -> SmallVector<Int> {
+                       Value sum = combine(op, fromBits(e, state[0], type),
+                                           fromBits(e, get(state[1]), type));
+                       return {bitsOf(e, sum), state[1] + 1};
+                     })[0]);
+    };
+    branch(thread == 0, fold, nothing);
+    gpu::BarrierOp::create(e);
+    return fromBits(e, get(threads()), type);
+  }
+
+  Emitter e;
+  gpu::GPUFuncOp kernel;
+  const Target &target;
+  WorkgroupSize size;
+  DenseMap<Type, Value> scratches;
+};
+} // namespace
+
+LogicalResult lowerCollectives(gpu::GPUFuncOp kernel, const Target &target,
+                               WorkgroupSize size) {
+  SmallVector<Operation *> ops;
+  kernel.walk([&](Operation *op) {
+    if (isa<gpu::AllReduceOp, gpu::SubgroupReduceOp, gpu::ShuffleOp>(op))
+      ops.push_back(op);
+  });
+  Collectives collectives(kernel, target, size);
+  for (Operation *op : ops) {
+    if (op->getNumRegions() && op->getRegion(0).getBlocks().size() > 1)
+      return op->emitOpError("needs a body of one block");
+    if (failed(collectives.lower(op)))
+      return failure();
+  }
+  return success();
+}
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,306 @@
+#include "Kernels/Memory.h"
+
+#include "Kernels/Description.h"
+#include "Support/Limits.h"
+
+namespace mlir::spirv_ext {
+
+using Space = Buffer::Space;
+using spirv::StorageClass;
+
+FlatSymbolRefAttr Globals::get(Type pointer,
+                               ArrayRef<NamedAttribute> decorations,
+                               StringRef name, bool isShared) {
+  OpBuilder builder(pointer.getContext());
+  FlatSymbolRefAttr &symbol =
+      shared[{pointer, builder.getDictionaryAttr(decorations)}];
+  if (symbol && isShared)
+    return symbol;
+  Operation *module = symbols.getOp();
+  auto variable =
+      spirv::GlobalVariableOp::create(builder, module->getLoc(), pointer, name);
+  for (NamedAttribute decoration : decorations)
+    variable->setAttr(decoration.getName(), decoration.getValue());
+  return symbol = FlatSymbolRefAttr::get(
+             symbols.insert(variable, module->getRegion(0).front().begin()));
+}
+
+Buffer &Memory::add(Buffer buffer) {
+  if (buffer.space == Space::Private)
+    buffer.pointer = spirv::VariableOp::create(
+        e,
+        spirv::PointerType::get(
+            spirv::ArrayType::get(e.getI32Type(), buffer.words),
+            StorageClass::Function),
+        StorageClass::Function, /*initializer=*/nullptr);
+  return allBuffers.emplace_back(std::move(buffer));
+}
+
+void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
+  for (Buffer &buffer : allBuffers) {
+    NamedAttrList decorations;
+    if (buffer.space == Space::Storage) {
+      decorations.set("descriptor_set", e.getI32IntegerAttr(0));
+      decorations.set("binding", e.getI32IntegerAttr(buffer.binding));
+      if (!buffer.isWritten)
+        decorations.set("non_writable", e.getUnitAttr());
+      if (mayAlias)
+        decorations.set("aliased", e.getUnitAttr());
+      if (isCoherent && buffer.isWritten)
+        decorations.set("coherent", e.getUnitAttr());
+    }
+    bool isStorage = buffer.space == Space::Storage;
+    FlatSymbolRefAttr variable;
+    for (spirv::AddressOfOp address : buffer.addresses) {
+      if (isStorage || !variable)
+        variable =
+            globals.get(address.getType(), decorations,
+                        isStorage ? "spirv_ext_buffer" : "spirv_ext_shared",
+                        /*isShared=*/isStorage);
+      address.setVariableAttr(variable);
+    }
+  }
+}
+
+Value pointerInBlock(Emitter &e, Value block, Value position) {
+  Value member = spirv::ConstantOp::getZero(e.getI32Type(), e.getLoc(), e);
+  return spirv::AccessChainOp::create(e, block, ValueRange{member, position});
+}
+
+Value Memory::pointerTo(Buffer &buffer, Type unit, Int index) {
+  Value position = emit(e, index);
+  if (buffer.space == Space::Private)
+    return spirv::AccessChainOp::create(e, buffer.pointer, position);
+  if (buffer.pointer) {
+    Value base = buffer.pointer;
+    auto type = spirv::PointerType::get(unit, StorageClass::CrossWorkgroup);
+    if (base.getType() != type)
+      base = spirv::BitcastOp::create(e, type, base);
+    return spirv::InBoundsPtrAccessChainOp::create(e, base, position,
+                                                   ValueRange());
+  }
+  if (buffer.space == Space::Workgroup) {
+    auto type = spirv::PointerType::get(
+        spirv::ArrayType::get(unit, buffer.words), StorageClass::Workgroup);
+    buffer.addresses.push_back(spirv::AddressOfOp::create(e, type, "pending"));
+    return spirv::AccessChainOp::create(e, buffer.addresses.back(), position);
+  }
+  // Vulkan has no pointer casts, but a binding may have several variables.
+  auto vector = dyn_cast<VectorType>(unit);
+  unsigned stride = bitWidth(unit) / 8 * (vector ? vector.getNumElements() : 1);
+  auto type = spirv::PointerType::get(
+      spirv::StructType::get(spirv::RuntimeArrayType::get(unit, stride), {0}),
+      StorageClass::StorageBuffer);
+  buffer.addresses.push_back(spirv::AddressOfOp::create(e, type, "pending"));
+  return pointerInBlock(e, buffer.addresses.back(), position);
+}
+
+/// How many low bits of `index` are certainly zero.
+unsigned Memory::knownZeros(Value index, int depth) {
+  APInt constant;
+  if (matchPattern(index, m_ConstantInt(&constant)))
+    return std::min(constant.countr_zero(), 32u);
+  if (auto known = zeros.find(index); known != zeros.end())
+    return known->second;
+  if (depth > kMaxNesting)
+    return 0;
+  auto of = [&](Value value) { return knownZeros(value, depth + 1); };
+
+  unsigned count = 0;
+  Operation *op = index.getDefiningOp();
+  if (scf::ForOp loop = scf::getForInductionVarOwner(index))
+    count = std::min(of(loop.getLowerBound()), of(loop.getStep()));
+  else if (!op)
+    count = 0;
+  else if (isa<arith::IndexCastOp, arith::IndexCastUIOp, arith::ExtUIOp,
+               arith::ExtSIOp, arith::TruncIOp>(op))
+    count = of(op->getOperand(0));
+  else if (isa<arith::MulIOp>(op))
+    count = of(op->getOperand(0)) + of(op->getOperand(1));
+  else if (isa<arith::AndIOp>(op))
+    count = std::max(of(op->getOperand(0)), of(op->getOperand(1)));
+  else if (isa<arith::AddIOp, arith::SubIOp, arith::OrIOp, arith::XOrIOp,
+               arith::RemUIOp, arith::RemSIOp, arith::MinUIOp, arith::MinSIOp,
+               arith::MaxUIOp, arith::MaxSIOp, arith::SelectOp>(op))
+    count =
+        std::min(of(op->getOperands().end()[-2]), of(op->getOperands().back()));
+  else if (isa<arith::ShLIOp>(op))
+    count = of(op->getOperand(0)) +
+            (matchPattern(op->getOperand(1), m_ConstantInt(&constant))
+                 ? constant.getLimitedValue(32)
+                 : 0);
+  return zeros[index] = std::min(count, 32u);
+}
+
+/// The bits to access at once, at element `index + offset` with `count` to go.
+unsigned Memory::pieceBits(const Buffer &buffer, Int index, unsigned offset,
+                           unsigned elementBits, unsigned count) {
+  unsigned aligned = index.value
+                         ? std::min<unsigned>(knownZeros(index.value),
+                                              llvm::countr_zero(offset))
+                         : llvm::countr_zero(uint32_t(index.literal + offset));
+  unsigned elements =
+      std::min(1u << std::min(aligned, 5u), llvm::bit_floor(count));
+  unsigned widest = buffer.space == Space::Storage ? kWidestAccessBits : 64;
+  return std::min(elements * elementBits, widest);
+}
+
+/// `index` counts groups of `count` words.
+SmallVector<Int> Memory::loadWords(Buffer &buffer, Int index, unsigned count) {
+  SmallVector<Int> words;
+  if (count > 1 && buffer.space == Space::Storage) {
+    Value vector = spirv::LoadOp::create(
+        e, pointerTo(buffer, VectorType::get(count, e.getI32Type()), index));
+    for (int32_t i = 0; i < int32_t(count); ++i)
+      words.push_back({e, spirv::CompositeExtractOp::create(e, vector, i)});
+    return words;
+  }
+  for (unsigned i = 0; i < count; ++i)
+    words.push_back(
+        {e, spirv::LoadOp::create(
+                e, pointerTo(buffer, e.getI32Type(), index * count + i))});
+  return words;
+}
+
+static Value toVector(Emitter &e, ArrayRef<Int> words) {
+  return spirv::CompositeConstructOp::create(
+      e, VectorType::get(words.size(), e.getI32Type()),
+      llvm::map_to_vector(words, [](Int word) { return word.value; }));
+}
+
+Value joinWords(Emitter &e, Int low, Int high, Type type) {
+  return spirv::BitcastOp::create(e, type, toVector(e, {low, high}));
+}
+
+void Memory::storeWords(Buffer &buffer, Int index, ArrayRef<Int> words) {
+  if (words.size() > 1 && buffer.space == Space::Storage) {
+    Value vector = toVector(e, words);
+    spirv::StoreOp::create(e, pointerTo(buffer, vector.getType(), index),
+                           vector);
+    return;
+  }
+  for (auto [i, word] : llvm::enumerate(words))
+    spirv::StoreOp::create(
+        e, pointerTo(buffer, e.getI32Type(), index * words.size() + i),
+        word.value);
+}
+
+static spirv::Scope scopeOf(const Buffer &buffer) {
+  return buffer.space == Space::Storage ? spirv::Scope::Device
+                                        : spirv::Scope::Workgroup;
+}
+
+Value Memory::updateWord(Buffer &buffer, Int index, StringRef opName,
+                         Value operand) {
+  buffer.isWritten = true;
+  return e
+      .create(e.getLoc(), e.getStringAttr(opName),
+              {pointerTo(buffer, e.getI32Type(), index), operand},
+              e.getI32Type(),
+              {{"memory_scope", e.getAttr<spirv::ScopeAttr>(scopeOf(buffer))},
+               {"semantics", e.getAttr<spirv::MemorySemanticsAttr>(
+                                 spirv::MemorySemantics::None)}})
+      ->getResult(0);
+}
+
+/// Stores less than a word. `index` counts parts of `width` bits.
+void Memory::storePart(Buffer &buffer, Int index, unsigned width, Int part) {
+  if (buffer.space == Space::Storage && target.hasNarrowStores(width)) {
+    Type unit = e.getIntegerType(width);
+    spirv::StoreOp::create(e, pointerTo(buffer, unit, index),
+                           spirv::UConvertOp::create(e, unit, part.value));
+    return;
+  }
+  Int word = index / (32 / width), shift = index % (32 / width) * width;
+  Int others = ~(Int((1 << width) - 1) << shift);
+  if (buffer.space == Space::Private)
+    return storeWords(buffer, word,
+                      (loadWords(buffer, word, 1)[0] & others) | part << shift);
+  updateWord(buffer, word, spirv::AtomicAndOp::getOperationName(),
+             emit(e, others));
+  updateWord(buffer, word, spirv::AtomicOrOp::getOperationName(),
+             (part << shift).value);
+}
+
+/// The number of the `piece`-bit unit that starts with element `index`.
+static Int unitAt(Int index, unsigned piece, unsigned elementBits) {
+  return index / (piece / elementBits);
+}
+
+Values Memory::load(Buffer &buffer, Int index, Type element, unsigned count) {
+  unsigned width = storageBits(element);
+  Values values;
+  while (values.size() < count) {
+    unsigned done = values.size();
+    unsigned piece = pieceBits(buffer, index, done, width, count - done);
+    Int at = index + done;
+    SmallVector<Int> words =
+        loadWords(buffer, unitAt(at, std::max(piece, 32u), width),
+                  std::max(piece / 32, 1u));
+    if (piece < 32)
+      words[0] = words[0] >> (at % (32 / width) * width);
+    for (unsigned bit = 0; bit < piece; bit += width)
+      values.push_back(
+          width == 64
+              ? joinWords(e, words[bit / 32], words[bit / 32 + 1], element)
+              : fromBits(e, words[bit / 32] >> bit % 32, element));
+  }
+  return values;
+}
+
+void Memory::store(Buffer &buffer, Int index, ValueRange values) {
+  buffer.isWritten = true;
+  unsigned width = storageBits(values.front().getType());
+  for (unsigned done = 0; done < values.size();) {
+    unsigned piece =
+        pieceBits(buffer, index, done, width, values.size() - done);
+    Int unit = unitAt(index + done, piece, width);
+    SmallVector<Int> words(std::max(piece / 32, 1u), 0);
+    for (unsigned bit = 0; bit < piece; bit += width, ++done) {
+      if (width < 64) {
+        words[bit / 32] = words[bit / 32] | bitsOf(e, values[done]) << bit % 32;
+        continue;
+      }
+      Value pair = spirv::BitcastOp::create(
+          e, VectorType::get(2, e.getI32Type()), values[done]);
+      for (int32_t half : {0, 1})
+        words[bit / 32 + half] = {
+            e, spirv::CompositeExtractOp::create(e, pair, half)};
+    }
+    if (piece < 32)
+      storePart(buffer, unit, piece, words[0]);
+    else
+      storeWords(buffer, unit, words);
+  }
+}
+
+Value Memory::update(Buffer &buffer, Int index, Type element,
+                     function_ref<Value(Value)> change) {
+  if (buffer.space == Space::Private) {
+    Value old = load(buffer, index, element, 1).front();
+    store(buffer, index, change(old));
+    return old;
+  }
+  unsigned width = storageBits(element);
+  Int word = index / (32 / width), shift = index % (32 / width) * width;
+  Int others = ~(Int(llvm::maskTrailingOnes<uint32_t>(width)) << shift);
+  buffer.isWritten = true;
+  // The state is the word last seen, and whether the swap is still to be done.
+  Int seen = repeat(
+      e, {loadWords(buffer, word, 1)[0], 1},
+      [](ArrayRef<Int> state) { return state[1] != 0; },
+      [&](ArrayRef<Int> state) -> SmallVector<Int> {
+        Int changed =
+            bitsOf(e, change(fromBits(e, state[0] >> shift, element)));
+        auto relaxed = spirv::MemorySemantics::None;
+        Int found(e, spirv::AtomicCompareExchangeOp::create(
+                         e, pointerTo(buffer, e.getI32Type(), word),
+                         scopeOf(buffer), relaxed, relaxed,
+                         ((state[0] & others) | changed << shift).value,
+                         state[0].value));
+        return {found, found ^ state[0]};
+      })[0];
+  return fromBits(e, seen >> shift, element);
+}
+
+} // namespace mlir::spirv_ext

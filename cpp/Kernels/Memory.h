@@ -1,0 +1,87 @@
+// A kernel's buffers, seen as 32-bit words. Every access is as wide as its
+// known alignment allows, and no store disturbs a neighbouring element.
+
+#ifndef SPIRV_EXT_KERNELS_MEMORY_H
+#define SPIRV_EXT_KERNELS_MEMORY_H
+
+#include "Support/Emitter.h"
+#include "Target/Target.h"
+
+#include <deque>
+
+namespace mlir::spirv_ext {
+
+/// The global variables of all kernels. Kernels share those that are alike, so
+/// that a large module has few.
+class Globals {
+public:
+  explicit Globals(gpu::GPUModuleOp module) : symbols(module) {}
+
+  FlatSymbolRefAttr get(Type pointer, ArrayRef<NamedAttribute> decorations,
+                        StringRef name, bool isShared = true);
+
+private:
+  SymbolTable symbols;
+  DenseMap<std::pair<Type, Attribute>, FlatSymbolRefAttr> shared;
+};
+
+/// The i64 or f64 with these words; it needs no 64-bit integer arithmetic.
+Value joinWords(Emitter &emitter, Int low, Int high, Type type);
+
+/// A pointer into the array that is the only member of `block`.
+Value pointerInBlock(Emitter &emitter, Value block, Value position);
+
+struct Buffer {
+  enum class Space { Storage, Workgroup, Private };
+
+  Space space;
+  /// Of a storage buffer.
+  unsigned binding = 0;
+  /// Of any other.
+  unsigned words = 0;
+  /// An OpenCL argument, or a private variable.
+  Value pointer = nullptr;
+  bool isWritten = false;
+  /// They learn their variable once the buffer's decorations are known.
+  SmallVector<spirv::AddressOfOp> addresses = {};
+};
+
+class Memory {
+public:
+  Memory(Emitter &emitter, const Target &target) : e(emitter), target(target) {}
+
+  Buffer &add(Buffer buffer);
+  std::deque<Buffer> &buffers() { return allBuffers; }
+
+  /// `index` counts elements of type `element` from the start of the buffer.
+  Values load(Buffer &buffer, Int index, Type element, unsigned count);
+  void store(Buffer &buffer, Int index, ValueRange values);
+  /// Atomically replaces an element of at most 32 bits by `change` of it, and
+  /// returns what it was.
+  Value update(Buffer &buffer, Int index, Type element,
+               function_ref<Value(Value)> change);
+  /// The same for an i32, with the SPIR-V instruction `opName`.
+  Value updateWord(Buffer &buffer, Int index, StringRef opName, Value operand);
+
+  /// Declares the variables. `mayAlias` says that two arguments may be one
+  /// array; `isCoherent`, that threads read what others wrote.
+  void declare(Globals &globals, bool mayAlias, bool isCoherent);
+
+private:
+  Value pointerTo(Buffer &buffer, Type unit, Int index);
+  unsigned pieceBits(const Buffer &buffer, Int index, unsigned offset,
+                     unsigned elementBits, unsigned count);
+  SmallVector<Int> loadWords(Buffer &buffer, Int index, unsigned count);
+  void storeWords(Buffer &buffer, Int index, ArrayRef<Int> words);
+  void storePart(Buffer &buffer, Int index, unsigned width, Int part);
+  unsigned knownZeros(Value index, int depth = 0);
+
+  Emitter &e;
+  const Target &target;
+  std::deque<Buffer> allBuffers;
+  DenseMap<Value, unsigned> zeros;
+};
+
+} // namespace mlir::spirv_ext
+
+#endif

@@ -1,0 +1,28 @@
+// What a kernel asks about its threads, and what they do together.
+
+#ifndef SPIRV_EXT_KERNELS_THREADS_H
+#define SPIRV_EXT_KERNELS_THREADS_H
+
+#include "Support/Emitter.h"
+#include "Target/Target.h"
+
+namespace mlir::spirv_ext {
+
+using WorkgroupSize = std::array<int32_t, 3>;
+
+/// Rewrites reductions and shuffles. It may add `gpu` ids and barriers, and
+/// workgroup memory.
+LogicalResult lowerCollectives(gpu::GPUFuncOp kernel, const Target &target,
+                               WorkgroupSize size);
+
+/// Rewrites the `gpu` ids, sizes and barriers as SPIR-V.
+LogicalResult lowerThreadOps(gpu::GPUFuncOp kernel, const Target &target,
+                             WorkgroupSize size);
+
+/// Reports that `op` needs `capability`, unless the target has it.
+LogicalResult require(Operation *op, const Target &target,
+                      spirv::Capability capability);
+
+} // namespace mlir::spirv_ext
+
+#endif

@@ -1,0 +1,358 @@
+#include "Kernels/Views.h"
+
+#include "Kernels/Description.h"
+
+namespace mlir::spirv_ext {
+
+View View::contiguous(Int buffer, ArrayRef<Int> sizes, Int offset) {
+  View view{buffer, offset, SmallVector<Int>(sizes),
+            SmallVector<Int>(sizes.size(), 1)};
+  for (int dim = int(sizes.size()) - 2; dim >= 0; --dim)
+    view.strides[dim] = view.strides[dim + 1] * sizes[dim + 1];
+  return view;
+}
+
+/// The scalars in a value, or in one element of a memref.
+static int64_t lanesOf(Type type) {
+  auto vector = dyn_cast<VectorType>(
+      isa<MemRefType>(type) ? getElementTypeOrSelf(type) : type);
+  return vector ? vector.getNumElements() : 1;
+}
+
+static Type scalarOf(Type memref) {
+  return getElementTypeOrSelf(getElementTypeOrSelf(memref));
+}
+
+static int64_t elementBits(Type memref) {
+  return lanesOf(memref) * storageBits(scalarOf(memref));
+}
+
+static SmallVector<Int> sizesOf(MemRefType type, ArrayRef<Int> dynamicSizes) {
+  return llvm::map_to_vector(type.getShape(), [&](int64_t size) {
+    return ShapedType::isDynamic(size) ? dynamicSizes.consume_front() : size;
+  });
+}
+
+/// Restates `index` so that it shows an alignment that the user promised.
+static Int aligned(Int index, uint64_t bytes, int64_t bits) {
+  uint64_t elements =
+      std::min<uint64_t>(bytes, kWidestAccessBits / 8) * 8 / bits;
+  return index.value && llvm::isPowerOf2_64(bits) && elements > 1
+             ? index & -int64_t(elements)
+             : index;
+}
+
+LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
+                                      ArrayRef<Int> dynamicSizes) {
+  auto type = cast<MemRefType>(memref.getType());
+  if (elementBits(type) == 0)
+    return emitError(memref.getLoc())
+           << "memory cannot hold " << type.getElementType();
+  if (buffer.space != Buffer::Space::Storage) {
+    if (!type.hasStaticShape() || !type.getLayout().isIdentity())
+      return emitError(memref.getLoc(), "workgroup and private memory need a "
+                                        "static shape and the default layout");
+    constexpr int64_t kMaxWords = 1 << 22;
+    int64_t words =
+        llvm::divideCeil(type.getNumElements() * elementBits(type), 32);
+    if (words > kMaxWords)
+      return emitError(memref.getLoc(),
+                       "workgroup and private memory hold at most 16 MiB");
+    buffer.words = std::max<int64_t>(words, 1);
+  }
+  size_t number = memory.buffers().size();
+  views[memref] = View::contiguous(number, sizesOf(type, dynamicSizes));
+  bufferTypes.push_back({number, type});
+  memory.add(std::move(buffer));
+  return success();
+}
+
+std::optional<SmallVector<Type>> ViewLowering::partTypes(Type type) {
+  if (auto memref = dyn_cast<MemRefType>(type))
+    return SmallVector<Type>(2 + 2 * memref.getRank(), e.getI32Type());
+  return std::nullopt;
+}
+
+Values ViewLowering::partsOf(Value value) {
+  View view = views.at(value);
+  Values parts = {emit(e, view.buffer), emit(e, view.offset)};
+  for (Int part : llvm::concat<Int>(view.sizes, view.strides))
+    parts.push_back(emit(e, part));
+  return parts;
+}
+
+void ViewLowering::setParts(Value value, ValueRange parts) {
+  View view{{e, parts[0]}, {e, parts[1]}, {}, {}};
+  size_t rank = parts.size() / 2 - 1;
+  for (size_t dim = 0; dim < rank; ++dim) {
+    view.sizes.push_back({e, parts[2 + dim]});
+    view.strides.push_back({e, parts[2 + rank + dim]});
+  }
+  views[value] = view;
+}
+
+Int ViewLowering::toInt(OpFoldResult index) {
+  if (std::optional<int64_t> known = getConstantIntValue(index))
+    return *known;
+  return resize({e, cast<Value>(index)}, 32, /*isSigned=*/true);
+}
+
+SmallVector<Int> ViewLowering::toInts(ArrayRef<OpFoldResult> indices) {
+  return llvm::map_to_vector(indices, [&](OpFoldResult i) { return toInt(i); });
+}
+
+/// The view that `op` makes of another.
+std::optional<View> ViewLowering::derive(Operation *op) {
+  if (op->getNumOperands() == 0 || !views.contains(op->getOperand(0)))
+    return std::nullopt;
+  View source = views.at(op->getOperand(0));
+  View view{source.buffer, source.offset, {}, {}};
+  return llvm::TypeSwitch<Operation *, std::optional<View>>(op)
+      .Case<memref::CastOp, memref::MemorySpaceCastOp>(
+          [&](auto) { return source; })
+      .Case([&](memref::AssumeAlignmentOp op) {
+        source.offset = aligned(source.offset, op.getAlignment(),
+                                elementBits(op.getType()));
+        return source;
+      })
+      .Case([&](memref::SubViewOp op) {
+        llvm::SmallBitVector dropped = op.getDroppedDims();
+        for (auto [dim, offset, size, step] :
+             llvm::enumerate(op.getMixedOffsets(), op.getMixedSizes(),
+                             op.getMixedStrides())) {
+          view.offset = view.offset + toInt(offset) * source.strides[dim];
+          if (dropped[dim])
+            continue;
+          view.sizes.push_back(toInt(size));
+          view.strides.push_back(source.strides[dim] * toInt(step));
+        }
+        return view;
+      })
+      .Case([&](memref::ReinterpretCastOp op) {
+        return View{source.buffer, toInt(op.getMixedOffsets().front()),
+                    toInts(op.getMixedSizes()), toInts(op.getMixedStrides())};
+      })
+      .Case([&](memref::ViewOp op) {
+        // Accesses count whole elements, as an aligned view's offset does.
+        Int nibbles = (source.offset + toInt(op.getByteShift())) * 2;
+        return View::contiguous(
+            source.buffer,
+            sizesOf(op.getType(), toInts(getAsOpFoldResult(op.getSizes()))),
+            nibbles / std::max<int64_t>(elementBits(op.getType()) / 4, 1));
+      })
+      .Case([&](memref::TransposeOp op) {
+        view.sizes =
+            applyPermutationMap<Int>(op.getPermutation(), source.sizes);
+        view.strides =
+            applyPermutationMap<Int>(op.getPermutation(), source.strides);
+        return view;
+      })
+      .Case([&](memref::ExpandShapeOp op) {
+        view.sizes = toInts(op.getMixedOutputShape());
+        view.strides.assign(view.sizes.size(), 1);
+        for (auto [dim, group] :
+             llvm::enumerate(op.getReassociationIndices())) {
+          Int stride = source.strides[dim];
+          for (int64_t part : llvm::reverse(group)) {
+            view.strides[part] = stride;
+            stride = stride * view.sizes[part];
+          }
+        }
+        return view;
+      })
+      .Case([&](memref::CollapseShapeOp op) {
+        for (const ReassociationIndices &group : op.getReassociationIndices()) {
+          // The stride of a dimension of size 1 means nothing.
+          Int size = 1, stride = source.strides[group.front()];
+          for (int64_t part : group) {
+            size = size * source.sizes[part];
+            stride =
+                select(source.sizes[part] == 1, stride, source.strides[part]);
+          }
+          view.sizes.push_back(size);
+          view.strides.push_back(op.getType().getLayout().isIdentity() &&
+                                         source.strides[group.back()].is(1)
+                                     ? 1
+                                     : stride);
+        }
+        return view;
+      })
+      .Default(std::nullopt);
+}
+
+/// Answers an op that asks about a view.
+LogicalResult ViewLowering::query(Operation *op) {
+  if (!isa<memref::DimOp, memref::RankOp, memref::ExtractStridedMetadataOp>(op))
+    return failure();
+  View view = views.at(op->getOperand(0));
+  SmallVector<Int> answers = {view.sizes.size()};
+  ValueRange results = op->getResults();
+  if (auto dim = dyn_cast<memref::DimOp>(op)) {
+    Int which = toInt(dim.getIndex());
+    for (auto [number, size] : llvm::enumerate(view.sizes))
+      answers[0] = select(which == number, size, answers[0]);
+  } else if (isa<memref::ExtractStridedMetadataOp>(op)) {
+    views[results.front()] = View{view.buffer, 0, {}, {}};
+    results = results.drop_front();
+    answers = {view.offset};
+    llvm::append_range(answers, llvm::concat<Int>(view.sizes, view.strides));
+  }
+  for (auto [result, answer] : llvm::zip_equal(results, answers))
+    result.replaceAllUsesWith(fromBits(e, answer, e.getIndexType()));
+  return success();
+}
+
+Values ViewLowering::locate(Operation *op, Value memref, ValueRange indices,
+                            function_ref<Values(Buffer &, Int)> use) {
+  auto type = cast<MemRefType>(memref.getType());
+  View view = views.at(memref);
+  Int index = view.offset;
+  for (auto [position, stride] : llvm::zip_equal(indices, view.strides))
+    index = index + toInt(position) * stride;
+  index = index * lanesOf(type);
+  if (auto promise = op->getAttrOfType<IntegerAttr>("alignment"))
+    index = aligned(index, promise.getInt(), storageBits(scalarOf(type)));
+  if (!view.buffer.value)
+    return use(memory.buffers()[view.buffer.literal], index);
+
+  // Vulkan cannot choose between pointers, so the access itself branches. Bytes
+  // can stand behind any type, through `memref.view`.
+  SmallVector<size_t> candidates;
+  for (auto [number, candidate] : bufferTypes)
+    if (candidate.getElementType() == type.getElementType() ||
+        candidate.getElementType().isInteger(8))
+      candidates.push_back(number);
+  // Only poison can have a type that no buffer has.
+  if (candidates.empty())
+    return Values(op->getNumResults() ? lanesOf(op->getResult(0).getType()) : 0,
+                  fromBits(e, 0, scalarOf(type)));
+  std::function<Values(ArrayRef<size_t>)> among =
+      [&](ArrayRef<size_t> numbers) {
+        size_t half = numbers.size() / 2;
+        if (half == 0)
+          return use(memory.buffers()[numbers.front()], index);
+        return branch(
+            view.buffer < numbers[half],
+            [&] { return among(numbers.take_front(half)); },
+            [&] { return among(numbers.drop_front(half)); });
+      };
+  return among(candidates);
+}
+
+/// The instruction that does `kind` to an i32; empty if there is none.
+static StringRef atomicInstruction(arith::AtomicRMWKind kind) {
+  using Kind = arith::AtomicRMWKind;
+  static const DenseMap<Kind, StringRef> kInstructions = {
+      {Kind::addi, "spirv.AtomicIAdd"}, {Kind::andi, "spirv.AtomicAnd"},
+      {Kind::ori, "spirv.AtomicOr"},    {Kind::xori, "spirv.AtomicXor"},
+      {Kind::maxs, "spirv.AtomicSMax"}, {Kind::maxu, "spirv.AtomicUMax"},
+      {Kind::mins, "spirv.AtomicSMin"}, {Kind::minu, "spirv.AtomicUMin"}};
+  return kInstructions.lookup(kind);
+}
+
+LogicalResult ViewLowering::atomic(Operation *op, Value memref,
+                                   ValueRange indices) {
+  Type type = op->getResult(0).getType();
+  if (bitWidth(type) > 32)
+    return op->emitOpError("is supported on types of at most 32 bits");
+  auto simple = dyn_cast<memref::AtomicRMWOp>(op);
+  auto change = [&](Value old) -> Value {
+    if (simple && simple.getKind() == arith::AtomicRMWKind::assign)
+      return simple.getValue();
+    if (simple)
+      return arith::getReductionOp(simple.getKind(), e, e.getLoc(), old,
+                                   simple.getValue());
+    Block &body = op->getRegion(0).front();
+    IRMapping mapping;
+    mapping.map(body.getArgument(0), old);
+    for (Operation &nested : body.without_terminator())
+      e.clone(nested, mapping);
+    return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
+  };
+  StringRef instruction =
+      simple && type.isInteger(32) ? atomicInstruction(simple.getKind()) : "";
+  op->replaceAllUsesWith(
+      locate(op, memref, indices, [&](Buffer &buffer, Int index) -> Values {
+        if (instruction.empty() || buffer.space == Buffer::Space::Private)
+          return {memory.update(buffer, index, type, change)};
+        return {
+            memory.updateWord(buffer, index, instruction, simple.getValue())};
+      }));
+  return success();
+}
+
+LogicalResult ViewLowering::access(Operation *op) {
+  auto load = [&](Value memref, ValueRange indices) {
+    Value result = op->getResult(0);
+    auto vector = dyn_cast<VectorType>(result.getType());
+    Values values = locate(op, memref, indices, [&](Buffer &buffer, Int index) {
+      return memory.load(buffer, index, getElementTypeOrSelf(result),
+                         vector ? vector.getNumElements() : 1);
+    });
+    if (!vector)
+      result.replaceAllUsesWith(values.front());
+    // Unrolling left a vector no other use.
+    for (Operation *elements : result.getUsers()) {
+      elements->replaceAllUsesWith(values);
+      retire(elements);
+    }
+    return success();
+  };
+  auto store = [&](Value value, Value memref, ValueRange indices) {
+    auto elements = value.getDefiningOp<vector::FromElementsOp>();
+    locate(op, memref, indices, [&](Buffer &buffer, Int index) {
+      memory.store(buffer, index,
+                   elements ? Values(elements.getElements()) : Values{value});
+      return Values();
+    });
+    return success();
+  };
+  return llvm::TypeSwitch<Operation *, LogicalResult>(op)
+      .Case<memref::LoadOp, vector::LoadOp>(
+          [&](auto op) { return load(op->getOperand(0), op.getIndices()); })
+      .Case<memref::StoreOp, vector::StoreOp>([&](auto op) {
+        return store(op->getOperand(0), op->getOperand(1), op.getIndices());
+      })
+      .Case<memref::AtomicRMWOp, memref::GenericAtomicRMWOp>(
+          [&](auto op) { return atomic(op, op.getMemref(), op.getIndices()); })
+      .Case([](memref::DeallocOp) { return success(); })
+      .Default([](Operation *op) {
+        return op->emitOpError("is not supported in a kernel");
+      });
+}
+
+LogicalResult ViewLowering::rewrite(Operation *op) {
+  if (!touchesSplitType(op)) {
+    if (op->getNumRegions() != 0)
+      return op->emitOpError("is not supported in a kernel");
+    return success();
+  }
+  retire(op);
+  // Allocations and constants were made buffers beforehand.
+  if (op->getNumResults() == 1 && views.contains(op->getResult(0)))
+    return success();
+  if (auto poison = dyn_cast<ub::PoisonOp>(op)) {
+    setParts(poison,
+             Values(partTypes(poison.getType())->size(), emit(e, Int(0))));
+    return success();
+  }
+  if (auto choice = dyn_cast<arith::SelectOp>(op)) {
+    Values parts = partsOf(choice.getTrueValue());
+    for (auto [part, other] :
+         llvm::zip_equal(parts, partsOf(choice.getFalseValue())))
+      part =
+          select({e, choice.getCondition()}, Int(e, part), Int(e, other)).value;
+    setParts(choice, parts);
+    return success();
+  }
+  if (std::optional<View> view = derive(op)) {
+    Type type = op->getResult(0).getType();
+    if (elementBits(type) == 0)
+      return op->emitOpError() << "memory cannot hold " << scalarOf(type);
+    views[op->getResult(0)] = *view;
+    return success();
+  }
+  return success(succeeded(query(op)) || succeeded(access(op)));
+}
+
+} // namespace mlir::spirv_ext

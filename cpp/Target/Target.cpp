@@ -1,0 +1,148 @@
+#include "Target/Target.h"
+
+#include "Dialect/FloatControls.h"
+#include "mlir/AsmParser/AsmParser.h"
+#include "llvm/Support/Regex.h"
+
+namespace mlir::spirv_ext {
+
+using Cap = spirv::Capability;
+
+constexpr StringLiteral kDefaultPreset = "vulkan1.2";
+
+/// The text of a preset; empty for any other name.
+static std::string presetText(StringRef name) {
+  auto text = [](StringRef version, Twine capabilities, Twine extensions,
+                 StringRef api) {
+    return ("#spirv.target_env<#spirv.vce<" + version + ", [" + capabilities +
+            "], [" + extensions + "]>, api=" + api +
+            ", #spirv.resource_limits<"
+            "max_compute_workgroup_invocations = 1024, "
+            "max_compute_workgroup_size = [1024, 1024, 64]>>")
+        .str();
+  };
+  StringRef capabilities =
+      "Shader, Int8, Int16, Int64, Float16, Float64, StorageBuffer8BitAccess, "
+      "StorageBuffer16BitAccess, GroupNonUniform, GroupNonUniformArithmetic, "
+      "GroupNonUniformShuffle, SignedZeroInfNanPreserve, RoundingModeRTE";
+  StringRef extensions =
+      "SPV_KHR_storage_buffer_storage_class, SPV_KHR_8bit_storage, "
+      "SPV_KHR_16bit_storage, SPV_KHR_float_controls";
+  if (name == "vulkan1.1")
+    return text("v1.3", "Shader, GroupNonUniform",
+                "SPV_KHR_storage_buffer_storage_class", "Vulkan");
+  if (name == "vulkan1.2")
+    return text("v1.5", capabilities, extensions, "Vulkan");
+  if (name == "vulkan1.4")
+    return text("v1.6", capabilities + ", FloatControls2",
+                extensions + ", SPV_KHR_float_controls2", "Vulkan");
+  if (name == "opencl")
+    return text("v1.2", "Kernel, Addresses, Int8, Int16, Int64, Float64", "",
+                "OpenCL");
+  return "";
+}
+
+/// Takes `word` out of a list in `text`, and says whether it was there.
+static bool removeListed(std::string &text, StringRef word) {
+  std::string before = text, spaced = "[[:space:]]*" + word.str();
+  text = llvm::Regex("," + spaced).sub("", text);
+  text = llvm::Regex("\\[" + spaced + "[[:space:]]*,?").sub("[", text);
+  return text != before;
+}
+
+std::optional<Target> Target::parse(StringRef name, Location loc) {
+  std::string text = presetText(name);
+  if (text.empty() && !name.ltrim().starts_with("#spirv.target_env")) {
+    emitError(loc) << "unknown target '" << name
+                   << "'; expected vulkan1.1, vulkan1.2, vulkan1.4, opencl or "
+                      "a #spirv.target_env";
+    return std::nullopt;
+  }
+  if (text.empty())
+    text = name.trim().str();
+  // MLIR's parser knows neither of these names.
+  bool hasCapability = removeListed(text, "FloatControls2");
+  bool hasExtension = removeListed(text, "SPV_KHR_float_controls2");
+
+  std::string problem;
+  spirv::TargetEnvAttr attr;
+  {
+    ScopedDiagnosticHandler capture(loc.getContext(), [&](Diagnostic &error) {
+      problem = problem.empty() ? error.str() : problem;
+    });
+    attr = dyn_cast_if_present<spirv::TargetEnvAttr>(
+        parseAttribute(text, loc.getContext()));
+  }
+  if (attr && hasCapability && !hasExtension)
+    problem = "FloatControls2 needs SPV_KHR_float_controls2";
+  if (attr && hasExtension && attr.getVersion() < spirv::Version::V_1_2)
+    problem = "SPV_KHR_float_controls2 needs SPIR-V 1.2 or later";
+  if (attr && problem.empty())
+    return Target(attr, hasCapability);
+  emitError(loc) << "invalid target '" << name << "': " << problem;
+  return std::nullopt;
+}
+
+std::optional<Target> Target::lookup(Operation *op) {
+  for (; op; op = op->getParentOp()) {
+    if (auto attr = op->getAttrOfType<spirv::TargetEnvAttr>(
+            spirv::getTargetEnvAttrName()))
+      return Target(attr, listsFloatControls2(op, kTargetAttr));
+    auto module = dyn_cast<gpu::GPUModuleOp>(op);
+    if (module && module.getTargetsAttr())
+      for (Attribute target : module.getTargetsAttr())
+        if (auto attr = dyn_cast<spirv::TargetEnvAttr>(target))
+          return Target(attr, /*floatControls2=*/false);
+  }
+  return std::nullopt;
+}
+
+Target Target::of(Operation *op) {
+  std::optional<Target> stated = lookup(op);
+  return stated ? *stated : *parse(kDefaultPreset, op->getLoc());
+}
+
+LogicalResult Target::applyOption(StringRef text, Operation *root) {
+  if (text.empty())
+    return success();
+  std::optional<Target> target =
+      parse(text, UnknownLoc::get(root->getContext()));
+  if (!target)
+    return failure();
+  root->walk([&](Operation *op) {
+    if (op == root || op->hasAttr(spirv::getTargetEnvAttrName()) ||
+        isa<gpu::GPUModuleOp>(op))
+      target->attachTo(op);
+  });
+  return success();
+}
+
+void Target::attachTo(Operation *op) const {
+  op->setAttr(spirv::getTargetEnvAttrName(), attr());
+  op->removeAttr(kTargetAttr);
+  if (floatControls2)
+    op->setAttr(kTargetAttr, spirv_ext::floatControls2(op->getContext()));
+}
+
+bool Target::hasIeeeArithmetic() const {
+  return isOpenCL() || (allows(Cap::SignedZeroInfNanPreserve) &&
+                        allows(Cap::RoundingModeRTE));
+}
+
+bool Target::hasNarrowStores(unsigned bits) const {
+  if (bits == 8)
+    return allows(Cap::Int8) &&
+           (isOpenCL() || allows(Cap::StorageBuffer8BitAccess));
+  return bits == 16 && allows(Cap::Int16) &&
+         (isOpenCL() || allows(Cap::StorageBuffer16BitAccess));
+}
+
+const Target &TargetCache::of(Operation *op) {
+  Operation *current = op->getParentWithTrait<OpTrait::SymbolTable>();
+  if (!target || current != scope)
+    target = Target::of(op);
+  scope = current;
+  return *target;
+}
+
+} // namespace mlir::spirv_ext

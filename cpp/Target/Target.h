@@ -1,0 +1,56 @@
+// What a device offers: a `#spirv.target_env` and our additions to it.
+
+#ifndef SPIRV_EXT_TARGET_TARGET_H
+#define SPIRV_EXT_TARGET_TARGET_H
+
+#include "Support/Mlir.h"
+
+namespace mlir::spirv_ext {
+
+class Target {
+public:
+  /// Reads a preset's name or a `#spirv.target_env`; reports errors at `loc`.
+  static std::optional<Target> parse(StringRef text, Location loc);
+  /// The target that `op` or an op around it states.
+  static std::optional<Target> lookup(Operation *op);
+  /// The same, or else the default preset.
+  static Target of(Operation *op);
+  /// Gives `root` the target that a pass option names, if it names one.
+  static LogicalResult applyOption(StringRef text, Operation *root);
+
+  void attachTo(Operation *op) const;
+
+  spirv::TargetEnvAttr attr() const { return env.getAttr(); }
+  spirv::ResourceLimitsAttr limits() const { return env.getResourceLimits(); }
+  bool allows(spirv::Capability capability) const {
+    return env.allows(capability);
+  }
+  bool isOpenCL() const { return allows(spirv::Capability::Kernel); }
+  bool hasFloatControls2() const { return floatControls2; }
+  /// f32 arithmetic can be made to round to nearest even and to keep NaN,
+  /// infinity and -0.
+  bool hasIeeeArithmetic() const;
+  /// Whether a store of `bits` bits to a buffer leaves its neighbours alone.
+  bool hasNarrowStores(unsigned bits) const;
+
+private:
+  Target(spirv::TargetEnvAttr attr, bool floatControls2)
+      : env(attr), floatControls2(floatControls2) {}
+
+  spirv::TargetEnv env;
+  bool floatControls2;
+};
+
+/// Remembers `Target::of` across the ops of one function.
+class TargetCache {
+public:
+  const Target &of(Operation *op);
+
+private:
+  Operation *scope = nullptr;
+  std::optional<Target> target;
+};
+
+} // namespace mlir::spirv_ext
+
+#endif

@@ -1,0 +1,420 @@
+#include "Tensors/Evaluator.h"
+
+#include "Support/Limits.h"
+#include "llvm/ADT/ScopeExit.h"
+
+namespace mlir::spirv_ext {
+
+LoopNest::LoopNest(linalg::LinalgOp op, const Shapes &shapes)
+    : op(op), shapes(shapes) {
+  op.getReductionDims(reductionLoops);
+  Shape counts = shapes.loopsOf(op);
+  for (unsigned loop : reductionLoops)
+    reductionShape.push_back(counts[loop]);
+}
+
+Coordinates LoopNest::point(Indexer &indexer, Element output,
+                            Index step) const {
+  linalg::LinalgOp op = this->op;
+  Coordinates point(op.getNumLoops());
+  AffineMap map =
+      op.getIndexingMapMatchingResult(cast<OpResult>(output.tensor));
+  for (auto [dim, coordinate] : llvm::enumerate(
+           indexer.delinearize(output.position, shapes.of(output.tensor))))
+    point[map.getDimPosition(dim)] = coordinate;
+  for (auto [loop, coordinate] : llvm::zip_equal(
+           reductionLoops, indexer.delinearize(step, reductionShape)))
+    point[loop] = coordinate;
+  return point;
+}
+
+Element LoopNest::at(Indexer &indexer, OpOperand &operand,
+                     ArrayRef<Index> point) const {
+  Coordinates coordinates;
+  for (AffineExpr expr :
+       linalg::LinalgOp(op).getMatchingIndexingMap(&operand).getResults())
+    coordinates.push_back(indexer.evaluate(expr, point));
+  return {operand.get(),
+          indexer.linearize(coordinates, shapes.of(operand.get()))};
+}
+
+bool isConstantTable(Value value) {
+  DenseElementsAttr data;
+  return isa<TensorType>(value.getType()) &&
+         matchPattern(value, m_Constant(&data)) && !data.isSplat();
+}
+
+Values Evaluator::evaluate(ArrayRef<Element> elements) {
+  // An explicit stack, since a function may be a chain of thousands of ops.
+  struct Task {
+    Element element;
+    std::optional<Recipe> recipe;
+  };
+  DenseMap<std::pair<Value, Index::Key>, Value> known;
+  auto keyOf = [](Element element) {
+    bool isScalar = !isa<TensorType>(element.tensor.getType());
+    return std::pair(element.tensor, (isScalar ? 0 : element.position).key());
+  };
+  std::vector<Task> stack, order;
+  for (Element element : llvm::reverse(elements))
+    stack.push_back({element, std::nullopt});
+  while (!stack.empty() && context.work <= kMaxKernelOps) {
+    Task task = std::move(stack.back());
+    stack.pop_back();
+    Element element = task.element;
+    if (task.recipe) {
+      order.push_back(std::move(task));
+    } else if (!known.try_emplace(keyOf(element)).second) {
+      continue;
+    } else if (bufferOf(element.tensor)) {
+      // All loads come ahead of all arithmetic, so that they overlap.
+      known[keyOf(element)] = load(element);
+    } else {
+      ++context.work;
+      Recipe recipe = plan(element);
+      SmallVector<Element> reads = recipe.reads;
+      stack.push_back({element, std::move(recipe)});
+      for (Element read : llvm::reverse(reads))
+        stack.push_back({read, std::nullopt});
+    }
+  }
+
+  auto valueOf = [&](Element element) {
+    // Past the limit the caller reports an error, and any value will do.
+    return context.work > kMaxKernelOps
+               ? fromBits(e, 0, element.tensor.getType())
+               : known.at(keyOf(element));
+  };
+  Location outer = e.getLoc();
+  for (Task &task : order) {
+    if (context.work > kMaxKernelOps)
+      break;
+    e.setLoc(task.element.tensor.getLoc());
+    Value value =
+        task.recipe->compute(llvm::map_to_vector(task.recipe->reads, valueOf));
+    known[keyOf(task.element)] = value;
+  }
+  e.setLoc(outer);
+  return llvm::map_to_vector<4>(elements, valueOf);
+}
+
+Value Evaluator::bufferOf(Value tensor) {
+  if (!isConstantTable(tensor))
+    return context.buffers.lookup(tensor);
+  Value &buffer = context.buffers[tensor];
+  if (!buffer) {
+    auto type = cast<TensorType>(tensor.getType());
+    OpBuilder::InsertionGuard guard(e);
+    e.setInsertionPointToStart(&e.getInsertionBlock()
+                                    ->getParent()
+                                    ->getParentOfType<gpu::GPUFuncOp>()
+                                    .front());
+    buffer = UnrealizedConversionCastOp::create(
+                 e, tensor.getLoc(),
+                 MemRefType::get(type.getNumElements(), type.getElementType()),
+                 e.clone(*tensor.getDefiningOp())->getResults())
+                 .getResult(0);
+  }
+  return buffer;
+}
+
+/// Loads the widest aligned chunk around the element; its neighbours reuse it.
+Value Evaluator::load(Element element) {
+  Value buffer = bufferOf(element.tensor);
+  Type type = getElementTypeOrSelf(element.tensor);
+  Index start =
+      isa<TensorType>(element.tensor.getType()) ? element.position : 0;
+  int64_t size =
+      std::gcd<int64_t>(start.stride, kWidestAccessBits / storageBits(type));
+  if (size == 1)
+    return memref::LoadOp::create(e, buffer, indexer.toIndexType(start));
+  int64_t lane = llvm::mod(start.offset, size);
+  start.offset -= lane;
+  Operation *&chunk = chunks[{buffer, start.key()}];
+  if (!chunk)
+    chunk = vector::ToElementsOp::create(
+        e, vector::LoadOp::create(e, VectorType::get(size, type), buffer,
+                                  indexer.toIndexType(start)));
+  return chunk->getResult(lane);
+}
+
+Evaluator::Recipe Evaluator::plan(Element element) {
+  Value value = element.tensor;
+  Index position = element.position;
+  Operation *op = value.getDefiningOp();
+  if (!op)
+    return {{}, [this, value](auto) { return context.scalars.lookup(value); }};
+  auto forward = [](Element source) -> Recipe {
+    return {{source}, [](ArrayRef<Value> reads) { return reads.front(); }};
+  };
+  return llvm::TypeSwitch<Operation *, Recipe>(op)
+      .Case([&](linalg::LinalgOp op) { return planLinalg(op, element); })
+      .Case<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(
+          [&](auto op) { return forward({op.getSrc(), position}); })
+      .Case([&](tensor::ExtractSliceOp op) {
+        return planExtractSlice(op, position);
+      })
+      .Case([&](tensor::InsertSliceOp op) {
+        return planInsertSlice(op, position);
+      })
+      .Case([&](tensor::FromElementsOp op) -> Recipe {
+        Recipe recipe{{}, [this, value, position](ArrayRef<Value> reads) {
+                        Value chosen = fromBits(e, 0, value.getType());
+                        for (auto [i, read] : llvm::enumerate(reads))
+                          chosen = arith::SelectOp::create(
+                              e, emit(e, indexer.toInt(position) == i), read,
+                              chosen);
+                        return chosen;
+                      }};
+        for (Value scalar : op.getElements())
+          recipe.reads.push_back({scalar, 0});
+        return recipe;
+      })
+      .Case([&](tensor::InsertOp op) -> Recipe {
+        Recipe recipe{{}, [this, op, position](ArrayRef<Value> reads) mutable {
+                        IRMapping mapping;
+                        mapping.map(op->getOperands(), reads);
+                        Int target = positionOf(op, op.getIndices(), mapping);
+                        return arith::SelectOp::create(
+                            e, emit(e, indexer.toInt(position) == target),
+                            reads[0], reads[1]);
+                      }};
+        for (Value operand : op->getOperands())
+          recipe.reads.push_back({operand, position});
+        return recipe;
+      })
+      .Default([&](Operation *op) { return planCopy(op, element); });
+}
+
+/// For an op whose scalar form is a copy of itself or of its body.
+Evaluator::Recipe Evaluator::planCopy(Operation *op, Element element) {
+  // The element of an empty tensor does not depend on its sizes.
+  bool hasOnlySizes = isa<tensor::EmptyOp, tensor::GenerateOp>(op);
+  SmallVector<Value> used(valuesUsedBy(op, !hasOnlySizes).takeVector());
+  Index position =
+      isa<TensorType>(element.tensor.getType()) ? element.position : 0;
+  Recipe recipe;
+  for (Value value : used)
+    recipe.reads.push_back({value, position});
+  recipe.compute = [this, op, used, element](ArrayRef<Value> reads) {
+    IRMapping mapping;
+    mapping.map(used, reads);
+    if (auto generate = dyn_cast<tensor::GenerateOp>(op)) {
+      Block &body = generate.getBody().front();
+      for (auto [argument, coordinate] :
+           llvm::zip_equal(body.getArguments(),
+                           indexer.delinearize(element.position,
+                                               context.shapes.of(generate))))
+        mapping.map(argument, indexer.toIndexType(coordinate));
+      return cloneBody(body, mapping, {}).front();
+    }
+    cloneAsScalar(op, mapping, {});
+    return mapping.lookup(element.tensor);
+  };
+  return recipe;
+}
+
+Evaluator::Recipe Evaluator::planExtractSlice(tensor::ExtractSliceOp op,
+                                              Index position) {
+  const Shapes &shapes = context.shapes;
+  Coordinates inner = indexer.delinearize(position, shapes.of(op)), outer;
+  ArrayRef<Index> rest = inner;
+  for (auto [dim, offset, step] :
+       llvm::enumerate(op.getMixedOffsets(), op.getMixedStrides()))
+    outer.push_back(indexer.add(
+        indexer.evaluate(shapes.sizeOf(offset)),
+        indexer.multiply(op.getDroppedDims()[dim] ? 0 : rest.consume_front(),
+                         indexer.evaluate(shapes.sizeOf(step)))));
+  return {
+      {{op.getSource(), indexer.linearize(outer, shapes.of(op.getSource()))}},
+      [](ArrayRef<Value> reads) { return reads.front(); }};
+}
+
+Evaluator::Recipe Evaluator::planInsertSlice(tensor::InsertSliceOp op,
+                                             Index position) {
+  const Shapes &shapes = context.shapes;
+  auto evaluate = [&](OpFoldResult size) {
+    return indexer.evaluate(shapes.sizeOf(size));
+  };
+  Coordinates inner;
+  Bool isInside = true;
+  for (auto [dim, coordinate, offset, size, step] : llvm::enumerate(
+           indexer.delinearize(position, shapes.of(op)), op.getMixedOffsets(),
+           op.getMixedSizes(), op.getMixedStrides())) {
+    Int distance = indexer.toInt(coordinate) - indexer.toInt(evaluate(offset));
+    auto [index, between] =
+        indexer.divide(indexer.fromValue(max(distance, 0)), evaluate(step));
+    isInside = isInside & (distance >= 0) & (indexer.toInt(between) == 0) &
+               (indexer.toInt(index) < indexer.toInt(evaluate(size)));
+    if (!op.getDroppedDims()[dim])
+      inner.push_back(indexer.clamp(index, evaluate(size)));
+  }
+  // With an empty source, a clamped position could still leave its buffer.
+  Shape shape = shapes.of(op.getSource());
+  Index source = indexer.clamp(indexer.linearize(inner, shape),
+                               indexer.evaluate(shapes.product(shape)));
+  Bool condition = isInside;
+  return {{{op.getSource(), source}, {op.getDest(), position}},
+          [this, condition](ArrayRef<Value> reads) -> Value {
+            return arith::SelectOp::create(e, emit(e, condition), reads[0],
+                                           reads[1]);
+          }};
+}
+
+SmallVector<Element> Evaluator::readsOfStep(const LoopNest &nest,
+                                            ArrayRef<Index> point) {
+  linalg::LinalgOp op = nest.op;
+  SmallVector<Element> reads;
+  for (OpOperand *input : op.getDpsInputOperands())
+    if (op.payloadUsesValueFromOperand(input))
+      reads.push_back(nest.at(indexer, *input, point));
+  for (Value captured : valuesUsedBy(op, /*includeOperands=*/false))
+    reads.push_back({captured, 0});
+  return reads;
+}
+
+Values Evaluator::runStep(const LoopNest &nest, ArrayRef<Index> point,
+                          ArrayRef<Value> &reads, ValueRange running) {
+  linalg::LinalgOp op = nest.op;
+  IRMapping mapping;
+  for (OpOperand *input : op.getDpsInputOperands())
+    if (op.payloadUsesValueFromOperand(input))
+      mapping.map(op.getMatchingBlockArgument(input), reads.consume_front());
+  for (Value captured : valuesUsedBy(op, /*includeOperands=*/false))
+    mapping.map(captured, reads.consume_front());
+  for (auto [init, value] : llvm::zip_equal(op.getDpsInitsMutable(), running))
+    if (op.payloadUsesValueFromOperand(&init))
+      mapping.map(op.getMatchingBlockArgument(&init), value);
+  return cloneBody(*op.getBlock(), mapping, point);
+}
+
+/// A reduction gets here only if it is short enough to unroll.
+Evaluator::Recipe Evaluator::planLinalg(linalg::LinalgOp op, Element element) {
+  LoopNest nest(op, context.shapes);
+  int64_t steps =
+      cast<AffineConstantExpr>(context.shapes.product(nest.reductionShape))
+          .getValue();
+  Recipe recipe;
+  Coordinates start = nest.point(indexer, element, 0);
+  for (OpOperand &init : op.getDpsInitsMutable())
+    if (steps == 0 || op.payloadUsesValueFromOperand(&init))
+      recipe.reads.push_back(nest.at(indexer, init, start));
+  SmallVector<Coordinates> points;
+  for (int64_t step = 0; step < steps; ++step) {
+    points.push_back(nest.point(indexer, element, step));
+    llvm::append_range(recipe.reads, readsOfStep(nest, points.back()));
+  }
+  recipe.compute = [this, op, nest, points,
+                    element](ArrayRef<Value> reads) mutable {
+    Values running;
+    for (OpOperand &init : op.getDpsInitsMutable())
+      running.push_back(points.empty() || op.payloadUsesValueFromOperand(&init)
+                            ? reads.consume_front()
+                            : fromBits(e, 0, init.get().getType()));
+    for (const Coordinates &point : points)
+      running = runStep(nest, point, reads, running);
+    return running[cast<OpResult>(element.tensor).getResultNumber()];
+  };
+  return recipe;
+}
+
+Values Evaluator::cloneBody(Block &body, IRMapping &mapping,
+                            ArrayRef<Index> point) {
+  for (Operation &op : body.without_terminator())
+    cloneAsScalar(&op, mapping, point);
+  return llvm::map_to_vector<4>(
+      body.getTerminator()->getOperands(),
+      [&](Value value) { return mapping.lookup(value); });
+}
+
+/// Where `indices`, which may be anything, lead in `tensor`; always inside it.
+Int Evaluator::positionOf(Value tensor, ValueRange indices,
+                          const IRMapping &mapping) {
+  // We may be in a nested region, whose values `indexer` must not remember.
+  Indexer local = indexer.forgetful();
+  Shape shape = context.shapes.of(tensor);
+  Int position = 0;
+  for (auto [index, size] : llvm::zip_equal(indices, shape))
+    position = position * local.toInt(local.evaluate(size)) +
+               resize({e, mapping.lookup(index)}, 32);
+  return local.toInt(
+      local.clamp(local.fromValue(position),
+                  local.evaluate(context.shapes.product(shape))));
+}
+
+void Evaluator::cloneAsScalar(Operation *op, IRMapping &mapping,
+                              ArrayRef<Index> point) {
+  ++context.work;
+  Location outer = e.getLoc();
+  e.setLoc(op->getLoc());
+  llvm::scope_exit restore([&] { e.setLoc(outer); });
+  Value result = op->getNumResults() ? op->getResult(0) : Value();
+  auto define = [&](Value value) { mapping.map(result, value); };
+  auto defineIndex = [&](Int value) {
+    define(fromBits(e, value, e.getIndexType()));
+  };
+  DenseElementsAttr splat;
+
+  if (auto index = dyn_cast<linalg::IndexOp>(op))
+    return defineIndex(indexer.forgetful().toInt(point[index.getDim()]));
+  if (auto rank = dyn_cast<tensor::RankOp>(op))
+    return defineIndex(rank.getTensor().getType().getRank());
+  if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+    Indexer local = indexer.forgetful();
+    std::optional<int64_t> known = dim.getConstantIndex();
+    Int which =
+        known ? Int(*known) : resize({e, mapping.lookup(dim.getIndex())}, 32);
+    Int chosen = 0;
+    for (auto [number, size] :
+         llvm::enumerate(context.shapes.of(dim.getSource())))
+      chosen =
+          select(which == number, local.toInt(local.evaluate(size)), chosen);
+    return defineIndex(chosen);
+  }
+  if (auto extract = dyn_cast<tensor::ExtractOp>(op)) {
+    Int position =
+        positionOf(extract.getTensor(), extract.getIndices(), mapping);
+    return define(
+        memref::LoadOp::create(e, bufferOf(extract.getTensor()),
+                               fromBits(e, position, e.getIndexType())));
+  }
+  if (isa<tensor::EmptyOp, ub::PoisonOp>(op) &&
+      !isa<VectorType>(result.getType()))
+    return define(fromBits(e, 0, result.getType()));
+  if (isa<tensor::SplatOp, tensor::CastOp>(op))
+    return define(mapping.lookup(op->getOperand(0)));
+  if (isa<tensor::BitcastOp>(op))
+    return define(fromBits(e, bitsOf(e, mapping.lookup(op->getOperand(0))),
+                           result.getType()));
+  if (result && isa<TensorType>(result.getType()) &&
+      matchPattern(result, m_Constant(&splat)))
+    return define(
+        e.constant(cast<TypedAttr>(splat.getSplatValue<Attribute>())));
+  if (auto structured = dyn_cast<linalg::LinalgOp>(op)) {
+    for (OpOperand *operand : structured.getOpOperandsMatchingBBargs())
+      mapping.map(structured.getMatchingBlockArgument(operand),
+                  mapping.lookup(operand->get()));
+    return mapping.map(op->getResults(),
+                       cloneBody(*structured.getBlock(), mapping, point));
+  }
+
+  auto asScalar = [](Type type) {
+    return isa<TensorType>(type) ? getElementTypeOrSelf(type) : type;
+  };
+  Operation *copy = e.cloneWithoutRegions(*op, mapping);
+  for (Value value : copy->getResults())
+    value.setType(asScalar(value.getType()));
+  OpBuilder::InsertionGuard guard(e);
+  for (auto [region, copiedRegion] :
+       llvm::zip(op->getRegions(), copy->getRegions()))
+    for (Block &block : region) {
+      Block *copied = e.createBlock(&copiedRegion);
+      for (BlockArgument argument : block.getArguments())
+        mapping.map(argument, copied->addArgument(asScalar(argument.getType()),
+                                                  argument.getLoc()));
+      for (Operation &nested : block)
+        cloneAsScalar(&nested, mapping, point);
+    }
+}
+
+} // namespace mlir::spirv_ext

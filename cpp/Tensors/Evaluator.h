@@ -1,0 +1,89 @@
+#ifndef SPIRV_EXT_TENSORS_EVALUATOR_H
+#define SPIRV_EXT_TENSORS_EVALUATOR_H
+
+#include "Tensors/Indexer.h"
+
+namespace mlir::spirv_ext {
+
+/// What one kernel of a tensor function can reach.
+struct KernelContext {
+  Emitter &e;
+  const Shapes &shapes;
+  /// The flat memref of each value that is in memory by now.
+  DenseMap<Value, Value> buffers = DenseMap<Value, Value>();
+  /// The kernel's own copies of the function's scalar arguments.
+  IRMapping scalars = {};
+  /// The elements that the kernel computes, against the limit.
+  int64_t work = 0;
+};
+
+/// One element of a tensor, in row-major order. A scalar has only element 0.
+struct Element {
+  Value tensor;
+  Index position;
+};
+
+/// The loops of a linalg op, as outputs and the steps that each one takes.
+class LoopNest {
+public:
+  LoopNest(linalg::LinalgOp op, const Shapes &shapes);
+
+  /// The loop indices of step `step` toward an element of a result.
+  Coordinates point(Indexer &indexer, Element output, Index step) const;
+  /// The element of `operand` that `point` reads or writes.
+  Element at(Indexer &indexer, OpOperand &operand, ArrayRef<Index> point) const;
+
+  linalg::LinalgOp op;
+  /// The trip counts of the reduction loops.
+  Shape reductionShape;
+
+private:
+  const Shapes &shapes;
+  SmallVector<unsigned> reductionLoops;
+};
+
+/// Emits scalar code for elements of tensors, by following each back to memory.
+/// This is all the fusion there is: an op that is not in memory is recomputed
+/// by whoever needs it, once for each distinct element.
+class Evaluator {
+public:
+  Evaluator(KernelContext &context, Indexer &indexer)
+      : context(context), e(context.e), indexer(indexer) {}
+
+  Values evaluate(ArrayRef<Element> elements);
+
+  /// What step `point` of `nest` reads, other than the running results.
+  SmallVector<Element> readsOfStep(const LoopNest &nest, ArrayRef<Index> point);
+  /// Runs that step, given those reads first in `reads`, which it advances.
+  Values runStep(const LoopNest &nest, ArrayRef<Index> point,
+                 ArrayRef<Value> &reads, ValueRange running);
+
+private:
+  struct Recipe {
+    SmallVector<Element> reads;
+    std::function<Value(ArrayRef<Value>)> compute;
+  };
+
+  Recipe plan(Element element);
+  Recipe planLinalg(linalg::LinalgOp op, Element element);
+  Recipe planCopy(Operation *op, Element element);
+  Recipe planExtractSlice(tensor::ExtractSliceOp op, Index position);
+  Recipe planInsertSlice(tensor::InsertSliceOp op, Index position);
+  Value load(Element element);
+  Value bufferOf(Value tensor);
+  Values cloneBody(Block &body, IRMapping &mapping, ArrayRef<Index> point);
+  void cloneAsScalar(Operation *op, IRMapping &mapping, ArrayRef<Index> point);
+  Int positionOf(Value tensor, ValueRange indices, const IRMapping &mapping);
+
+  KernelContext &context;
+  Emitter &e;
+  Indexer &indexer;
+  DenseMap<std::pair<Value, Index::Key>, Operation *> chunks;
+};
+
+/// Whether `value` is a tensor constant with different elements.
+bool isConstantTable(Value value);
+
+} // namespace mlir::spirv_ext
+
+#endif

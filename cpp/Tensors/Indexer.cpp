@@ -1,0 +1,151 @@
+#include "Tensors/Indexer.h"
+
+namespace mlir::spirv_ext {
+
+Index Indexer::fromValue(Int value) {
+  return value.value ? Index(resize(value, 32, /*isSigned=*/true).value)
+                     : Index(value.literal);
+}
+
+Int Indexer::once(Operator op, Int a, Int b) {
+  auto [entry, isNew] = emitted.try_emplace({op, fromValue(a), fromValue(b)});
+  if (isNew)
+    entry->second = op == Operator::Add        ? a + b
+                    : op == Operator::Multiply ? a * b
+                    : op == Operator::Min      ? min(a, b)
+                    : op == Operator::Max      ? max(a, b)
+                    : b.is(0)                  ? Int(0)
+                    : op == Operator::Divide   ? a / b
+                                               : a % b;
+  return entry->second;
+}
+
+Int Indexer::reduced(Index a, int64_t factor) {
+  if (!a.base)
+    return a.offset / factor;
+  return once(Operator::Add,
+              once(Operator::Multiply, {*e, a.base}, a.stride / factor),
+              a.offset / factor);
+}
+
+Int Indexer::toInt(Index a) { return reduced(a, 1); }
+
+Value Indexer::toIndexType(Index a) {
+  return fromBits(*e, toInt(a), e->getIndexType());
+}
+
+Index Indexer::add(Index a, Index b) {
+  int64_t offset = a.offset + b.offset;
+  if (!a.base || !b.base)
+    return {a.base ? a.base : b.base, a.stride + b.stride, offset};
+  int64_t common = std::gcd(a.stride, b.stride);
+  Int base = once(Operator::Add, reduced({a.base, a.stride}, common),
+                  reduced({b.base, b.stride}, common));
+  // A difference may be negative until its offset is added.
+  if (a.stride < 0 || b.stride < 0)
+    return fromValue(toInt({base.value, common, offset}));
+  return {base.value, common, offset};
+}
+
+Index Indexer::multiply(Index a, Index b) {
+  if (!a.base)
+    std::swap(a, b);
+  if (!b.base)
+    return b.offset == 0
+               ? Index(0)
+               : Index(a.base, a.stride * b.offset, a.offset * b.offset);
+  return {
+      once(Operator::Multiply, reduced(a, a.divisor()), reduced(b, b.divisor()))
+          .value,
+      a.divisor() * b.divisor()};
+}
+
+std::pair<Index, Index> Indexer::divide(Index a, Index b) {
+  if (b.divisor() == 0)
+    return {};
+  if (a.stride < 0 || a.offset < 0)
+    a = fromValue(toInt(a));
+  // What `a` has below the common factor goes straight into the remainder.
+  int64_t common = std::gcd(a.stride, b.divisor()), below = a.offset % common;
+  a.offset -= below;
+  if (!b.base && b.offset == common)
+    return {{a.base, a.stride / common, a.offset / common}, below};
+  Int dividend = reduced(a, common), divisor = reduced(b, common);
+  return {fromValue(once(Operator::Divide, dividend, divisor)),
+          add(multiply(fromValue(once(Operator::Remainder, dividend, divisor)),
+                       common),
+              below)};
+}
+
+Index Indexer::clamp(Index a, Index size) {
+  return fromValue(once(
+      Operator::Max, once(Operator::Min, toInt(a), toInt(add(size, -1))), 0));
+}
+
+Index Indexer::evaluate(AffineExpr expr, ArrayRef<Index> dims) {
+  if (auto known = assumed.find(expr); known != assumed.end())
+    return known->second;
+  if (auto number = dyn_cast<AffineConstantExpr>(expr))
+    return number.getValue();
+  if (auto dim = dyn_cast<AffineDimExpr>(expr))
+    return dims[dim.getPosition()];
+  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
+    return symbols[symbol.getPosition()];
+  auto binary = cast<AffineBinaryOpExpr>(expr);
+  Index a = evaluate(binary.getLHS(), dims),
+        b = evaluate(binary.getRHS(), dims);
+  switch (expr.getKind()) {
+  case AffineExprKind::Add:
+    return add(a, b);
+  case AffineExprKind::Mul:
+    return multiply(a, b);
+  case AffineExprKind::Mod:
+    return divide(a, b).second;
+  case AffineExprKind::FloorDiv:
+    return divide(a, b).first;
+  default:
+    return divide(add(a, add(b, -1)), b).first;
+  }
+}
+
+void Indexer::assumeMultiple(AffineExpr size, int64_t factor) {
+  Index multiple = multiply(divide(evaluate(size), factor).first, factor);
+  assumed[size] = multiple;
+}
+
+static SmallVector<const void *, 4> keyOf(ArrayRef<AffineExpr> shape) {
+  return llvm::map_to_vector<4>(
+      shape, [](AffineExpr size) { return size.getAsOpaquePointer(); });
+}
+
+// Each of these two remembers its inverse, so that a chain of ops on one shape
+// passes a position along without a division.
+
+Index Indexer::linearize(ArrayRef<Index> coordinates,
+                         ArrayRef<AffineExpr> shape) {
+  auto [entry, isNew] =
+      positionAt.try_emplace({keyOf(shape), Coordinates(coordinates)});
+  Index &position = entry->second;
+  if (!isNew)
+    return position;
+  for (auto [coordinate, size] : llvm::zip_equal(coordinates, shape))
+    position = add(multiply(position, evaluate(size)), coordinate);
+  coordinatesAt.try_emplace({keyOf(shape), position}, coordinates);
+  return position;
+}
+
+Coordinates Indexer::delinearize(Index position, ArrayRef<AffineExpr> shape) {
+  auto [entry, isNew] =
+      coordinatesAt.try_emplace({keyOf(shape), position}, shape.size());
+  Coordinates &coordinates = entry->second;
+  if (!isNew || shape.empty())
+    return coordinates;
+  Index rest = position;
+  for (size_t dim = shape.size() - 1; dim > 0; --dim)
+    std::tie(rest, coordinates[dim]) = divide(rest, evaluate(shape[dim]));
+  coordinates[0] = rest;
+  positionAt.try_emplace({keyOf(shape), coordinates}, position);
+  return coordinates;
+}
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,92 @@
+#include "Tensors/Dispatch.h"
+#include "Tensors/Tuning.h"
+
+namespace mlir::spirv_ext {
+
+/// Beyond this many ops a kernel is bound by arithmetic, and more lanes would
+/// only make it longer.
+constexpr int64_t kManyOps = 128;
+
+/// The neighbouring elements that a thread makes of each output.
+static SmallVector<int64_t> chooseLanes(const Shapes &shapes, const Cone &cone,
+                                        ArrayRef<Output> outputs) {
+  Value least = outputs.front().value;
+  for (const Output &output : outputs)
+    if (countRatio(shapes, least, output.value) > 1)
+      least = output.value;
+  // A thread takes a whole block of a short reduction, to reduce it only once.
+  int64_t block = 1;
+  for (Value reduction : cone.reductions)
+    if (int64_t ratio = countRatio(shapes, least, reduction);
+        llvm::isPowerOf2_64(ratio) && ratio <= 64)
+      block = std::max(block, ratio);
+
+  SmallVector<int64_t> lanes;
+  int64_t widest = cone.widestBits, scale = 1, room = INT64_MAX;
+  for (const Output &output : outputs) {
+    int64_t bits = storageBits(output.value.getType());
+    lanes.push_back(
+        std::max<int64_t>(countRatio(shapes, output.value, least), 1));
+    widest = std::max(widest, bits);
+    // Whole words, but not at the price of several blocks a thread.
+    int64_t unit = cone.reductions.empty() ? 32 : 8;
+    scale = std::max(scale, unit / (bits * lanes.back()));
+    room = std::min<int64_t>(room, kPaddingBits / (bits * lanes.back()));
+  }
+  if (cone.reductions.empty() && cone.ops <= kManyOps)
+    scale =
+        std::max<int64_t>(scale, TUNE("MAP_BITS", kWidestAccessBits) / widest);
+  scale = std::max<int64_t>(std::min(std::max(scale, block), room), 1);
+  for (int64_t &count : lanes)
+    count *= scale;
+  return lanes;
+}
+
+Launch emitMap(KernelContext &context, Indexer &indexer, const Target &target,
+               ArrayRef<Output> outputs) {
+  Emitter &e = context.e;
+  const Shapes &shapes = context.shapes;
+  Cone cone = coneOf(context, llvm::map_to_vector(outputs, [](Output output) {
+                       return output.value;
+                     }));
+  SmallVector<int64_t> lanes = chooseLanes(shapes, cone, outputs);
+  auto countOf = [&](Output output) {
+    return shapes.product(shapes.of(output.value));
+  };
+  AffineExpr count = countOf(outputs.front());
+  AffineExpr slots = count.ceilDiv(lanes.front());
+  int32_t threads = threadsFor(target, TUNE("MAP_THREADS", 256));
+  Int slot = workgroupNumber(e) * threads + threadNumber(e);
+
+  auto body = [&](Indexer &indexer, bool isWhole) {
+    SmallVector<Element> elements;
+    for (auto [output, width] : llvm::zip_equal(outputs, lanes))
+      for (int64_t lane = 0; lane < width; ++lane) {
+        Index position(slot.value, width, lane);
+        if (!isWhole)
+          position = indexer.clamp(position, indexer.evaluate(countOf(output)));
+        elements.push_back({output.value, position});
+      }
+    Values values = Evaluator(context, indexer).evaluate(elements);
+    ArrayRef<Value> rest = values;
+    for (auto [output, width] : llvm::zip_equal(outputs, lanes)) {
+      storeLanes(e, indexer, output.buffer, {slot.value, width},
+                 rest.take_front(width));
+      rest = rest.drop_front(width);
+    }
+    return Values();
+  };
+  auto active = [&] {
+    Index size = indexer.evaluate(count);
+    Bool isWhole = true;
+    if (!cone.isPointwise && size.divisor() % lanes.front() != 0)
+      isWhole = slot < indexer.toInt(size) / lanes.front();
+    return specialize(indexer, isWhole, cone.innerSizes.getArrayRef(),
+                      lanes.front(), body);
+  };
+  branch(unsignedLess(slot, indexer.toInt(indexer.evaluate(slots))), active,
+         [] { return Values(); });
+  return {threads, slots.ceilDiv(threads)};
+}
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,305 @@
+#include "Transforms/EmulateFloats.h"
+
+#include "Formats/BitOps.h"
+#include "Formats/Exact.h"
+#include "Formats/SmallArithmetic.h"
+#include "Target/Target.h"
+#include "Transforms/Passes.h"
+
+namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_EMULATEFLOATS
+#include "Transforms/Passes.h.inc"
+
+using Flags = arith::FastMathFlags;
+
+bool computesWithSmallFloat(Operation *op) {
+  // Even on wide types these round their scale to f8E8M0FNU.
+  if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp>(op))
+    return true;
+  bool computes =
+      isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect())
+          ? !isa<arith::ConstantOp, arith::BitcastOp, arith::SelectOp>(op)
+          : isa<MixOp, vector::FMAOp, vector::ReductionOp>(op);
+  return computes && (llvm::any_of(op->getOperandTypes(), Format::ofSmall) ||
+                      llvm::any_of(op->getResultTypes(), Format::ofSmall));
+}
+
+/// Whether nothing but f32 arithmetic sees `value`. Where a device would flush
+/// it as a result, that arithmetic would flush it as an operand.
+static bool feedsOnlyArithmetic(Value value) {
+  return value.getType().isF32() && !value.use_empty() &&
+         llvm::all_of(value.getUsers(), [](Operation *user) {
+           return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(user) ||
+                  (isa<math::FmaOp>(user) &&
+                   hasAll(flagsOf(user), Flags::contract));
+         });
+}
+
+namespace {
+class Emulator {
+public:
+  Emulator(Operation *root, bool saturateAll, bool mayFlush)
+      : e(root), saturateAll(saturateAll), mayFlush(mayFlush) {}
+
+  void rewrite(Operation *op) {
+    e.moveBefore(op);
+    policy = Policy::of(op);
+    policy.mayFlush = mayFlush;
+    policy.ieeeArithmetic = targets.of(op).hasIeeeArithmetic();
+    e.replace(op, expand(op));
+  }
+
+private:
+  Values expand(Operation *op) {
+    if (Value result = expandOnBits(e, op))
+      return {result};
+    Value first = op->getOperand(0);
+    Type type = op->getResult(0).getType();
+    if (isa<arith::ExtFOp, arith::TruncFOp>(op))
+      return {convert(first, type, policy)};
+    if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
+      return {convertInteger({e, first}, isa<arith::SIToFPOp>(op), type)};
+    if (isa<arith::ScalingExtFOp>(op))
+      return {scaleUp(op)};
+    if (isa<arith::ScalingTruncFOp>(op))
+      return {scaleDown(op)};
+    if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
+      return {arithmetic(op)};
+    if (isa<math::FmaOp, vector::FMAOp>(op) &&
+        !hasAll(policy.flags, Flags::contract)) {
+      auto in = [&](unsigned i) { return unpack(widen(op->getOperand(i))); };
+      return {round(multiplyAdd(in(0), in(1), in(2)), type, policy)};
+    }
+    return throughF32(op);
+  }
+
+  bool staysWide() const {
+    return policy.ieeeArithmetic && hasAll(policy.flags, Flags::contract);
+  }
+
+  /// A small float or an f32, as an f32.
+  Real widen(Value value) {
+    const Format *format = Format::ofSmall(value.getType());
+    if (!format)
+      return {e, value};
+    if (Value wide = unrounded.lookup(value); wide && staysWide())
+      return {e, wide};
+    return decode(*format, bitsOf(e, value), policy);
+  }
+
+  Policy roundingTo(Type type, Policy policy) const {
+    policy.saturate |= saturateAll && bitWidth(type) <= 8;
+    return policy;
+  }
+
+  Value round(const Number &number, Type type, const Policy &policy) {
+    return fromBits(
+        e, pack(*Format::of(type), number, roundingTo(type, policy)), type);
+  }
+
+  /// An f32 as any float type.
+  Value narrow(Real value, Type type, const Policy &policy) {
+    if (const Format *format = Format::ofSmall(type))
+      return fromBits(e, encode(*format, value, roundingTo(type, policy)),
+                      type);
+    if (getElementTypeOrSelf(type).isF32())
+      return value.value;
+    return arith::ExtFOp::create(e, e.shaped(getElementTypeOrSelf(type)),
+                                 value.value);
+  }
+
+  /// Rounds the result of an op. Under `contract` the next op may skip that.
+  Value finish(Real value, Type type) {
+    Value result = narrow(value, type, policy);
+    if (staysWide() && !roundingTo(type, policy).saturate &&
+        Format::of(type)->hasNaN())
+      unrounded[result] = value.value;
+    return result;
+  }
+
+  Value convert(Value value, Type type, const Policy &policy) {
+    const Format &from = *Format::of(value.getType());
+    if (&from == Format::of(type))
+      return value;
+    if (from.width() == 64)
+      return round(unpack(from, bitsOf(e, value), policy), type, policy);
+    return narrow(widen(value), type, policy);
+  }
+
+  Value convertInteger(Int value, bool isSigned, Type type) {
+    if (bitWidth(value.elementType()) > 24)
+      return round(fromInteger(value, isSigned), type, policy);
+    return narrow(toReal(resize(value, 32, isSigned)), type, policy);
+  }
+
+  Value arithmetic(Operation *op) {
+    Type type = op->getResult(0).getType();
+    Operator kind = isa<arith::AddFOp>(op)   ? Operator::Add
+                    : isa<arith::SubFOp>(op) ? Operator::Subtract
+                                             : Operator::Multiply;
+    Real a = widen(op->getOperand(0)), b = widen(op->getOperand(1));
+    return finish(compute(kind, *Format::of(type), a, b, policy), type);
+  }
+
+  /// The policy for the steps inside a scaling op.
+  Policy inner(arith::RoundingMode mode = {}) const {
+    Policy result;
+    result.mode = mode;
+    result.mayFlush = policy.mayFlush;
+    result.ieeeArithmetic = policy.ieeeArithmetic;
+    return result;
+  }
+
+  Value scaleOf(Operation *op) {
+    return convert(op->getOperand(1), e.getType<Float8E8M0FNUType>(),
+                   inner(arith::RoundingMode::toward_zero));
+  }
+
+  /// `value`, rounded to the float type `type` and widened again.
+  Real roundedTo(Type type, Value value) {
+    return widen(convert(value, type, inner()));
+  }
+
+  /// Whether `type` holds every scale, and fits f32.
+  static bool scalesInF32(Type type) {
+    return bitWidth(type) <= 32 && Format::of(type)->isWideRange() &&
+           Format::of(type)->isSigned();
+  }
+
+  Value scaleUp(Operation *op) {
+    Value in = op->getOperand(0), scale = scaleOf(op);
+    Type type = op->getResult(0).getType();
+    if (bitWidth(type) == 64)
+      return arith::MulFOp::create(e, extend(in, type), extend(scale, type),
+                                   policy.flags);
+    if (!scalesInF32(type))
+      return narrow(compute(Operator::Multiply, *Format::of(type),
+                            roundedTo(type, in), roundedTo(type, scale),
+                            policy),
+                    type, policy);
+    Policy scaling = policy;
+    scaling.mayFlush = feedsOnlyArithmetic(op->getResult(0));
+    return narrow(multiplyByScale(*Format::of(in.getType()), widen(in),
+                                  bitsOf(e, scale), scaling),
+                  type, policy);
+  }
+
+  Value extend(Value value, Type type) {
+    return narrow(widen(value), type, inner());
+  }
+
+  Value scaleDown(Operation *op) {
+    Value in = op->getOperand(0), scale = scaleOf(op);
+    Type inType = in.getType(), type = op->getResult(0).getType();
+    if (bitWidth(inType) == 64)
+      return convert(
+          arith::DivFOp::create(e, in, extend(scale, inType), policy.flags),
+          type, policy);
+    const Format &format = *Format::of(type);
+    Real quotient =
+        scalesInF32(inType)
+            ? divideByScale(format, widen(in), bitsOf(e, scale), policy)
+            : packF32(
+                  divide(unpack(widen(in)), unpack(roundedTo(inType, scale))));
+    // Rounding to the input type matters only if it can change the quotient.
+    bool isExact = scalesInF32(inType) && !format.isWideRange() &&
+                   policy.roundsToNearest();
+    if (Format::ofSmall(inType) && !isExact)
+      quotient = widen(narrow(quotient, inType, inner()));
+    return narrow(quotient, type, policy);
+  }
+
+  /// f32 has more than twice the digits of any small float, so a correctly
+  /// rounded quotient or root stays so when it is rounded again.
+  Values throughF32(Operation *op) {
+    IRMapping wide;
+    for (Value operand : op->getOperands())
+      if (Format::ofSmall(operand.getType()) && !wide.contains(operand))
+        wide.map(operand, widen(operand).value);
+    Operation *copy = e.clone(*op, wide);
+    Values results;
+    for (OpResult result : copy->getResults()) {
+      Type type = result.getType();
+      if (Format::ofSmall(type))
+        result.setType(e.shaped(e.getF32Type()));
+      results.push_back(Format::ofSmall(type) ? finish({e, result}, type)
+                                              : result);
+    }
+    return results;
+  }
+
+  Emitter e;
+  bool saturateAll, mayFlush;
+  TargetCache targets;
+  Policy policy;
+  DenseMap<Value, Value> unrounded;
+};
+} // namespace
+
+/// Spells out a reduction lane by lane, since every step rounds.
+static void unrollReduction(vector::ReductionOp op) {
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  Value total = op.getAcc();
+  for (Value lane :
+       vector::ToElementsOp::create(builder, op.getVector()).getResults())
+    total = total
+                ? vector::makeArithReduction(builder, op.getLoc(), op.getKind(),
+                                             total, lane, op.getFastmathAttr())
+                : lane;
+  op.replaceAllUsesWith(total);
+  op.erase();
+}
+
+static LogicalResult checkTypes(Operation *op) {
+  for (Type type :
+       llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes())) {
+    Type element = getElementTypeOrSelf(type);
+    auto vector = dyn_cast<VectorType>(type);
+    if ((isa<FloatType>(element) && !Format::of(type)) || bitWidth(type) > 64 ||
+        isa<UnrankedTensorType>(type) ||
+        (vector && vector.isScalable() && isa<vector::ReductionOp>(op)))
+      return op->emitOpError() << "cannot be emulated on " << type;
+  }
+  return success();
+}
+
+namespace {
+struct EmulateFloatsPass final : impl::EmulateFloatsBase<EmulateFloatsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Operation *root = getOperation();
+    FailureOr<bool> saturate =
+        parseSwitch(root, "overflow", overflow, "ieee", "saturate");
+    FailureOr<bool> flush =
+        parseSwitch(root, "denormals", denormals, "preserve", "flush");
+    if (failed(saturate) || failed(flush) ||
+        failed(Target::applyOption(target, root)))
+      return signalPassFailure();
+
+    WalkResult checked = root->walk([](Operation *op) -> WalkResult {
+      if (!computesWithSmallFloat(op))
+        return success();
+      if (failed(checkTypes(op)))
+        return failure();
+      if (auto reduction = dyn_cast<vector::ReductionOp>(op))
+        unrollReduction(reduction);
+      return success();
+    });
+    if (checked.wasInterrupted())
+      return signalPassFailure();
+
+    SmallVector<Operation *> ops;
+    root->walk([&](Operation *op) {
+      if (computesWithSmallFloat(op))
+        ops.push_back(op);
+    });
+    Emulator emulator(root, *saturate, *flush);
+    for (Operation *op : ops)
+      emulator.rewrite(op);
+  }
+};
+} // namespace
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,112 @@
+#include "Transforms/Passes.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace mlir::spirv_ext {
+
+/// Moves `block`, but for its terminator, to the rewriter's insertion point,
+/// and returns what it yields.
+static SmallVector<Value> splice(Block &block, RewriterBase &rewriter) {
+  rewriter.getInsertionBlock()->getOperations().splice(
+      rewriter.getInsertionPoint(), block.getOperations(), block.begin(),
+      std::prev(block.end()));
+  return block.getTerminator()->getOperands();
+}
+
+/// Picks among the cases `[first, last)` of a switch, the default being the
+/// last. Halving keeps the nesting shallow.
+static SmallVector<Value> lowerCases(scf::IndexSwitchOp op, Value choice,
+                                     unsigned first, unsigned last,
+                                     RewriterBase &rewriter) {
+  if (last - first == 1)
+    return splice(first == op.getNumCases() ? op.getDefaultBlock()
+                                            : op.getCaseBlock(first),
+                  rewriter);
+  Location loc = op.getLoc();
+  unsigned middle = (first + last) / 2;
+  Value isLow = arith::CmpIOp::create(
+      rewriter, loc, arith::CmpIPredicate::ult, choice,
+      arith::ConstantIndexOp::create(rewriter, loc, middle));
+  auto branch = scf::IfOp::create(rewriter, loc, op.getResultTypes(), isLow,
+                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
+  OpBuilder::InsertionGuard guard(rewriter);
+  rewriter.setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(rewriter, loc,
+                       lowerCases(op, choice, first, middle, rewriter));
+  rewriter.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(rewriter, loc,
+                       lowerCases(op, choice, middle, last, rewriter));
+  return branch.getResults();
+}
+
+static void lowerSwitch(scf::IndexSwitchOp op, RewriterBase &rewriter) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value choice = arith::ConstantIndexOp::create(b, op.getNumCases());
+  for (auto [number, label] : llvm::enumerate(op.getCases())) {
+    if (!llvm::isInt<32>(label))
+      continue;
+    Value matches =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, op.getArg(),
+                              arith::ConstantIndexOp::create(b, label));
+    choice = arith::SelectOp::create(
+        b, matches, arith::ConstantIndexOp::create(b, number), choice);
+  }
+  rewriter.replaceOp(op,
+                     lowerCases(op, choice, 0, op.getNumCases() + 1, rewriter));
+}
+
+static void lowerCopy(memref::CopyOp op, RewriterBase &rewriter) {
+  Location loc = op.getLoc();
+  int64_t rank = cast<MemRefType>(op.getSource().getType()).getRank();
+  SmallVector<Value> zeros(rank,
+                           arith::ConstantIndexOp::create(rewriter, loc, 0));
+  SmallVector<Value> ones(rank,
+                          arith::ConstantIndexOp::create(rewriter, loc, 1));
+  SmallVector<Value> sizes;
+  for (int64_t dim = 0; dim < rank; ++dim)
+    sizes.push_back(memref::DimOp::create(rewriter, loc, op.getSource(), dim));
+  scf::buildLoopNest(rewriter, loc, zeros, sizes, ones,
+                     [&](OpBuilder &b, Location, ValueRange at) {
+                       Value x =
+                           memref::LoadOp::create(b, loc, op.getSource(), at);
+                       memref::StoreOp::create(b, loc, x, op.getTarget(), at);
+                     });
+  rewriter.eraseOp(op);
+}
+
+LogicalResult lowerToLoops(ModuleOp module) {
+  IRRewriter rewriter(module.getContext());
+  module.walk([&](Operation *op) {
+    rewriter.setInsertionPoint(op);
+    if (auto region = dyn_cast<scf::ExecuteRegionOp>(op))
+      return rewriter.replaceOp(op,
+                                splice(region.getRegion().front(), rewriter));
+    if (auto choice = dyn_cast<scf::IndexSwitchOp>(op))
+      return lowerSwitch(choice, rewriter);
+    if (auto copy = dyn_cast<memref::CopyOp>(op))
+      return lowerCopy(copy, rewriter);
+    auto structured = dyn_cast<linalg::LinalgOp>(op);
+    if (structured && structured.hasPureBufferSemantics() &&
+        succeeded(linalg::linalgOpToLoops(rewriter, structured)))
+      rewriter.eraseOp(op);
+  });
+
+  SmallVector<Operation *> affineOps;
+  module.walk([&](Operation *op) {
+    if (isa_and_present<affine::AffineDialect>(op->getDialect()))
+      affineOps.push_back(op);
+  });
+  if (affineOps.empty())
+    return success();
+  RewritePatternSet patterns(module.getContext());
+  populateAffineToStdConversionPatterns(patterns);
+  populateAffineToVectorConversionPatterns(patterns);
+  // Stock folders change or abort on some small-float constants.
+  return applyOpPatternsGreedily(
+      affineOps, std::move(patterns),
+      GreedyRewriteConfig().enableFolding(false).setStrictness(
+          GreedyRewriteStrictness::ExistingOps));
+}
+
+} // namespace mlir::spirv_ext
