@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, final
 
 from numpy.typing import DTypeLike
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._device import Device
 
 
+@final
 class DeviceArray:
     """A contiguous array in device memory, from `Device.to_device`, `Device.empty` or a kernel.
 

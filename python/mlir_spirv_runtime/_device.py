@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, final
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -41,6 +41,7 @@ def _candidates(api: str) -> list[Candidate]:
         return sorted(module.candidates(), key=lambda candidate: candidate.rank)
 
 
+@final
 class Device:
     """A Vulkan or OpenCL device, from `Device.open`. Several threads may share it."""
 

@@ -17,7 +17,7 @@ os.environ.update(DRIVERS["driver_environment"]())
 for library in ("libstdc++.so.6", "libvulkan.so.1"):
     ctypes.CDLL(str(VULKAN / "lib" / library))
 
-from mlir_spirv_runtime import Device  # noqa: E402
+from mlir_spirv_runtime import Device
 
 
 def is_opencl(target):

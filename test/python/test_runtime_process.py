@@ -15,7 +15,7 @@ func.func @double(%x: tensor<?xf32>) -> tensor<?xf32> {
 }
 """
 PRELUDE = """
-import os, numpy as np
+import os, sys, numpy as np
 from mlir_spirv_runtime import Device, DeviceError, Program
 
 def open_double(api):
@@ -75,7 +75,6 @@ assert [double(ONES).sum() for double in kernels] == [16, 16]
 @pytest.mark.parametrize(("api", "package"), [("vulkan", "vulkan"), ("opencl", "pyopencl")])
 def test_no_driver(run, tmp_path, api, package):
     script = f"""
-import sys
 def error():
     try:
         Device.open({api!r})
@@ -100,9 +99,11 @@ def launch(count):
         # Now and then a new shape, to turn over every cache.
         double(x if step % 20 else np.ones(step // 20 % 1000, np.float32))
 launch(10_000)
-before = mebibytes()
+before, blocks = mebibytes(), sys.getallocatedblocks()
 launch({launches})
-assert mebibytes() - before < 2, mebibytes() - before
+assert sys.getallocatedblocks() - blocks < 5000
+# The allocators take about 2 MiB more before they level off.
+assert mebibytes() - before < 4, mebibytes() - before
 """)
 
 
