@@ -1,0 +1,129 @@
+"""The `spirv_ext` dialect: its op, and builders of its attributes."""
+
+import enum
+import sys
+
+from mlir._mlir_libs._mlir import ir, register_dialect, register_operation
+
+from ._registration import REGISTRY
+
+__all__ = [
+    "FastMathMode",
+    "MixOp",
+    "fastmath_default",
+    "fastmath_mode",
+    "float_controls2",
+    "load",
+    "mix",
+]
+
+
+def load(context: ir.Context | None = None) -> ir.Context:
+    """Load the dialect into a context, by default the current one, and return that context.
+
+    Only a context made before `import mlir_spirv_ext` needs this, and only to parse text.
+    """
+    context = context or ir.Context.current
+    if context is None:
+        raise RuntimeError("no MLIR context: pass one, or use `with ir.Context():`")
+    context.append_dialect_registry(REGISTRY)
+    context.get_dialect_descriptor(_Dialect.DIALECT_NAMESPACE)
+    return context
+
+
+# The bindings give an op its class only if they can import its dialect under this name.
+sys.modules["mlir.dialects.spirv_ext"] = sys.modules[__name__]
+
+
+@register_dialect
+class _Dialect(ir.Dialect):
+    DIALECT_NAMESPACE = "spirv_ext"
+
+
+@register_operation(_Dialect)
+class MixOp(ir.OpView):
+    """`x + (y - x) * a`, for `a` in [0, 1]. `fastmath` is as for an `arith` op, or its text."""
+
+    OPERATION_NAME = "spirv_ext.mix"
+    _ODS_REGIONS = (0, True)
+
+    def __init__(
+        self,
+        x: ir.Value,
+        y: ir.Value,
+        a: ir.Value,
+        *,
+        fastmath: ir.Attribute | enum.IntFlag | str = "none",
+        loc: ir.Location | None = None,
+        ip: ir.InsertionPoint | None = None,
+    ) -> None:
+        context = load(x.context)
+        if not isinstance(fastmath, ir.Attribute):
+            fastmath = ir.Attribute.parse(f"#arith.fastmath<{fastmath!s}>", context)
+        attributes = {"fastmath": fastmath}
+        operands = [x, y, a]
+        super().__init__(
+            ir.Operation.create(self.OPERATION_NAME, [x.type], operands, attributes, loc=loc, ip=ip)
+        )
+
+    @property
+    def x(self) -> ir.Value:
+        return self.operands[0]
+
+    @property
+    def y(self) -> ir.Value:
+        return self.operands[1]
+
+    @property
+    def a(self) -> ir.Value:
+        return self.operands[2]
+
+    @property
+    def fastmath(self) -> ir.Attribute:
+        return self.attributes["fastmath"]
+
+
+def mix(
+    x: ir.Value,
+    y: ir.Value,
+    a: ir.Value,
+    *,
+    fastmath: ir.Attribute | enum.IntFlag | str = "none",
+    loc: ir.Location | None = None,
+    ip: ir.InsertionPoint | None = None,
+) -> ir.Value:
+    """Build a `MixOp`, and return its result."""
+    return MixOp(x, y, a, fastmath=fastmath, loc=loc, ip=ip).result
+
+
+class FastMathMode(enum.Flag):
+    """The bits of SPIR-V's FPFastMathMode. `FastMathMode(0)` is strict."""
+
+    NotNaN = 1 << 0
+    NotInf = 1 << 1
+    NSZ = 1 << 2
+    AllowRecip = 1 << 3
+    Fast = 1 << 4
+    AllowContract = 1 << 16
+    AllowReassoc = 1 << 17
+    AllowTransform = 1 << 18
+
+    def __str__(self) -> str:
+        return "|".join(str(bit.name) for bit in FastMathMode if bit in self) or "None"
+
+
+def fastmath_mode(mode: FastMathMode, context: ir.Context | None = None) -> ir.Attribute:
+    """The value of `spirv_ext.fastmath_mode`, on a SPIR-V instruction."""
+    return ir.Attribute.parse(f"#spirv_ext.fastmath_mode<{FastMathMode(mode)}>", load(context))
+
+
+def fastmath_default(float_type: ir.Type, mode: FastMathMode) -> ir.Attribute:
+    """One entry of the array `spirv_ext.fastmath_defaults`, on an entry point's `spirv.func`."""
+    text = f"#spirv_ext.fastmath_default<{float_type}, {FastMathMode(mode)}>"
+    return ir.Attribute.parse(text, load(float_type.context))
+
+
+def float_controls2(context: ir.Context | None = None) -> ir.Attribute:
+    """The capability and its extension, for `spirv_ext.requires` and `spirv_ext.target_env`."""
+    text = "[#spirv_ext.capability<FloatControls2>, #spirv_ext.extension<SPV_KHR_float_controls2>]"
+    return ir.Attribute.parse(text, load(context))

@@ -1,0 +1,119 @@
+"""Each pass as a function that changes a module in place.
+
+The passes are also registered with `mlir.passmanager`, to mix with stock ones in a pipeline. Each
+function raises `ir.MLIRError` if its pass fails, and the module may then be partly rewritten.
+"""
+
+from collections.abc import Sequence
+
+from mlir._mlir_libs._mlir import ir
+from mlir._mlir_libs._mlir.passmanager import PassManager
+
+from ._options import Denormals, Overflow, Target, as_switch, as_text
+from .dialect import load
+
+__all__ = [
+    "convert_to_spirv",
+    "emulate_floats",
+    "float_controls",
+    "fold_casts",
+    "form_mix",
+    "pipeline",
+    "update_vce",
+]
+
+
+def _quote(option: str, value: object) -> str:
+    text = as_text(value)
+    # The pipeline's grammar has no escapes, and no valid value holds these.
+    if any(character in text for character in '"{}'):
+        raise ValueError(f"{option} cannot hold a brace or a double quote: {text!r}")
+    return f'"{text}"'
+
+
+def _run(name: str, module: ir.Module, texts: dict[str, object], **switches: bool) -> None:
+    options = {key: str(as_switch(key, value)).lower() for key, value in switches.items()}
+    for key, value in texts.items():
+        if not isinstance(value, list):
+            options[key] = _quote(key, value)
+        elif value:
+            options[key] = "{" + ",".join(_quote(key, item) for item in value) + "}"
+    spelled = " ".join(f"{key.replace('_', '-')}={value}" for key, value in options.items())
+    load(module.context)
+    text = f"builtin.module(spirv-ext-{name}{{{spelled}}})"
+    PassManager.parse(text, context=module.context).run(module.operation)
+
+
+def convert_to_spirv(
+    module: ir.Module,
+    *,
+    dialects: Sequence[str] = (),
+    emulate_unsupported_float_types: bool = True,
+    emulate_lt_32_bit_scalar_types: bool = True,
+    target: Target = None,
+) -> None:
+    """Convert `dialects`, or all that it knows, to the SPIR-V dialect."""
+    names = [dialects] if isinstance(dialects, str) else list(dialects)
+    _run(
+        "convert-to-spirv",
+        module,
+        {"dialects": names, "target": target},
+        emulate_unsupported_float_types=emulate_unsupported_float_types,
+        emulate_lt_32_bit_scalar_types=emulate_lt_32_bit_scalar_types,
+    )
+
+
+def emulate_floats(
+    module: ir.Module,
+    *,
+    overflow: Overflow = "ieee",
+    denormals: Denormals = "preserve",
+    target: Target = None,
+) -> None:
+    """Compute with small floats in integers and f32, in upstream dialects."""
+    _run("emulate-floats", module, {"overflow": overflow, "denormals": denormals, "target": target})
+
+
+def float_controls(module: ir.Module, *, target: Target = None) -> None:
+    """State strictness and fast-math in each `spirv.module`, as the target allows."""
+    _run("float-controls", module, {"target": target})
+
+
+def fold_casts(
+    module: ir.Module, *, merge_truncations: bool = False, overflow: Overflow = "ieee"
+) -> None:
+    """Fold chains of float casts without changing a value."""
+    _run("fold-casts", module, {"overflow": overflow}, merge_truncations=merge_truncations)
+
+
+def form_mix(
+    module: ir.Module, *, assume_unit_interval: bool = False, target: Target = None
+) -> None:
+    """Turn linear blends into `CL.mix` or `GL.FMix`, where their flags allow."""
+    _run("form-mix", module, {"target": target}, assume_unit_interval=assume_unit_interval)
+
+
+def pipeline(
+    module: ir.Module,
+    *,
+    target: Target = None,
+    overflow: Overflow = "ieee",
+    denormals: Denormals = "preserve",
+    emulate_unsupported_float_types: bool = True,
+    merge_truncations: bool = False,
+    assume_unit_interval: bool = False,
+) -> None:
+    """Compile kernels and tensor functions to one `spirv.module`, ready for `serialize`."""
+    _run(
+        "pipeline",
+        module,
+        {"target": target, "overflow": overflow, "denormals": denormals},
+        emulate_unsupported_float_types=emulate_unsupported_float_types,
+        merge_truncations=merge_truncations,
+        assume_unit_interval=assume_unit_interval,
+    )
+
+
+def update_vce(module: ir.Module, *, target: Target = None) -> None:
+    """Deduce the version, capabilities and extensions of each `spirv.module`."""
+    _run("update-vce", module, {"target": target})

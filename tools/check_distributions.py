@@ -1,0 +1,72 @@
+"""Build the wheel and the sdist into dist/, and check that they stand alone.
+
+Run it with .venv's Python after `make demo`; the wheel reuses what that compiled.
+"""
+
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import venv
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+DIST = ROOT / "dist"
+
+
+def run(*command: str | Path, cwd: Path = ROOT) -> None:
+    subprocess.run(command, cwd=cwd, check=True)
+
+
+def check_wheel(wheel: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        for name in archive.namelist():
+            contents = archive.read(name)
+            for folder in (ROOT, Path(sys.prefix)):
+                if bytes(folder) + b"/" in contents:
+                    sys.exit(f"{name} in the wheel names {folder}")
+
+
+def check_sdist(sdist: Path) -> None:
+    with tarfile.open(sdist) as archive:
+        held = {name.partition("/")[2] for name in archive.getnames()}
+    needed = [ROOT / "CMakeLists.txt", *ROOT.glob("cpp/**/*.*"), *ROOT.glob("python/**/*.py")]
+    if missing := {str(path.relative_to(ROOT)) for path in needed} - held:
+        sys.exit(f"the sdist lacks {sorted(missing)}")
+    if built := [name for name in held if name.startswith((".tools/", ".venv/", "build/"))]:
+        sys.exit(f"the sdist holds built files, such as {built[0]}")
+
+
+def run_elsewhere(wheel: Path) -> None:
+    """Run the demo and each command from the wheel alone, in another folder and environment."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        scripts = folder / "venv/bin"
+        venv.create(scripts.parent, symlinks=True)
+        run(sys.executable, "-m", "pip", "--python", scripts / "python", "install", "-q", wheel)
+        for example in ("demo.py", "demo.mlir"):
+            shutil.copy(ROOT / "examples" / example, folder)
+        for program, *arguments in (
+            ["python", str(ROOT / "tools/with_drivers.py"), str(scripts / "python"), "demo.py"],
+            ["spirv-ext-opt", "demo.mlir", "--spirv-ext-fold-casts", "-o", "folded.mlir"],
+            ["spirv-ext-compile", "folded.mlir", "-o", "demo.spv"],
+            ["spirv-ext-translate", "--deserialize-spirv", "demo.spv", "-o", "spirv.mlir"],
+        ):
+            run(scripts / program, *arguments, cwd=folder)
+
+
+def main() -> None:
+    shutil.rmtree(DIST, ignore_errors=True)
+    # Naming both builds each from this tree, not the wheel from the sdist.
+    run(sys.executable, "-m", "build", "--sdist", "--wheel", "--no-isolation")
+    (wheel,), (sdist,) = DIST.glob("*.whl"), DIST.glob("*.tar.gz")
+    check_wheel(wheel)
+    check_sdist(sdist)
+    run_elsewhere(wheel)
+    print(f"{wheel.name} and {sdist.name} are good")
+
+
+if __name__ == "__main__":
+    main()

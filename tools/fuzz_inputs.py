@@ -1,0 +1,171 @@
+"""Give the compiler seeded mutations of valid text, bytecode and SPIR-V.
+
+Each must be accepted or refused with CompileError. A crash, a hang, another exception or a burst of
+memory is a fault, whose input is saved.
+"""
+
+import argparse
+import contextlib
+import io
+import multiprocessing
+import os
+import re
+import resource
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from random import Random
+
+from mlir import ir
+
+import mlir_spirv_ext as spirv_ext
+
+SOURCES = Path(__file__).resolve().parent.parent / "test/python/saved"
+TARGETS = ("vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl")
+SECONDS_PER_INPUT = 20
+MEMORY_CAP = 4 << 30
+BURST_KIB = 512 << 10
+# A failed check of MLIR's leaks its context, so a worker does not live long.
+INPUTS_PER_WORKER = 500
+# "guarded" is a refusal that comes from a failed check of MLIR's, and so names no cause.
+SOUND = ("accepted", "refused", "guarded")
+
+# Replacing a token by one of its own kind gets past the parser, and into the passes.
+TOKEN_KINDS = [
+    (rb"%\w+", []),
+    (rb"\b(?:arith|math)\.\w+", [b"arith.divf", b"arith.remsi", b"math.powf", b"arith.bitcast"]),
+    (rb"(?:bf|f|i)\d+(?:E\w+)?\b|index", [b"i1", b"i7", b"i64", b"f64", b"f80", b"f8E8M0FNU"]),
+    (rb"\?|\b\d+", [b"-1", b"1", b"0x7", b"65536", b"2147483647", b"9223372036854775807"]),
+    (rb"\b(?:tensor|memref)(?=<)", [b"vector"]),
+    (rb"(?m)^.*\n", [b""]),
+]
+
+
+def mutate_text(text: bytes, random: Random) -> bytes:
+    pattern, extras = random.choice(TOKEN_KINDS)
+    if not (tokens := list(re.finditer(pattern, text))):
+        return text
+    old = random.choice(tokens)
+    new: bytes = random.choice([random.choice(tokens)[0], *extras])
+    if random.random() < 0.5:
+        return re.sub(pattern, lambda token: new if token[0] == old[0] else token[0], text)
+    return text[: old.start()] + new + text[old.end() :]
+
+
+def mutate_bytes(data: bytes, random: Random, unit: int = 1) -> bytes:
+    at, other = (unit * random.randrange(len(data) // unit + 1) for _ in range(2))
+    old = int.from_bytes(data[at : at + unit], "little")
+    values = [0, -1, old + 1, old - 1, old ^ 1 << random.randrange(8 * unit), random.randrange(256)]
+    news = [(value % 256**unit).to_bytes(unit, "little") for value in values]
+    news += [b"", data[other : other + unit], data[other : other + 4 * unit]]
+    if random.random() < 0.02:
+        return data[:at]
+    return data[:at] + random.choice(news) + data[at + unit :]
+
+
+MUTATORS: dict[str, Callable[[bytes, Random], bytes]] = {
+    "text": mutate_text,
+    "bytecode": mutate_bytes,
+    "spirv": lambda data, random: mutate_bytes(data, random, unit=4),
+}
+
+
+def bytecode_of(module: ir.Module) -> bytes:
+    stream = io.BytesIO()
+    module.operation.write_bytecode(stream)
+    return stream.getvalue()
+
+
+def originals(kind: str) -> list[bytes]:
+    modules = []
+    with ir.Context(), ir.Location.unknown():
+        for path in sorted(SOURCES.glob("*.mlir")):
+            whole = ir.Module.parse(path.read_text())
+            modules += [ir.Module.parse(str(op)) for op in whole.body.operations]
+    if kind == "spirv":
+        return [spirv_ext.compile(module, target).spirv for module in modules for target in TARGETS]
+    if kind == "bytecode":
+        return [bytecode_of(module) for module in modules]
+    return [str(module).encode() for module in modules]
+
+
+class Campaign:
+    def __init__(self, kind: str, seed: int) -> None:
+        self.kind, self.seed, self.originals = kind, seed, originals(kind)
+
+    def input(self, number: int) -> bytes:
+        random = Random(f"{self.seed} {number}")
+        data = random.choice(self.originals)
+        for _ in range(random.choice([1, 1, 2, 3])):
+            data = MUTATORS[self.kind](data, random)
+        return data
+
+    def attempt(self, number: int) -> str:
+        try:
+            if self.kind == "spirv":
+                spirv_ext.deserialize(self.input(number))
+            else:
+                spirv_ext.compile(self.input(number), TARGETS[number % len(TARGETS)])
+        except spirv_ext.CompileError as error:
+            if not str(error):
+                return "no message"
+            return "guarded" if "an internal check" in str(error) else "refused"
+        except Exception as error:  # noqa: BLE001
+            return type(error).__name__
+        return "accepted"
+
+    def work(self, numbers: range, outcomes: Connection) -> None:
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MLIR's assertions print there.
+        for number in numbers:
+            signal.alarm(SECONDS_PER_INPUT)
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            outcome = self.attempt(number)
+            if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before > BURST_KIB:
+                return outcomes.send("memory")
+            outcomes.send(outcome)
+
+    def run(self, count: int) -> list[str]:
+        """Return the outcome of each input."""
+        processes = multiprocessing.get_context("fork")
+        outcomes: list[str] = []
+        while len(outcomes) < count:
+            numbers = range(len(outcomes), min(len(outcomes) + INPUTS_PER_WORKER, count))
+            reader, writer = processes.Pipe(duplex=False)
+            worker = processes.Process(target=self.work, args=(numbers, writer))
+            worker.start()
+            writer.close()
+            with reader, contextlib.suppress(EOFError):
+                while True:
+                    outcomes.append(reader.recv())
+            worker.join()
+            if worker.exitcode:
+                outcomes.append("hang" if worker.exitcode == -signal.SIGALRM else "crash")
+        return outcomes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=MUTATORS)
+    parser.add_argument("--count", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--save", type=Path, default=Path("build/fuzz"), metavar="FOLDER")
+    options = parser.parse_args()
+
+    campaign = Campaign(options.kind, options.seed)
+    outcomes = campaign.run(options.count)
+    options.save.mkdir(parents=True, exist_ok=True)
+    for number, outcome in enumerate(outcomes):
+        if outcome not in ("accepted", "refused"):
+            name = f"{outcome}-{options.seed}-{number}.{options.kind}"
+            (options.save / name).write_bytes(campaign.input(number))
+    print(", ".join(f"{count} {outcome}" for outcome, count in Counter(outcomes).most_common()))
+    return 0 if set(outcomes) <= set(SOUND) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
