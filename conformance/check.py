@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .function import Function, Variable
+from .formats import Array
+from .function import WORKGROUP, Function, Variable
+from .inputs import random_codes
 from .outcome import Outcome, judge
 from .sweeps import Sweep
 
@@ -12,7 +14,7 @@ from .sweeps import Sweep
 def check(sweep: Sweep, kernels: Mapping[str, Callable[..., Any]]) -> dict[str, Outcome]:
     """The outcome for each target's kernel. The oracle runs once for all of them."""
     function, inputs = sweep.function, sweep.inputs()
-    results = {target: kernel(*inputs) for target, kernel in kernels.items()}
+    results = {target: _launch(sweep, kernel, inputs) for target, kernel in kernels.items()}
     outcomes = {target: Outcome() for target in kernels}
     for position, step, expected in function.evaluate(inputs, sweep.options):
         label = sweep.labels[position] if sweep.labels else step.label
@@ -21,12 +23,21 @@ def check(sweep: Sweep, kernels: Mapping[str, Callable[..., Any]]) -> dict[str, 
         sources = _sources(function, step.results[0])
         used = [x for x, a in zip(inputs, function.arguments, strict=True) if a.name in sources]
         for target, result in results.items():
-            got = result[position] if len(function.results) > 1 else result
-            outcome = judge(label, expected, got, target, used)
+            outcome = judge(label, expected, result[position], target, used)
             if not outcome.checked:
                 outcome.faults.append(f"{label}: no input has a promised result")
             outcomes[target].add(outcome)
     return outcomes
+
+
+def _launch(sweep: Sweep, kernel: Callable[..., Any], inputs: list[Array]) -> list[Array]:
+    if not sweep.scalar:
+        results = kernel(*inputs)
+        return list(results) if isinstance(results, tuple) else [results]
+    count = len(inputs[0])
+    outputs = [random_codes(x.type, count) for x in sweep.function.results]
+    kernel(*inputs, *outputs, grid=(-(-count // WORKGROUP), 1, 1))
+    return outputs
 
 
 def _sources(function: Function, result: Variable) -> set[str]:

@@ -77,8 +77,9 @@ class Format:
         """The values in an array of this format's dtype."""
         if self.bits <= 16:
             return np.asarray(self.values.take(array.view(self.code_dtype)))
+        # The product quiets a signalling NaN, which the C library's pow would treat apart.
         with np.errstate(invalid="ignore"):
-            return array.astype(np.float64)
+            return array.astype(np.float64) * 1.0
 
     def spacing(self, x: Array) -> Array:
         """One unit in the last place at `x`, as if the exponent had no upper limit."""

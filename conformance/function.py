@@ -10,6 +10,10 @@ from .formats import ROUNDINGS, Array, Rounding
 from .integer_ops import INTEGER_PREDICATES
 from .oracle import Op, Options, Value, evaluate
 
+WORKGROUP = 64
+_TENSOR = "tensor<?x{}>"
+_MEMREF = "memref<?x{}>"
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -128,10 +132,7 @@ class Function:
     def mlir(self) -> str:
         """Ops on whole tensors; a `linalg.generic` if there are constants, which need a shape."""
         if self.constants:
-            return self.mlir_around(
-                [f"{c.name} = arith.constant {x:.17e} : {c.type}" for c, x in self.constants]
-                + [step.mlir("{}") for step in self.steps]
-            )
+            return self.mlir_around(self._scalar_ops())
         body = [step.mlir(_TENSOR) for step in self.steps]
         return self._mlir(_names(self.arguments, _TENSOR), body, _names(self.results))
 
@@ -156,6 +157,38 @@ class Function:
             f"}} -> ({_types(outputs, _TENSOR)})",
         ]
         return self._mlir(_names(inputs, _TENSOR), body, _names(outputs))
+
+    def gpu_mlir(self) -> str:
+        """A `gpu.func` on scalars, which takes a memref for each argument and each result."""
+        inputs = [Variable(self, f"%in{i}", x.type) for i, x in enumerate(self.arguments)]
+        outputs = [Variable(self, f"%out{i}", x.type) for i, x in enumerate(self.results)]
+        body = [
+            f"{x.name} = memref.load {memory.name}[%i] : {_types([x], _MEMREF)}"
+            for x, memory in zip(self.arguments, inputs, strict=True)
+        ]
+        body += self._scalar_ops()
+        body += [
+            f"memref.store {x.name}, {memory.name}[%i] : {_types([x], _MEMREF)}"
+            for x, memory in zip(self.results, outputs, strict=True)
+        ]
+        lines = [
+            f"gpu.func @f({_names(inputs + outputs, _MEMREF)}) kernel",
+            f"    attributes {{known_block_size = array<i32: {WORKGROUP}, 1, 1>}} {{",
+            "  %i = gpu.global_id x",
+            "  %axis = arith.constant 0 : index",
+            f"  %size = memref.dim %in0, %axis : {_types(inputs[:1], _MEMREF)}",
+            "  %inside = arith.cmpi ult, %i, %size : index",
+            "  scf.if %inside {",
+            *(f"    {line}" for line in body),
+            "  }",
+            "  gpu.return",
+            "}",
+        ]
+        return "\n  ".join(["gpu.module @kernels {", *lines]) + "\n}\n"
+
+    def _scalar_ops(self) -> list[str]:
+        constants = [f"{c.name} = arith.constant {x:.17e} : {c.type}" for c, x in self.constants]
+        return constants + [step.mlir("{}") for step in self.steps]
 
     def _mlir(self, arguments: str, body: Sequence[str], returned: str) -> str:
         types = _types(self.results, _TENSOR)
@@ -184,9 +217,6 @@ class Function:
                 values[variable.name] = value
                 if variable.name in positions:
                     yield positions[variable.name], step, value
-
-
-_TENSOR = "tensor<?x{}>"
 
 
 def _names(variables: Sequence[Variable], spelling: str = "") -> str:

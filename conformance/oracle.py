@@ -246,10 +246,14 @@ def _float_op(op: Op, operands: Sequence[Value], options: Options) -> list[Value
         return [Value.from_array("i1", CLASSIFIERS[op.name](data[0], format.least_normal))]
 
     rule = FLOAT_OPS[op.name]
+    if rule.ulp and format.bits == 64:
+        # The C library's own float64 functions can miss by more than the bounds.
+        data = [x.astype(np.longdouble) for x in data]
     exact = (fma64 if (op.name, op.type) == ("math.fma", "f64") else rule.compute)(*data)
     ulp = _UNDER_ONE_ULP if rule.ulp and format.bits <= 16 else rule.ulp
+    saturate = options.overflow == "saturate"
     results = [
-        replace(_rounded(op.type, x, saturate=options.overflow == "saturate"), ulp=ulp)
+        replace(_rounded(op.type, x.astype(np.float64, copy=False), None, saturate), ulp=ulp)
         for x in (exact if isinstance(exact, tuple) else [exact])
     ]
     if op.name in ("arith.maxnumf", "arith.minnumf"):
@@ -271,6 +275,9 @@ def _limit_promise(op: Op, operands: Sequence[Value], result: Value, options: Op
         numbers.append(result.exact)
     least = FORMATS["f64" if format.bits == 64 else "f32"].least_normal
     subnormal = ~_all([(x == 0) | ~(np.abs(x) < least) for x in numbers])
+    if result.type == "f64":
+        # There `exact` is already rounded, perhaps up from a subnormal.
+        subnormal = subnormal | (np.abs(result.data) == least)
     may_flush = {32: op.name in _DEVICE_ARITHMETIC, 64: True}.get(
         format.bits, options.denormals == "flush"
     )

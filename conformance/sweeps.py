@@ -34,6 +34,8 @@ class Sweep:
     Attributes:
         source: MLIR to compile in place of `function`, with the same meaning.
         ulp: A bound that replaces that of each op.
+        scalar: Whether it is a `gpu.func` with one element for each thread, not a tensor function,
+            which repeats long code for each lane and so takes a driver many seconds to compile.
         labels: Names for the results, in place of the ops that give them.
     """
 
@@ -45,6 +47,7 @@ class Sweep:
     options: Options = field(default_factory=Options)
     source: str = ""
     ulp: float = 0
+    scalar: bool = False
     labels: list[str] = field(default_factory=list)
 
     @property
@@ -52,7 +55,7 @@ class Sweep:
         return f"{self.type}-{self.topic}"
 
     def mlir(self) -> str:
-        return self.source or self.function.mlir()
+        return self.source or (self.function.gpu_mlir() if self.scalar else self.function.mlir())
 
     def arguments(self, *types: str) -> list[Variable]:
         return [self.function.argument(type) for type in types]
@@ -65,7 +68,7 @@ class Sweep:
         return api_of(target) == "vulkan" and self.type == "f64" and self.topic in _NO_VULKAN_F64
 
 
-_NO_VULKAN_F64 = ("functions", "powers")
+_NO_VULKAN_F64 = ("functions", "powers", "remainder")
 
 
 def _named(arity: int, exact: bool) -> list[str]:
@@ -76,11 +79,18 @@ def _arithmetic(sweep: Sweep) -> None:
     sweep.inputs, sweep.inputs_summary = partial(inputs.pairs, sweep.type), "pairs"
     a, b = sweep.arguments(sweep.type, sweep.type)
     for name in _named(2, exact=True):
-        sweep.function.apply(name, a, b)
+        if (name, sweep.type) != ("arith.remf", "f64"):
+            sweep.function.apply(name, a, b)
     for predicate in FLOAT_PREDICATES:
         condition = sweep.function.apply("arith.cmpf", a, b, predicate=predicate)
         if predicate == "ult":
             sweep.function.apply("arith.select", condition, a, b)
+
+
+def _remainder(sweep: Sweep) -> None:
+    """Apart from the other arithmetic, because Vulkan has no exact instruction for it."""
+    sweep.inputs, sweep.inputs_summary = partial(inputs.pairs, sweep.type), "pairs"
+    sweep.function.apply("arith.remf", *sweep.arguments(sweep.type, sweep.type))
 
 
 def _ternary(sweep: Sweep) -> None:
@@ -95,6 +105,12 @@ def _unary_ops(names: list[str], sweep: Sweep) -> None:
     (x,) = sweep.arguments(sweep.type)
     for name in names:
         sweep.function.apply(name, x)
+
+
+def _functions(sweep: Sweep) -> None:
+    names = _named(1, exact=False)
+    _unary_ops([name for name in names if (name, sweep.type) != ("math.rsqrt", "f64")], sweep)
+    sweep.scalar = sweep.type in SMALL_FLOATS
 
 
 def _powers(sweep: Sweep) -> None:
@@ -266,7 +282,7 @@ def _strict_inputs(type: str) -> list[Array]:
 def _strict(names: list[str], sweep: Sweep) -> None:
     sweep.inputs, sweep.inputs_summary = partial(_strict_inputs, sweep.type), "specials, noise"
     operands = sweep.arguments(*[sweep.type] * 3)
-    sweep.labels = names
+    sweep.labels, sweep.scalar = names, sweep.type in SMALL_FLOATS
     sweep.function.outputs = [STRICT_PROGRAMS[name](*operands) for name in names]
 
 
@@ -364,9 +380,12 @@ _FLOATS = SMALL_FLOATS + _WIDE_FLOATS
 _INTEGERS = (*NARROW_INTEGERS, "i64")
 
 _TOPICS: list[tuple[str, tuple[str, ...], Callable[[Sweep], None]]] = [
-    ("functions", _FLOATS, partial(_unary_ops, _named(1, exact=False))),
+    ("functions", _FLOATS, _functions),
+    # The one inexact f64 function for which Vulkan has an instruction.
+    ("rsqrt", ("f64",), partial(_unary_ops, ["math.rsqrt"])),
     ("powers", _FLOATS, _powers),
     ("arithmetic", _FLOATS, _arithmetic),
+    ("remainder", ("f64",), _remainder),
     ("ternary", _FLOATS, _ternary),
     ("unary", _FLOATS, partial(_unary_ops, [*_named(1, exact=True), *CLASSIFIERS])),
     ("decode", SMALL_FLOATS, _decode),
