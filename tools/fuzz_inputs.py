@@ -25,7 +25,7 @@ import mlir_spirv_ext as spirv_ext
 
 SOURCES = Path(__file__).resolve().parent.parent / "test/python/saved"
 TARGETS = ("vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl")
-SECONDS_PER_INPUT = 20
+SECONDS_PER_INPUT = 10
 MEMORY_CAP = 4 << 30
 BURST_KIB = 512 << 10
 # A failed check of MLIR's leaks its context, so a worker does not live long.
@@ -34,7 +34,7 @@ INPUTS_PER_WORKER = 500
 SOUND = ("accepted", "refused", "guarded")
 
 # Replacing a token by one of its own kind gets past the parser, and into the passes.
-TOKEN_KINDS = [
+TOKEN_KINDS: list[tuple[bytes, list[bytes]]] = [
     (rb"%\w+", []),
     (rb"\b(?:arith|math)\.\w+", [b"arith.divf", b"arith.remsi", b"math.powf", b"arith.bitcast"]),
     (rb"(?:bf|f|i)\d+(?:E\w+)?\b|index", [b"i1", b"i7", b"i64", b"f64", b"f80", b"f8E8M0FNU"]),
@@ -48,8 +48,7 @@ def mutate_text(text: bytes, random: Random) -> bytes:
     pattern, extras = random.choice(TOKEN_KINDS)
     if not (tokens := list(re.finditer(pattern, text))):
         return text
-    old = random.choice(tokens)
-    new: bytes = random.choice([random.choice(tokens)[0], *extras])
+    old, new = random.choice(tokens), random.choice([random.choice(tokens)[0], *extras])
     if random.random() < 0.5:
         return re.sub(pattern, lambda token: new if token[0] == old[0] else token[0], text)
     return text[: old.start()] + new + text[old.end() :]

@@ -4,12 +4,14 @@ Importing this registers the passes and the `spirv_ext` dialect with the `mlir` 
 """
 
 import os as _os
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
 # First, because it checks that MLIR is fit to load.
 from . import _registration  # noqa: F401
 
 # isort: split
-from . import _native, dialect, passes
+from . import _native
 from ._compile import compile, deserialize, serialize
 from ._diagnostics import CompileError
 
@@ -23,6 +25,15 @@ __all__ = [
     "serialize",
 ]
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from . import dialect, passes
+else:
+    # These two load MLIR's Python bindings.
+    def __getattr__(name: str) -> object:
+        if name not in ("dialect", "passes"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _import_module(f".{name}", __name__)
 
 
 def plugin_path() -> str:

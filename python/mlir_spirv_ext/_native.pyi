@@ -1,6 +1,6 @@
 from typing import TypeAlias
 
-from mlir._mlir_libs._mlir import ir
+from mlir import ir
 
 # Whether it succeeded, its output, its diagnostics, and the stages and timing that were asked for.
 _Outcome: TypeAlias = tuple[bool, bytes, bytes, bytes]

@@ -1,10 +1,11 @@
 """The values that options take."""
 
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from mlir._mlir_libs._mlir import ir
+if TYPE_CHECKING:
+    from mlir import ir
 
-Target: TypeAlias = str | ir.Attribute | None
+Target: TypeAlias = "str | ir.Attribute | None"
 Overflow: TypeAlias = Literal["ieee", "saturate"]
 Denormals: TypeAlias = Literal["preserve", "flush"]
 

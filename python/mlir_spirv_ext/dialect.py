@@ -1,11 +1,15 @@
 """The `spirv_ext` dialect: its op, and builders of its attributes."""
 
+from __future__ import annotations
+
 import enum
 import sys
+from typing import Any
 
-from mlir._mlir_libs._mlir import ir, register_dialect, register_operation
+from mlir import ir
+from mlir._mlir_libs._mlir import register_dialect, register_operation
 
-from ._registration import REGISTRY
+from . import _native
 
 __all__ = [
     "FastMathMode",
@@ -17,6 +21,9 @@ __all__ = [
     "mix",
 ]
 
+_REGISTRY = ir.DialectRegistry()
+_native.register_dialect(_REGISTRY)
+
 
 def load(context: ir.Context | None = None) -> ir.Context:
     """Load the dialect into a context, by default the current one, and return that context.
@@ -26,7 +33,7 @@ def load(context: ir.Context | None = None) -> ir.Context:
     context = context or ir.Context.current
     if context is None:
         raise RuntimeError("no MLIR context: pass one, or use `with ir.Context():`")
-    context.append_dialect_registry(REGISTRY)
+    context.append_dialect_registry(_REGISTRY)
     context.get_dialect_descriptor(_Dialect.DIALECT_NAMESPACE)
     return context
 
@@ -49,9 +56,9 @@ class MixOp(ir.OpView):
 
     def __init__(
         self,
-        x: ir.Value,
-        y: ir.Value,
-        a: ir.Value,
+        x: ir.Value[Any],
+        y: ir.Value[Any],
+        a: ir.Value[Any],
         *,
         fastmath: ir.Attribute | enum.IntFlag | str = "none",
         loc: ir.Location | None = None,
@@ -67,15 +74,15 @@ class MixOp(ir.OpView):
         )
 
     @property
-    def x(self) -> ir.Value:
+    def x(self) -> ir.Value[Any]:
         return self.operands[0]
 
     @property
-    def y(self) -> ir.Value:
+    def y(self) -> ir.Value[Any]:
         return self.operands[1]
 
     @property
-    def a(self) -> ir.Value:
+    def a(self) -> ir.Value[Any]:
         return self.operands[2]
 
     @property
@@ -84,14 +91,14 @@ class MixOp(ir.OpView):
 
 
 def mix(
-    x: ir.Value,
-    y: ir.Value,
-    a: ir.Value,
+    x: ir.Value[Any],
+    y: ir.Value[Any],
+    a: ir.Value[Any],
     *,
     fastmath: ir.Attribute | enum.IntFlag | str = "none",
     loc: ir.Location | None = None,
     ip: ir.InsertionPoint | None = None,
-) -> ir.Value:
+) -> ir.Value[Any]:
     """Build a `MixOp`, and return its result."""
     return MixOp(x, y, a, fastmath=fastmath, loc=loc, ip=ip).result
 

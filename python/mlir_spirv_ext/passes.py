@@ -6,8 +6,8 @@ function raises `ir.MLIRError` if its pass fails, and the module may then be par
 
 from collections.abc import Sequence
 
-from mlir._mlir_libs._mlir import ir
-from mlir._mlir_libs._mlir.passmanager import PassManager
+from mlir import ir
+from mlir.passmanager import PassManager
 
 from ._options import Denormals, Overflow, Target, as_switch, as_text
 from .dialect import load

@@ -25,10 +25,16 @@ def test_compiling_loads_nothing_slow_and_no_second_mlir():
     script = f"""
 import sys, mlir_spirv_ext
 mlir_spirv_ext.compile({DEMO.read_text()!r})
-assert not {{"numpy", "importlib.metadata"}} & sys.modules.keys()
+assert not {{"numpy", "mlir._mlir_libs", "importlib.metadata"}} & sys.modules.keys()
 assert "libMLIR.so" not in open("/proc/self/maps").read()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("order", ["mlir.ir, mlir_spirv_ext", "mlir_spirv_ext, mlir.ir"])
+def test_new_contexts_have_the_dialect_in_either_order_of_imports(order):
+    parse = "mlir.ir.Attribute.parse('#spirv_ext.fastmath_mode<NSZ>', mlir.ir.Context())"
+    subprocess.run([sys.executable, "-c", f"import {order}; {parse}"], check=True)
 
 
 def test_the_plugin_loads_in_stock_mlir_opt():
@@ -47,7 +53,7 @@ def test_the_plugin_loads_in_stock_mlir_opt():
 @pytest.mark.parametrize(
     ("library", "cause"),
     [
-        (None, "cannot import name '_mlir_libs'"),
+        (None, "has no native libraries"),
         # Its symbols are all there, but no wheel of our version put it in that folder.
         (LIBRARIES / "libMLIRPythonCAPI.so", "is of another version or build"),
         (LIBRARIES / "../../llvm/lib/libLLVM.so", "hides its C++ symbols"),
