@@ -32,6 +32,10 @@ private:
   bool useNarrowTypes;
 };
 
+/// Upstream's pattern for `scf.for` leaves the results of a loop with no trips
+/// undefined, and compares the bounds as signed registers whatever their type.
+void rewriteAsWhile(scf::ForOp loop);
+
 /// Our patterns, which take precedence over upstream's for their dialect.
 void populatePatterns(StringRef dialect, const StorageTypeConverter &converter,
                       RewritePatternSet &patterns);

@@ -193,6 +193,9 @@ private:
     if (converts("math") && converts("arith") && converts("scf") &&
         failed(expandMath(unit)))
       return failure();
+    if (converts("scf"))
+      unit->walk([&](scf::ForOp loop) {
+ if (loop != unit) rewriteAsWhile(loop); });
     if (converts("arith"))
       expandIntegers(
           unit, [&](unsigned width) { return types.isNativeInteger(width); });

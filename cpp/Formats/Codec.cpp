@@ -166,25 +166,38 @@ Real decode(const Format &format, Int code, const Policy &policy) {
   return real(result | ((code << (32 - format.width())) & kSignBit));
 }
 
-/// Rounds to nearest even with one float addition, for f32 magnitude bits
-/// `size`. Adding 2^(23 - m) times the value's binade leaves a sum whose last
-/// place is one step of the format; all subnormals share the lowest binade.
-static Int roundByAddition(const Format &format, Int size) {
-  int shift = 23 - format.mantissaBits;
+/// Rounds f32 magnitude bits to nearest even, in a format of narrow range, by
+/// counting its steps in the value's binade. All subnormals share the lowest.
+static Int roundByCounting(const Format &format, Int size, const Policy &policy) {
+  int m = format.mantissaBits, shift = 23 - m;
   Int leastBinade = powerOfTwo(format.minExponent());
   Int binade = max(size & kInfinityBits, leastBinade);
-  Int addend = binade + (shift << 23);
-  Int steps = bits(real(size) + real(addend)) - addend;
+  Int steps;
+  if (policy.ieeeArithmetic) {
+    // The last place of this sum is one step, so the addition does the rounding.
+    Int addend = binade + (shift << 23);
+    steps = bits(real(size) + real(addend)) - addend;
+  } else {
+    Real exact = real(size) * real(powerOfTwo(m + 127) - binade);
+    steps = bits(native<math::RoundEvenOp>(exact) + 0x1p23) - powerOfTwo(23);
+  }
   return steps + (binade >> shift) - (leastBinade >> shift);
+}
+
+/// The same in a format with f32's exponent, whose codes are f32's top bits.
+static Int roundTopBits(const Format &format, Int size, const Policy &policy) {
+  int shift = 23 - format.mantissaBits;
+  if (format.isSigned())
+    return shiftRightRounded(size, shift, /*negative=*/false, policy);
+  // Ties go up, and the least midpoint is the subnormal 1.5 × 2^-127.
+  return select(size < kLeastNormalBits / 4 * 3, 0, (size + kLeastNormalBits / 2) >> shift);
 }
 
 Int encode(const Format &format, Real value, const Policy &policy) {
   const Format &f32 = Format::f32();
   Int code = bits(value), size = magnitude(f32, code);
   Number number = classify(f32, code, policy);
-  bool quick = format.isSigned() && policy.mode == Mode::to_nearest_even &&
-               (format.isWideRange() || policy.ieeeArithmetic);
-  if (!quick) {
+  if (policy.mode != Mode::to_nearest_even) {
     // No format reaches below 2^-127, so one step normalises enough.
     Int normal = (size & (kLeastNormalBits - 1)) | kLeastNormalBits;
     number.exponent = (size >> 23) - 127;
@@ -199,12 +212,13 @@ Int encode(const Format &format, Real value, const Policy &policy) {
   if (!neverOverflows(format, policy))
     size = min(size, (overflow << shift) + powerOfTwo(-format.bias));
   Int rounded = format.isWideRange()
-                    ? shiftRightRounded(size, shift, number.negative, policy)
-                    : roundByAddition(format, size);
+                    ? roundTopBits(format, size, policy) : roundByCounting(format, size, policy);
   bool clampMakesNaN = format.hasNaN() && overflow == format.nanCode();
+  Bool needsNaN = number.isNaN & !clampMakesNaN;
+  if (!format.isSigned())
+    return select(needsNaN | unsignedLess(kSignBit, code), format.nanCode(), rounded);
   return addSignAndNaN(format, rounded,
-                       (code >> (32 - format.width())) & format.signMask(),
-                       number.isNaN & !clampMakesNaN);
+                       (code >> (32 - format.width())) & format.signMask(), needsNaN);
 }
 
 } // namespace mlir::spirv_ext

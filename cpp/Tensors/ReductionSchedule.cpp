@@ -61,23 +61,6 @@ static Value identityOf(Emitter &e, const Combiner &combiner) {
   return nullptr;
 }
 
-/// Fuses `sum` with the product that it adds, if their flags allow. Only some
-/// targets can leave that to the driver without also granting other freedoms.
-static Value contract(Emitter &e, Value sum) {
-  auto add = sum.getDefiningOp<arith::AddFOp>();
-  if (!add || !sum.getType().isF32())
-    return sum;
-  for (unsigned side : {1, 0}) {
-    auto product = add->getOperand(side).getDefiningOp<arith::MulFOp>();
-    Flags flags = product ? flagsOf(add) & flagsOf(product) : Flags::none;
-    if (hasAll(flags, Flags::contract))
-      return math::FmaOp::create(e, add.getLoc(), product.getLhs(),
-                                 product.getRhs(), add->getOperand(1 - side),
-                                 flags);
-  }
-  return sum;
-}
-
 namespace {
 class Reduction {
 public:
@@ -174,8 +157,7 @@ private:
     size_t results = op->getNumResults();
     for (auto [i, at] : llvm::enumerate(points)) {
       auto mine = MutableArrayRef(running).slice(i % positions.size() * results, results);
-      for (auto [slot, next] : llvm::zip_equal(mine, evaluator.runStep(nest, at, reads, mine)))
-        slot = contract(e, next);
+      llvm::copy(evaluator.runStep(nest, at, reads, mine), mine.begin());
     }
     scf::YieldOp::create(e, running);
     return trips.getResults();

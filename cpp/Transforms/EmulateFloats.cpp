@@ -2,6 +2,7 @@
 
 #include "Formats/BitOps.h"
 #include "Formats/Exact.h"
+#include "Formats/PairDecoder.h"
 #include "Formats/SmallArithmetic.h"
 #include "Target/Target.h"
 #include "Transforms/Passes.h"
@@ -39,14 +40,18 @@ static bool feedsOnlyArithmetic(Value value) {
 namespace {
 class Emulator {
 public:
-  Emulator(Operation *root, bool saturateAll, bool mayFlush)
-      : e(root), saturateAll(saturateAll), mayFlush(mayFlush) {}
+  Emulator(Operation *root, Emulation options) : e(root), pairs(e), options(options) {}
 
   void rewrite(Operation *op) {
     e.moveBefore(op);
     policy = Policy::of(op);
-    policy.mayFlush = mayFlush;
-    policy.ieeeArithmetic = targets.of(op).hasIeeeArithmetic();
+    const Target &target = targets.of(op);
+    policy.mayFlush = options.mayFlush;
+    policy.ieeeArithmetic = target.hasIeeeArithmetic();
+    // Outside a loop memory is the limit, and a kernel need not ask for Float16.
+    decodesPairs = options.mayEmitSpirv && policy.ieeeArithmetic && !target.isOpenCL() &&
+                   target.allows(spirv::Capability::Float16) &&
+                   op->getParentOfType<LoopLikeOpInterface>();
     e.replace(op, expand(op));
   }
 
@@ -85,11 +90,14 @@ private:
       return {e, value};
     if (Value wide = unrounded.lookup(value); wide && staysWide())
       return {e, wide};
+    if (decodesPairs)
+      if (std::optional<Real> lane = pairs.decode(value, policy))
+        return *lane;
     return decode(*format, bitsOf(e, value), policy);
   }
 
   Policy roundingTo(Type type, Policy policy) const {
-    policy.saturate |= saturateAll && bitWidth(type) <= 8;
+    policy.saturate |= options.saturate && bitWidth(type) <= 8;
     return policy;
   }
 
@@ -230,7 +238,9 @@ private:
   }
 
   Emitter e;
-  bool saturateAll, mayFlush;
+  PairDecoder pairs;
+  Emulation options;
+  bool decodesPairs = false;
   TargetCache targets;
   Policy policy;
   DenseMap<Value, Value> unrounded;
@@ -264,6 +274,30 @@ static LogicalResult checkTypes(Operation *op) {
   return success();
 }
 
+LogicalResult emulateFloats(Operation *root, Emulation options) {
+    WalkResult checked = root->walk([](Operation *op) -> WalkResult {
+      if (!computesWithSmallFloat(op))
+        return success();
+      if (failed(checkTypes(op)))
+        return failure();
+      if (auto reduction = dyn_cast<vector::ReductionOp>(op))
+        unrollReduction(reduction);
+      return success();
+    });
+    if (checked.wasInterrupted())
+      return failure();
+
+    SmallVector<Operation *> ops;
+    root->walk([&](Operation *op) {
+      if (computesWithSmallFloat(op))
+        ops.push_back(op);
+    });
+    Emulator emulator(root, options);
+    for (Operation *op : ops)
+      emulator.rewrite(op);
+  return success();
+}
+
 namespace {
 struct EmulateFloatsPass final : impl::EmulateFloatsBase<EmulateFloatsPass> {
   using Base::Base;
@@ -275,29 +309,9 @@ struct EmulateFloatsPass final : impl::EmulateFloatsBase<EmulateFloatsPass> {
     FailureOr<bool> flush =
         parseSwitch(root, "denormals", denormals, "preserve", "flush");
     if (failed(saturate) || failed(flush) ||
-        failed(Target::applyOption(target, root)))
+        failed(Target::applyOption(target, root)) ||
+ failed(emulateFloats(root, {*saturate, *flush})))
       return signalPassFailure();
-
-    WalkResult checked = root->walk([](Operation *op) -> WalkResult {
-      if (!computesWithSmallFloat(op))
-        return success();
-      if (failed(checkTypes(op)))
-        return failure();
-      if (auto reduction = dyn_cast<vector::ReductionOp>(op))
-        unrollReduction(reduction);
-      return success();
-    });
-    if (checked.wasInterrupted())
-      return signalPassFailure();
-
-    SmallVector<Operation *> ops;
-    root->walk([&](Operation *op) {
-      if (computesWithSmallFloat(op))
-        ops.push_back(op);
-    });
-    Emulator emulator(root, *saturate, *flush);
-    for (Operation *op : ops)
-      emulator.rewrite(op);
   }
 };
 } // namespace

@@ -47,8 +47,11 @@ public:
   void rewrite(Operation *op) {
     e.moveBefore(op);
     isOpenCL = targets.of(op).isOpenCL();
-    if (auto loop = dyn_cast<scf::ForOp>(op))
-      return normalizeLoop(loop);
+    // A promise not to wrap says nothing of a wider register, and upstream would
+    // state it with an extension that it does not declare.
+    if (isa<arith::ArithIntegerOverflowFlagsInterface>(op))
+      op->setAttr("overflowFlags", e.getAttr<arith::IntegerOverflowFlagsAttr>(
+                                       arith::IntegerOverflowFlags::none));
     bool fromFloat = isa<arith::FPToSIOp, arith::FPToUIOp>(op);
     Type type =
         getElementTypeOrSelf(fromFloat ? op->getResult(0) : op->getOperand(0));
@@ -57,13 +60,8 @@ public:
     width = bitWidth(type);
     registerWidth = width <= 32 ? 32 : 64;
     isHeldWider = width != registerWidth && (width == 1 || !isNative(width));
-    if (isHeldWider && ignoresUpperBits(op, width)) {
-      // A promise not to wrap says nothing of the wider register.
-      if (isa<arith::ArithIntegerOverflowFlagsInterface>(op))
-        op->setAttr("overflowFlags", e.getAttr<arith::IntegerOverflowFlagsAttr>(
-                                         arith::IntegerOverflowFlags::none));
+    if (isHeldWider && ignoresUpperBits(op, width))
       return;
-    }
 
     SmallVector<Int> results = expand(op);
     if (results.empty())
@@ -120,9 +118,6 @@ private:
       if (!isa<FloatType>(getElementTypeOrSelf(operand)))
         wide.map(operand, in(i).value);
     Operation *copy = e.clone(*op, wide);
-    if (isa<arith::ArithIntegerOverflowFlagsInterface>(copy))
-      copy->setAttr("overflowFlags", e.getAttr<arith::IntegerOverflowFlagsAttr>(
-                                         arith::IntegerOverflowFlags::none));
     if (!isa<arith::CmpIOp, arith::SIToFPOp, arith::UIToFPOp>(op))
       copy->getResult(0).setType(e.shaped(e.getIntegerType(registerWidth)));
     return {Int(e, copy->getResult(0))};
@@ -212,31 +207,6 @@ private:
     return isTrailing && width != registerWidth ? min(total, width) : total;
   }
 
-  /// Upstream's conversion compares the bounds as signed registers.
-  void normalizeLoop(scf::ForOp loop) {
-    Value counter = loop.getInductionVar();
-    Type type = counter.getType();
-    unsigned counterWidth = bitWidth(type), wide = counterWidth <= 32 ? 32 : 64;
-    bool isSigned = !loop.getUnsignedCmp();
-    if (isSigned && counterWidth == wide)
-      return;
-    int64_t bias = isSigned ? 0 : llvm::minIntN(wide);
-    auto widen = [&](Value bound) {
-      return resize(Int(e, bound), wide, isSigned);
-    };
-    loop.setLowerBound((widen(loop.getLowerBound()) ^ bias).value);
-    loop.setUpperBound((widen(loop.getUpperBound()) ^ bias).value);
-    loop.setStep(widen(loop.getStep()).value);
-    loop.setUnsignedCmp(false);
-
-    SmallVector<OpOperand *> uses(llvm::make_pointer_range(counter.getUses()));
-    counter.setType(e.getIntegerType(wide));
-    e.setInsertionPointToStart(loop.getBody());
-    Value original = resize(Int(e, counter) ^ bias, type).value;
-    for (OpOperand *use : uses)
-      use->set(original);
-  }
-
   Emitter e;
   function_ref<bool(unsigned)> isNative;
   TargetCache targets;
@@ -255,7 +225,7 @@ void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative) {
                          arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
                          arith::IndexCastOp, arith::IndexCastUIOp>(op) &&
                     !isa<TensorType>(op->getResult(0).getType());
-    if (computes || isa<scf::ForOp>(op))
+    if (computes)
       ops.push_back(op);
   });
   IntegerExpander expander(root, isNative);

@@ -130,7 +130,8 @@ private:
       return (Real(e, math::Log2Op::create(e, first, policy.flags)) *
               std::log10(2.0))
           .value;
-    if (isa<arith::CmpFOp, arith::NegFOp>(op))
+    // A negation may flush a subnormal, but with flags it can fuse.
+    if (isa<arith::CmpFOp>(op) || (isa<arith::NegFOp>(op) && policy.flags != Flags::none))
       return nullptr;
     if (Value result = expandOnBits(e, op))
       return result;

@@ -1,6 +1,8 @@
 #include "Transforms/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/SCF/Transforms/Transforms.h"
+#include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::spirv_ext {
@@ -86,25 +88,33 @@ LogicalResult lowerToLoops(ModuleOp module) {
       return lowerSwitch(choice, rewriter);
     if (auto copy = dyn_cast<memref::CopyOp>(op))
       return lowerCopy(copy, rewriter);
+    // With a mapping these would be spread over threads, which is not ours to do.
+    if (auto all = dyn_cast<scf::ForallOp>(op); all && !all.getMapping() && all.getOutputs().empty())
+      return (void)scf::forallToForLoop(rewriter, all);
+    if (auto parallel = dyn_cast<scf::ParallelOp>(op); parallel && !op->hasAttr("mapping"))
+      return (void)scf::parallelForToNestedFors(rewriter, parallel);
     auto structured = dyn_cast<linalg::LinalgOp>(op);
     if (structured && structured.hasPureBufferSemantics() &&
         succeeded(linalg::linalgOpToLoops(rewriter, structured)))
       rewriter.eraseOp(op);
   });
 
-  SmallVector<Operation *> affineOps;
+  SmallVector<Operation *> forUpstream;
   module.walk([&](Operation *op) {
-    if (isa_and_present<affine::AffineDialect>(op->getDialect()))
-      affineOps.push_back(op);
+    if (isa_and_present<affine::AffineDialect>(op->getDialect()) ||
+ isa<vector::MaskOp, vector::ScanOp>(op))
+      forUpstream.push_back(op);
   });
-  if (affineOps.empty())
+  if (forUpstream.empty())
     return success();
   RewritePatternSet patterns(module.getContext());
   populateAffineToStdConversionPatterns(patterns);
   populateAffineToVectorConversionPatterns(patterns);
+  vector::populateVectorMaskLoweringPatternsForSideEffectingOps(patterns);
+  vector::populateVectorScanLoweringPatterns(patterns);
   // Stock folders change or abort on some small-float constants.
   return applyOpPatternsGreedily(
-      affineOps, std::move(patterns),
+      forUpstream, std::move(patterns),
       GreedyRewriteConfig().enableFolding(false).setStrictness(
           GreedyRewriteStrictness::ExistingOps));
 }

@@ -25,6 +25,10 @@ LogicalResult scheduleTensors(ModuleOp module);
 LogicalResult lowerToLoops(ModuleOp module);
 /// Leaves vectors only in contiguous loads and stores.
 LogicalResult unrollVectors(ModuleOp module);
+/// Fuses products into sums, where flags allow.
+LogicalResult fuseProducts(ModuleOp module);
+/// Takes a shared block scale out of a sum of products, where flags allow.
+LogicalResult factorScales(ModuleOp module);
 /// Turns arguments, memory, ids and collectives into SPIR-V on whole words.
 LogicalResult lowerKernels(ModuleOp module);
 /// Moves repeated ops that are about to be expanded into shared functions.

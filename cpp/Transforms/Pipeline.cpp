@@ -1,4 +1,5 @@
 #include "Target/Target.h"
+#include "Transforms/EmulateFloats.h"
 #include "Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -48,10 +49,9 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (failed(Target::applyOption(target, module)) ||
-        failed(
-            parseSwitch(module, "denormals", denormals, "preserve", "flush")) ||
-        failed(parseSwitch(module, "overflow", overflow, "ieee", "saturate")))
+    FailureOr<bool> saturate = parseSwitch(module, "overflow", overflow, "ieee", "saturate");
+    FailureOr<bool> flush = parseSwitch(module, "denormals", denormals, "preserve", "flush");
+    if (failed(saturate) || failed(flush) || failed(Target::applyOption(target, module)))
       return signalPassFailure();
 
     OpPassManager passes(ModuleOp::getOperationName());
@@ -70,12 +70,18 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     addStage("UnrollVectors", unrollVectors);
     passes.addPass(createFoldCasts(folding));
     passes.addPass(createFormMix({assumeUnitInterval, /*target=*/""}));
+    addStage("FuseProducts", fuseProducts);
+    addStage("FactorScales", factorScales);
     addStage("LowerKernels", lowerKernels);
     passes.addPass(createCSEPass());
     addStage("OutlineExpansions", outlineExpansions);
-    passes.addPass(createEmulateFloats({overflow, denormals, /*target=*/""}));
+    addStage("EmulateFloats", [&](ModuleOp module) {
+      return emulateFloats(module, {*saturate, *flush, /*mayEmitSpirv=*/true});
+    });
     addStage("ExpandMath", expandMath);
     passes.addPass(createCSEPass());
+    // Again, for the chains of small floats that stayed in f32.
+    addStage("FuseProducts", fuseProducts);
     addStage("ConvertKernels", convertKernels);
     passes.addPass(createFloatControls());
     passes.addPass(createUpdateVce());

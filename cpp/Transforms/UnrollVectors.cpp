@@ -86,6 +86,12 @@ private:
       setParts(contraction, contract(contraction, bounds));
     } else if (auto elements = dyn_cast<vector::ToElementsOp>(op)) {
       op->replaceAllUsesWith(partsOf(elements.getSource()));
+    } else if (auto pairs = dyn_cast<vector::DeinterleaveOp>(op)) {
+      Values halves[2];
+      for (auto [lane, value] : llvm::enumerate(partsOf(pairs.getSource())))
+        halves[lane % 2].push_back(value);
+      setParts(pairs.getRes1(), halves[0]);
+      setParts(pairs.getRes2(), halves[1]);
     } else if (std::optional<Values> result = rearrange(op)) {
       setParts(op->getResult(0), *result);
     } else if (isa<memref::LoadOp, memref::StoreOp>(op) ||
@@ -369,6 +375,8 @@ private:
     Value mask = nullptr, offsets = nullptr;
     SmallVector<bool> inBounds = {};
     IntegerAttr alignment = nullptr;
+    /// Whether only the lanes that count take up room in memory.
+    bool isCompressed = false;
   };
 
   static Access minorAccess(Value memref, ValueRange indices, VectorType type) {
@@ -398,6 +406,7 @@ private:
                         access.dims.back() == memrefType.getRank() - 1 &&
                         memrefType.isLastDimUnitStride();
     int64_t run = isContiguous ? type.getShape().back() : 1, lane = -1;
+    Int taken = 0;
     forEachPoint(type.getShape(), [&](const Point &point) {
       if (++lane % run != 0)
         return;
@@ -408,7 +417,8 @@ private:
         if (dim < 0)
           continue;
         inMemoryOrder[dim] = point[i];
-        indices[dim] = (Int(e, indices[dim]) + point[i]).value;
+        Int step = access.isCompressed ? resize(taken, e.getIndexType()) : point[i];
+        indices[dim] = (Int(e, indices[dim]) + step).value;
         if (!access.inBounds.empty() && !access.inBounds[i])
           counts =
               counts &
@@ -428,8 +438,9 @@ private:
         maskPoint.resize(shapeOf(access.mask).size());
         counts = counts & Bool(e, at(access.mask, maskPoint));
       }
-      transferRun(access, indices, counts,
-                  MutableArrayRef(values).slice(lane, run),
+      if (access.isCompressed)
+        taken = taken + select(counts, 1, 0);
+      transferRun(access, indices, counts, MutableArrayRef(values).slice(lane, run),
                   type.getElementType(), isStore, lane == 0);
     });
   }
@@ -490,6 +501,11 @@ private:
       access.alignment = op.getAlignmentAttr();
       return access;
     };
+    auto compressed = [&](auto op) {
+      Access access = plain(op, op.getMask());
+      access.isCompressed = true;
+      return access;
+    };
     auto indexed = [](auto op) {
       return Access{
           op.getBase(), op.getOffsets(), {}, op.getMask(), op.getIndices()};
@@ -505,6 +521,8 @@ private:
         .Case([&](vector::MaskedStoreOp op) {
           return store(plain(op, op.getMask()), op.getValueToStore());
         })
+        .Case([&](vector::ExpandLoadOp op) { return load(compressed(op), op.getPassThru()); })
+        .Case([&](vector::CompressStoreOp op) { return store(compressed(op), op.getValueToStore()); })
         .Case([&](vector::GatherOp op) {
           return load(indexed(op), op.getPassThru());
         })

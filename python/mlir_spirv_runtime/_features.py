@@ -84,6 +84,12 @@ class Features:
             for mode, widths in asked.items()
             if all((mode, width) in self.float_modes for width in widths)
         }
+        # The compiler can do without Float16, so it is Float16 that gives way.
+        if any(
+            mode in capabilities and (mode, 16) not in self.float_modes
+            for mode in ("SignedZeroInfNanPreserve", "RoundingModeRTE")
+        ):
+            capabilities -= {"Float16"}
         names = ", ".join(name for name in _CAPABILITY_NAMES.values() if name in capabilities)
         extensions = ", ".join(sorted(_extensions(capabilities)))
         limits = [

@@ -1,0 +1,1 @@
+"""Speed beside the fastest peers. See docs/performance.md."""

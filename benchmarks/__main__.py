@@ -1,0 +1,48 @@
+"""python -m benchmarks: compile on a machine with MLIR, and run on one with a GPU."""
+
+import argparse
+from pathlib import Path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    compiling = commands.add_parser("compile", help="write the programs into a folder")
+    compiling.add_argument("folder", type=Path)
+    compiling.add_argument("--target", default="vulkan1.4")
+    running = commands.add_parser("run", help="time the programs of a folder; needs no MLIR")
+    running.add_argument("folder", type=Path)
+    running.add_argument("--api", choices=("vulkan", "opencl"), default="vulkan")
+    running.add_argument("--side", type=int, default=16384, help="arrays are SIDE x SIDE")
+    running.add_argument("--no-peers", action="store_true", help="leave out PyTorch and Triton")
+    running.add_argument("--json", type=Path, help="also write the results here, for `chart`")
+    charting = commands.add_parser("chart", help="draw the results of `run`; needs matplotlib")
+    charting.add_argument("json", type=Path)
+    charting.add_argument("image", type=Path)
+    commands.add_parser("compiler", help="time the compiler, beside iree-compile if on the PATH")
+    arguments = parser.parse_args()
+
+    # Each command needs packages that the others do not.
+    if arguments.command == "compile":
+        from .programs import compile_all
+
+        compile_all(arguments.folder, arguments.target)
+    elif arguments.command == "run":
+        from mlir_spirv_runtime import Device
+
+        from .report import run
+
+        with Device.open(arguments.api) as device:
+            run(device, arguments.folder, arguments.side, not arguments.no_peers, arguments.json)
+    elif arguments.command == "chart":
+        from .chart import draw
+
+        draw(arguments.json, arguments.image)
+    else:
+        from .compiler import report
+
+        report()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+// Fuses a product into its sum where both have `contract`. Vulkan drivers cannot
+// be left to do it: without float_controls2 the permission comes only together
+// with others, and NVIDIA's fuses nothing once a rounding mode is stated.
+
+#include "Support/Emitter.h"
+#include "Target/Target.h"
+#include "Transforms/Passes.h"
+
+namespace mlir::spirv_ext {
+
+static void fuse(Operation *sum) {
+  for (unsigned side : {1, 0}) {
+    auto product = sum->getOperand(side).getDefiningOp<arith::MulFOp>();
+    if (!product || !product->hasOneUse() || product->getBlock() != sum->getBlock())
+      continue;
+    arith::FastMathFlags flags = flagsOf(sum) & flagsOf(product);
+    if (!hasAll(flags, arith::FastMathFlags::contract))
+      continue;
+    ImplicitLocOpBuilder b(sum->getLoc(), sum);
+    Value factor = product.getLhs(), addend = sum->getOperand(1 - side);
+    if (isa<arith::SubFOp>(sum)) {
+      Value &subtracted = side == 1 ? factor : addend;
+      subtracted = arith::NegFOp::create(b, subtracted, flags);
+    }
+    sum->replaceAllUsesWith(math::FmaOp::create(b, factor, product.getRhs(), addend, flags));
+    sum->erase();
+    return product.erase();
+  }
+}
+
+LogicalResult fuseProducts(ModuleOp module) {
+  if (!Target::of(module).isOpenCL())
+    module.walk([](Operation *op) {
+      if (isa<arith::AddFOp, arith::SubFOp>(op) &&
+          isa<Float32Type, Float64Type>(op->getResult(0).getType()))
+        fuse(op);
+    });
+  return success();
+}
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,99 @@
+"""Every example kernel, against NumPy."""
+
+import numpy as np
+import pytest
+
+from examples.catalog import BLOCK, DTYPES, MX_FORMATS, mx_dequantize, mx_quantize, source
+
+TARGETS = ["vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl"]
+SCALE = DTYPES["f8E8M0FNU"]
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+def assert_same(actual, expected):
+    actual, expected = actual.astype(np.float32), expected.astype(np.float32)
+    np.testing.assert_array_equal(actual, expected)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+
+def blocks_of_every_size():
+    exponents = np.arange(-150, 125)[:, None]
+    blocks = np.ldexp(normal(len(exponents), BLOCK), exponents)
+    blocks[0] = 0
+    return blocks
+
+
+@pytest.mark.parametrize("small", DTYPES)
+def test_casts(build, small):
+    kernels = build(source("casts", small))
+    x = normal(1001)
+    assert_same(kernels["decode"](kernels["encode"](x)), x.astype(DTYPES[small]))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("small", MX_FORMATS.values())
+def test_microscaling(build, small, target):
+    kernels = build(source("mx", small), target)
+    x = blocks_of_every_size()
+    expected = mx_quantize(x, small)
+    for actual, wanted in zip(kernels["quantize"](x), expected, strict=True):
+        assert_same(actual, wanted)
+    assert_same(kernels["dequantize"](*expected), mx_dequantize(*expected))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_microscaling_by_hand(build, target):
+    x = blocks_of_every_size()
+    elements, scales = np.empty(x.shape, DTYPES["f8E4M3FN"]), np.empty(len(x), SCALE)
+    build(source("mx_by_hand"), target)["quantize"](x, elements, scales, grid=(-(-len(x) // 64),))
+    for actual, wanted in zip((elements, scales), mx_quantize(x, "f8E4M3FN"), strict=True):
+        assert_same(actual, wanted)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_nvfp4(build, target):
+    elements = (3 * normal(37, 16)).astype(DTYPES["f4E2M1FN"])
+    scales = np.abs(normal(37)).astype(DTYPES["f8E4M3FN"])
+    actual = build(source("nvfp4"), target)["dequantize"](elements, scales, 0.3)
+    assert_same(actual, mx_dequantize(elements, scales) * np.float32(0.3))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("small", ["f8E4M3FN", "bf16"])
+def test_matvec(build, small, target):
+    matvec = build(source("matvec", small), target)["matvec"]
+    for rows, columns in [(7, 4096), (5, 333), (3, 0)]:
+        matrix, x = normal(rows, columns).astype(DTYPES[small]), normal(columns)
+        np.testing.assert_allclose(matvec(matrix, x), matrix.astype(np.float64) @ x, atol=1e-4)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_matvec_by_hand(build, target):
+    matrix, x = normal(5, 150, 16).astype(DTYPES["f8E4M3FN"]), normal(150, 16)
+    y = np.empty(5, np.float32)
+    build(source("matvec_by_hand"), target)["matvec"](matrix, x, y, grid=(5,))
+    np.testing.assert_allclose(y, np.tensordot(matrix.astype(np.float64), x), atol=1e-4)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("small", ["f4E2M1FN", "f8E4M3FN"])
+def test_matvec_mx(build, small, target):
+    elements, scales = mx_quantize(normal(7, 70, BLOCK) * normal(7, 70, 1), small)
+    x = normal(70, BLOCK)
+    y = build(source("matvec_mx", small), target)["matvec"](elements, scales, x)
+    expected = np.tensordot(mx_dequantize(elements, scales).astype(np.float64), x)
+    np.testing.assert_allclose(y, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16", "f8E4M3FN"])
+def test_polynomial(build, element):
+    dtype = DTYPES.get(element, np.dtype(np.float32))
+    x = expected = (normal(33) / 8).astype(dtype)
+    a, b = dtype.type(0.25), dtype.type(0.125)
+    for _ in range(256):
+        expected = ((expected * a + b) * expected + a) * expected + b
+    assert_same(build(source("polynomial", element=element))["iterate"](x, a, b), expected)
