@@ -1,0 +1,48 @@
+"""Compile random programs for every target, run them, and compare the results with NumPy.
+
+For the test drivers: python tools/with_drivers.py python -m fuzz --seed 1 --count 1000
+"""
+
+import argparse
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from .campaign import TARGETS, Campaign
+from .worker import Worker
+
+_PROGRESS_STEP = 200
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=1000, help="how many programs to check")
+    parser.add_argument("--first", type=int, default=0, help="the number of the first program")
+    parser.add_argument(
+        "--runs",
+        type=int,
+        choices=range(len(TARGETS) + 1),
+        default=1,
+        help="on how many targets to run each program; they take turns",
+    )
+    parser.add_argument(
+        "--faults",
+        type=Path,
+        default=Path("build/fuzz"),
+        help="the folder for failing programs, shrunk (default: %(default)s)",
+    )
+    options = parser.parse_args(arguments)
+    numbers = range(options.first, options.first + options.count)
+    with closing(Worker()) as worker:
+        campaign = Campaign(options.seed, worker.perform, options.faults, options.runs)
+        for start in range(0, len(numbers), _PROGRESS_STEP):
+            campaign.check(numbers[start : start + _PROGRESS_STEP])
+            done = campaign.programs.total()
+            print(f"{done} programs, {len(campaign.faults)} faults", file=sys.stderr)
+    print(campaign.summary())
+    return int(bool(campaign.faults))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,116 @@
+"""Checks programs in batches, and saves a small file for each fault."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .generator import BATCH, generate
+from .program import Program, Verdict
+from .shrink import shrink
+from .worker import Call, Fault, Job, Outcome
+
+TARGETS = ("vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl")
+
+
+def _targets_of(program: Program) -> Sequence[str]:
+    """`vulkan1.1` has no 64-bit types."""
+    return TARGETS[1:] if re.search(r"[if]64\b", program.mlir) else TARGETS
+
+
+@dataclass
+class Campaign:
+    """A driver takes far longer than the compiler, so each program runs on `runs` targets only."""
+
+    seed: int
+    perform: Callable[[Job], Outcome]
+    directory: Path
+    runs: int = 1
+    programs: Counter[str] = field(default_factory=Counter)
+    compiled: Counter[str] = field(default_factory=Counter)
+    ran: Counter[str] = field(default_factory=Counter)
+    elements: Counter[str] = field(default_factory=Counter)
+    compared: Counter[str] = field(default_factory=Counter)
+    faults: dict[Path, Fault] = field(default_factory=dict)
+
+    def check(self, numbers: range) -> None:
+        for batch in range(numbers.start // BATCH, -(-numbers.stop // BATCH)):
+            first, last = max(batch * BATCH, numbers.start), min((batch + 1) * BATCH, numbers.stop)
+            self._check_batch(batch, [generate(self.seed, n) for n in range(first, last)])
+
+    def _check_batch(self, batch: int, programs: Sequence[Program]) -> None:
+        """A whole batch runs on the same targets, since PoCL is slow to load a module."""
+        self.programs.update(program.kind for program in programs)
+        common = min(map(_targets_of, programs), key=len)
+        chosen = {common[(batch + turn) % len(common)] for turn in range(self.runs)}
+        for target in TARGETS:
+            group = [program for program in programs if target in _targets_of(program)]
+            self._check_group(group, target, target in chosen)
+
+    def _check_group(self, group: Sequence[Program], target: str, runs: bool) -> None:
+        if not group:
+            return
+        outcome = self._try(group, target, runs)
+        if isinstance(outcome, Fault) and len(group) > 1:
+            known = len(self.faults)
+            self._check_group(group[: len(group) // 2], target, runs)
+            self._check_group(group[len(group) // 2 :], target, runs)
+            if len(self.faults) == known:
+                # The fault needs programs of both halves.
+                self._save(group, target, outcome)
+        elif isinstance(outcome, Fault):
+            self._report(group[0], target, runs, outcome)
+        else:
+            self.compiled[target] += len(group)
+            for program, verdict in outcome:
+                self.ran[target] += 1
+                self.elements[target] += verdict.elements
+                self.compared[target] += verdict.compared
+                if verdict.mismatch:
+                    self._report(program, target, runs, Fault("wrong", verdict.mismatch))
+
+    def _try(
+        self, group: Sequence[Program], target: str, runs: bool
+    ) -> Fault | list[tuple[Program, Verdict]]:
+        running = group if runs else []
+        source = "".join(program.mlir for program in group)
+        calls = [Call(x.name, x.kind, x.workgroups, x.arguments()) for x in running]
+        outcome = self.perform(Job(source, target, group[0].options, calls))
+        if isinstance(outcome, Fault):
+            return outcome
+        return [(x, x.judge(arrays, target)) for x, arrays in zip(running, outcome, strict=True)]
+
+    def _report(self, program: Program, target: str, runs: bool, fault: Fault) -> None:
+        def fails(candidate: Program) -> bool:
+            nonlocal fault
+            found = self._try([candidate], target, runs)
+            if not isinstance(found, Fault):
+                mismatch = "".join(verdict.mismatch for _, verdict in found)
+                found = Fault("wrong" if mismatch else "none", mismatch)
+            fault = found if found.kind == fault.kind else fault
+            return fault is found
+
+        smallest = shrink(program, fails)
+        self._save([smallest], target, fault)
+
+    def _save(self, programs: Sequence[Program], target: str, fault: Fault) -> None:
+        first, last = programs[0].number, programs[-1].number
+        path = self.directory / f"{fault.kind}-{self.seed}-{first}-{target}.mlir"
+        again = f"--seed {self.seed} --first {first} --count {last - first + 1} --runs 4"
+        notes = [f"python -m fuzz {again}", f"{target}, {programs[0].options}"]
+        lines = [f"// {note}\n" for note in (*notes, *fault.message.splitlines())]
+        self.directory.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join([*lines, *(program.mlir for program in programs)]))
+        self.faults[path] = fault
+
+    def summary(self) -> str:
+        kinds = f"{self.programs['tensor']} tensor functions, {self.programs['gpu']} gpu.funcs"
+        lines = [f"seed {self.seed}: {self.programs.total()} programs ({kinds})"]
+        lines += [
+            f"{target}: {self.compiled[target]} compiled and validated, {self.ran[target]} run, "
+            f"{self.compared[target]} of {self.elements[target]} result elements compared"
+            for target in TARGETS
+        ]
+        lines += [f"{path}: {fault.message.splitlines()[0]}" for path, fault in self.faults.items()]
+        return "\n".join([*lines, f"{len(self.faults)} faults"])

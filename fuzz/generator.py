@@ -1,0 +1,86 @@
+"""Makes the program that a seed and a number stand for."""
+
+import math
+from random import Random
+
+from conformance.formats import FORMATS, SMALL_FLOATS
+from conformance.oracle import Options
+
+from . import moves
+from .arithmetic import add_elementwise, add_inexact
+from .control import add_control_flow
+from .ir import Region, Shape, Variable
+from .program import Program
+from .scope import Kind, Plan, Scope
+from .structured import add_generic, add_vector_reduction
+
+# Programs that follow each other share their options and targets, so that one module holds them.
+BATCH = 20
+
+_SIZES = (1, 2, 3, 3, 4, 4, 5, 7, 8, 8, 12, 16, 17, 32, 33, 70, 96, 130)
+_VECTORS = ((1,), (2,), (2,), (3,), (3,), (4,), (4,), (5,), (8,), (2, 2), (2, 3), (3, 1, 2))
+_MAX_ELEMENTS = {"tensor": 1200, "gpu": 8}
+
+
+def _first_shape(scope: Scope) -> Shape | None:
+    random = scope.random
+    if scope.plan.kind == "gpu":
+        return random.choice([(16,), (32,)] if scope.chance(0.01) else [*_VECTORS, *[None] * 16])
+    while True:
+        rank = random.choice([0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4])
+        shape = tuple(0 if scope.chance(0.01) else random.choice(_SIZES) for _ in range(rank))
+        if math.prod(max(size, 1) for size in shape) <= _MAX_ELEMENTS["tensor"]:
+            return shape
+
+
+def _add_step(scope: Scope, x: Variable) -> Variable:
+    is_kernel, shape = scope.plan.kind == "gpu", x.shape
+    is_small = math.prod(max(size, 1) for size in shape or ()) <= _MAX_ELEMENTS[scope.plan.kind]
+    if scope.chance(0.18 if is_kernel else 0.08):
+        return add_control_flow(scope, x)
+    if is_kernel and shape is None and scope.chance(0.08):
+        return (
+            moves.exchange(scope, x) if scope.chance(0.5) else moves.broadcast_vector(scope, x, ())
+        )
+    if is_kernel and shape and is_small and scope.chance(0.4):
+        return scope.random.choice([*moves.VECTOR_MOVES, add_vector_reduction])(scope, x, shape)
+    if not is_kernel and shape is not None and is_small and scope.chance(0.7):
+        # MLIR refuses a slice of a dimension of static size 0.
+        if not shape or 0 in shape or scope.chance(0.45):
+            return add_generic(scope, x, shape)
+        return scope.random.choice(moves.TENSOR_MOVES)(scope, x, shape)
+    return add_elementwise(scope, x)
+
+
+def generate(seed: int, number: int) -> Program:
+    shared = Random(f"{seed} batch {number // BATCH}")
+    options = Options(
+        "saturate" if shared.random() < 0.2 else "ieee",
+        "flush" if shared.random() < 0.15 else "preserve",
+    )
+    random = Random(f"{seed} {number}")
+    # With few types in a program, its values meet more often.
+    floats = [*random.sample(SMALL_FLOATS, 2), random.choice(["f32", "f32", "bf16", "f16"])]
+    integers = random.sample(["i1", "i4", "i8", "i16", "i32", "index"], 2)
+    if shared.random() < 0.15:
+        floats.append("f64")
+        integers.append("i64")
+    kind: Kind = "tensor" if random.random() < 0.4 else "gpu"
+    share = random.choice([0, 0.5, 1]) if kind == "tensor" else 0
+    dynamic = frozenset(size for size in range(140) if random.random() < share)
+    scope = Scope(Plan(f"p{number}", kind, random, floats, integers, dynamic))
+
+    made = [scope.input(scope.any_element(), _first_shape(scope))]
+    for _ in range(random.choice([1, 2, 2, 3, 3] if kind == "tensor" else [1, 2, 3, 3, 4])):
+        made.append(_add_step(scope, made[-1] if scope.chance(0.8) else scope.recent() or made[-1]))
+    last = made[-1]
+    # Vulkan has no f64 functions.
+    if last.element in FORMATS and last.element != "f64" and scope.chance(0.06):
+        made.append(add_inexact(scope, last))
+
+    used = Region([], scope.statements, []).uses()
+    results = [x for x in scope.visible if x == made[-1] or (x in made and x not in used)]
+    if scope.chance(0.25):
+        results.append(random.choice(scope.visible))
+    body = Region([], scope.statements, list(dict.fromkeys(results)))
+    return Program(number, kind, options, scope.plan.inputs, body).pruned()

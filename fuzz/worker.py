@@ -1,0 +1,116 @@
+"""Compiles and runs in a child process, so that an abort or a hang is a finding like any other."""
+
+import multiprocessing
+import subprocess
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cache
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import mlir_spirv_ext
+from conformance.formats import Array
+from conformance.oracle import Options
+from mlir_spirv_runtime import Device, Error
+
+from .scope import Kind
+
+_TIMEOUT_SECONDS = 120
+
+
+class Call(NamedTuple):
+    name: str
+    kind: Kind
+    workgroups: int
+    arguments: Sequence[Any]
+
+
+class Job(NamedTuple):
+    """All of `source` is compiled and validated; only `calls` are run."""
+
+    source: str
+    target: str
+    options: Options
+    calls: Sequence[Call]
+
+
+class Fault(NamedTuple):
+    kind: str
+    message: str
+
+
+Outcome = Fault | list[list[Array]]
+
+
+@cache
+def _device(api: str) -> Device:
+    return Device.open("opencl" if api == "opencl" else "vulkan")
+
+
+def _perform(job: Job) -> Outcome:
+    try:
+        program = mlir_spirv_ext.compile(job.source, target=job.target, **asdict(job.options))
+    except mlir_spirv_ext.CompileError as error:
+        return Fault("refused", str(error))
+    environment = "opencl2.2" if job.target == "opencl" else job.target
+    command = ["spirv-val", "--target-env", environment, "-"]
+    validation = subprocess.run(command, input=program.spirv, capture_output=True, check=False)
+    if validation.returncode:
+        return Fault("invalid", (validation.stdout + validation.stderr).decode())
+    if not job.calls:
+        return []
+    try:
+        kernels = _device(job.target[:6]).load(program)
+        outcome = []
+        for name, kind, workgroups, arguments in job.calls:
+            if kind == "gpu":
+                kernels[name](*arguments, grid=(workgroups, 1, 1))
+            results = arguments if kind == "gpu" else kernels[name](*arguments)
+            several = results if isinstance(results, tuple | list) else [results]
+            outcome.append([np.asarray(result) for result in several])
+    except Error as error:
+        return Fault("launch", str(error))
+    return outcome
+
+
+def _serve(connection: Connection) -> None:
+    while True:
+        connection.send(_perform(connection.recv()))
+
+
+class Worker:
+    """Starts its process when it needs one."""
+
+    def __init__(self) -> None:
+        self._child: tuple[BaseProcess, Connection] | None = None
+
+    def perform(self, job: Job) -> Outcome:
+        if self._child is None:
+            context = multiprocessing.get_context("spawn")
+            ours, theirs = context.Pipe()
+            self._child = context.Process(target=_serve, args=[theirs], daemon=True), ours
+            self._child[0].start()
+            theirs.close()
+        process, connection = self._child
+        try:
+            connection.send(job)
+            if not connection.poll(_TIMEOUT_SECONDS):
+                self.close()
+                return Fault("hang", f"no answer in {_TIMEOUT_SECONDS} s")
+            outcome: Outcome = connection.recv()
+        except (EOFError, ConnectionError):
+            process.join()
+            self.close()
+            return Fault("crash", f"the process ended with status {process.exitcode}")
+        return outcome
+
+    def close(self) -> None:
+        if self._child:
+            process, connection = self._child
+            process.kill()
+            process.join()
+            connection.close()
+        self._child = None

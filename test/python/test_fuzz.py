@@ -1,0 +1,77 @@
+"""A slice of the differential test, and proof that it finds and shrinks faults."""
+
+import os
+import signal
+from contextlib import closing
+
+import pytest
+
+from conformance.float_ops import FLOAT_OPS
+from conformance.integer_ops import INTEGER_OPS
+from conformance.oracle import Options
+from fuzz.__main__ import main
+from fuzz.campaign import TARGETS, Campaign
+from fuzz.generator import generate
+from fuzz.worker import Job, Worker
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with closing(Worker()) as worker:
+        yield worker
+
+
+def test_random_programs_agree_with_numpy(worker, tmp_path):
+    campaign = Campaign(0, worker.perform, tmp_path)
+    campaign.check(range(100))
+    assert not campaign.faults, "".join(path.read_text() for path in campaign.faults)
+    assert campaign.ran.total() == 100
+    for target in TARGETS:
+        assert campaign.compared[target] > campaign.elements[target] / 2
+
+
+def test_a_seed_and_a_number_decide_a_program():
+    assert generate(3, 14).mlir == generate(3, 14).mlir != generate(4, 14).mlir
+
+
+def test_programs_reach_every_exact_op_and_each_kind_of_statement():
+    text = "".join(generate(0, number).mlir for number in range(2000))
+    exact = [name for name, rule in FLOAT_OPS.items() if not rule.ulp]
+    others = """scf.for scf.while scf.if scf.index_switch cf.cond_br cf.switch func.call gpu.barrier
+        vector.shuffle vector.reduction tensor.pad tensor.concat tensor.extract "reduction"
+        arith.scaling_extf fastmath<fast> spirv_ext.saturate toward_zero f64 i64"""
+    assert [name for name in (*exact, *INTEGER_OPS, *others.split()) if name not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "planted"), [("wrong", "arith.subf"), ("refused", "arith.unknown")]
+)
+def test_a_planted_fault_shrinks_to_its_op(worker, tmp_path, kind, planted):
+    def perform(job):
+        return worker.perform(job._replace(source=job.source.replace("arith.addf", planted)))
+
+    def is_suitable(program):
+        texts = [statement.text for statement in program.body.statements]
+        return len(texts) > 3 and "arith.addf" in texts[-1] and "fastmath" not in program.mlir
+
+    number = next(n for n in range(1000) if is_suitable(generate(0, n)))
+    campaign = Campaign(0, perform, tmp_path)
+    campaign.check(range(number, number + 1))
+    assert {fault.kind for fault in campaign.faults.values()} == {kind}
+    for path in campaign.faults:
+        ops = [line for line in path.read_text().splitlines() if line.lstrip().startswith("%v")]
+        assert sum("arith.addf" in line for line in ops) == 1
+        assert len(ops) < len(generate(0, number).mlir.splitlines()) / 2
+
+
+def test_a_worker_reports_its_death_and_starts_again(worker):
+    job = Job(generate(0, 0).mlir, "vulkan1.2", Options(), [])
+    assert worker.perform(job) == []
+    os.kill(worker._child[0].pid, signal.SIGKILL)
+    assert worker.perform(job).kind == "crash"
+    assert worker.perform(job) == []
+
+
+def test_command(tmp_path, capsys):
+    assert main(["--seed", "5", "--count", "3", "--runs", "0", "--faults", str(tmp_path)]) == 0
+    assert "opencl: 3 compiled and validated, 0 run" in capsys.readouterr().out
