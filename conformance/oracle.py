@@ -21,6 +21,17 @@ Mask = Array | np.bool_
 # A function of a small float is off by less than one ULP.
 _UNDER_ONE_ULP = 1 - 2.0**-30
 _DEVICE_ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "arith.cmpf")
+# These pass an infinity on, even under `overflow="saturate"`.
+_ROUNDS_NOTHING = (
+    "arith.maximumf",
+    "arith.maxnumf",
+    "arith.minimumf",
+    "arith.minnumf",
+    "arith.negf",
+    "math.absf",
+    "math.clampf",
+    "math.copysign",
+)
 _SEES_ZERO_SIGN = (
     "arith.bitcast",
     "arith.divf",
@@ -251,7 +262,7 @@ def _float_op(op: Op, operands: Sequence[Value], options: Options) -> list[Value
         data = [x.astype(np.longdouble) for x in data]
     exact = (fma64 if (op.name, op.type) == ("math.fma", "f64") else rule.compute)(*data)
     ulp = _UNDER_ONE_ULP if rule.ulp and format.bits <= 16 else rule.ulp
-    saturate = options.overflow == "saturate"
+    saturate = options.overflow == "saturate" and op.name not in _ROUNDS_NOTHING
     results = [
         replace(_rounded(op.type, x.astype(np.float64, copy=False), None, saturate), ulp=ulp)
         for x in (exact if isinstance(exact, tuple) else [exact])
