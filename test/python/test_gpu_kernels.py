@@ -742,6 +742,21 @@ def test_shuffles_and_clusters(build, target):
     assert_same(out, np.stack([lane, i // 8, i * 0 + 8, i * 0 + 2, i + (i ^ 2)], 1))
 
 
+@pytest.mark.parametrize("target", ["vulkan1.2", "vulkan1.4"])
+def test_subgroup_reduce_of_vectors_in_a_branch_takes_the_active_lanes(build, target):
+    body = """
+      %odd = arith.index_cast %i : index to i1
+      scf.if %odd {
+        %v = vector.load %x[%i, %c0] : memref<8x2xbf16>, vector<2xbf16>
+        %sum = gpu.subgroup_reduce add %v : (vector<2xbf16>) -> vector<2xbf16>
+        vector.store %sum, %x[%i, %c0] : memref<8x2xbf16>, vector<2xbf16>
+      }"""
+    x = whole("bf16", 8, 2, low=1)
+    want = changed(x, np.s_[1::2], x[1::2].sum(0))
+    build(kernel("%x: memref<8x2xbf16>", body, (8, 1, 1)), target)["k"](x, grid=ONE)
+    assert_same(x, want)
+
+
 @pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
 def test_subgroup_ops_are_refused_where_the_preset_lacks_them(target):
     body = "%n = arith.index_cast %i : index to i32\n%r = gpu.subgroup_reduce add %n : (i32) -> i32"
@@ -932,6 +947,30 @@ def test_early_return_with_a_small_float_across_blocks(build, target):
     want = fold("mulf", "f8E5M2", [x, x])
     build(kernel("%x: memref<?xf8E5M2>", body, (64, 1, 1)), target)["k"](x, grid=(2, 1, 1))
     assert_same(x, want)
+
+
+@on_every_target
+def test_integers_of_unusual_widths(build, target):
+    wide = held_by(target, "i32 i64")[-1]
+    widths = [n for n in (2, 3, 24, 31, 33, 48) if n < bits_of(wide)]
+    body = "%v = memref.load %x[%i] : memref<?x$T>\n"
+    for n in widths:
+        body += f"""%a{n} = arith.trunci %v : $T to i{n}
+          %b{n} = arith.muli %a{n}, %a{n} : i{n}
+          %c_{n} = arith.minsi %a{n}, %b{n} : i{n}
+          %r{n} = arith.extsi %c_{n} : i{n} to $T
+          %d{n} = math.ctlz %b{n} : i{n}
+          %z{n} = arith.extui %d{n} : i{n} to $T\n"""
+    body += stores(" ".join(f"%r{n} %z{n}" for n in widths), "$T")
+    x, out = noise(wide, 50), zeros(wide, 50, 2 * len(widths))
+    source = kernel("%x: memref<?x$T>, %out: memref<?x?x$T>", body, (50, 1, 1))
+    build(each(source, [wide]), target)["k"](x, out, grid=ONE)
+
+    def expected(v, n):
+        a, b = ((y + 2 ** (n - 1)) % 2**n - 2 ** (n - 1) for y in (v, v * v))
+        return min(a, b), n - (b % 2**n).bit_length()
+
+    assert out.tolist() == [[y for n in widths for y in expected(v, n)] for v in x.tolist()]
 
 
 @on_every_target

@@ -372,6 +372,86 @@ def test_matrix_times_vector(build, target, type, columns, flags):
             assert_same(run(w, x, y), w.astype(np.float32) @ x + y, f"{rows}x{k}")
 
 
+# An index into a vector of 200 from the loops of a 6x32 matrix.
+INDEX_MAPS = [
+    "(i * 32 + j) floordiv 16",
+    "j floordiv 3 + i",
+    "j mod 5",
+    "199 - j - i * 32",
+    "j * 2 + i * 3 + 1",
+    "7",
+]
+
+
+@on_every_target
+def test_indexing_maps_with_arithmetic(build, target):
+    maps = [f"affine_map<(i, j) -> ({index})>" for index in INDEX_MAPS]
+    maps += ["affine_map<(i, j) -> (i, j)>"] * len(maps)
+    numbers = range(len(INDEX_MAPS))
+
+    def listed(item):
+        return ", ".join(item.format(n) for n in numbers)
+
+    body = f"""%e = tensor.empty() : <6x32x{F4}>
+      {listed("%r{}")} = linalg.generic
+          {{indexing_maps = [{", ".join(maps)}], iterator_types = ["parallel", "parallel"]}}
+          ins({listed("%v")} : {listed(f"<?x{F4}>")}) outs({listed("%e")} : {listed(f"<6x32x{F4}>")}) {{
+      ^bb0({listed("%a{}: " + F4)}, {listed("%b{}: " + F4)}):
+        linalg.yield {listed("%a{}")} : {listed(F4)}
+      }} -> ({listed(f"<6x32x{F4}>")})"""
+    run = build(function(f"%v: <?x{F4}>", body, listed("%r{}: " + f"<6x32x{F4}>")), target)["f"]
+    v, (i, j) = noise(F4, 200), np.indices((6, 32))
+    indices = [
+        (i * 32 + j) // 16,
+        j // 3 + i,
+        j % 5,
+        199 - j - i * 32,
+        j * 2 + i * 3 + 1,
+        j * 0 + 7,
+    ]
+    assert_all_same(run(v), [v[index] for index in indices])
+    with pytest.raises(ArgumentValueError, match="reads past the end"):
+        run(v[:199])
+
+
+@on_every_target
+def test_one_scale_for_a_whole_tensor(build, target):
+    body = f"""
+      %zero = arith.constant dense<0.0> : <bf16>
+      %sizes = math.absf %x : <?x?xbf16>
+      %all = linalg.reduce {{ arith.maxnumf }} ins(%sizes : <?x?xbf16>) outs(%zero : <bf16>)
+          dimensions = [0, 1]
+      %top = tensor.extract %all[] : <bf16>
+      %limit = arith.constant 256.0 : bf16
+      %scale = arith.divf %top, %limit : bf16
+      %scales = linalg.fill ins(%scale : bf16) outs(%x : <?x?xbf16>) -> <?x?xbf16>
+      %scaled = arith.divf %x, %scales : <?x?xbf16>
+      %q = arith.truncf %scaled : <?x?xbf16> to <?x?x{F8}>
+      %codes = tensor.bitcast %q : <?x?x{F8}> to <?x?xi8>"""
+    run = build(function("%x: <?x?xbf16>", body, "%codes: <?x?xi8>, %scale: bf16"), target)["f"]
+    for shape in [(1, 1), (33, 77), (64, 512)]:
+        x = fractions("bf16", *shape)
+        scale = np.abs(x).max() / x.dtype.type(256)
+        assert_all_same(run(x), [(x / scale).astype(dtype_of(F8)).view(np.int8), scale])
+
+
+@on_every_target
+def test_results_of_one_reduction_in_different_layouts(build, target):
+    body = f"""%sum, %top = {generic("ijk,ij,ji", "k")} ins(%x : <3x5x?xi8>)
+          outs(%a, %b : <3x5xi32>, <5x3xi8>) {{
+      ^bb0(%term: i8, %total: i32, %best: i8):
+        %wide = arith.extsi %term : i8 to i32
+        %next = arith.addi %total, %wide : i32
+        %better = arith.maxsi %term, %best : i8
+        linalg.yield %next, %better : i32, i8
+      }} -> (<3x5xi32>, <5x3xi8>)"""
+    arguments = "%x: <3x5x?xi8>, %a: <3x5xi32>, %b: <5x3xi8>"
+    run = build(function(arguments, body, "%sum: <3x5xi32>, %top: <5x3xi8>"), target)["f"]
+    for length in (2, 4001):
+        x, a, b = noise("i8", 3, 5, length), whole("i32", 3, 5), noise("i8", 5, 3)
+        assert_all_same(run(x, a, b), [a + x.sum(2, np.int32), np.maximum(b, x.max(2).T)])
+
+
 @on_every_target
 def test_named_contractions(build, target):
     body = """
@@ -438,6 +518,14 @@ def test_mx_quantise_and_back(build, target, type):
         (
             "%r = linalg.add ins(%x, %x : <?xi8>, <?xi8>) outs(%y : <?xi8>) -> <?xi8>",
             "'linalg.add' at line 6 needs equal sizes",
+        ),
+        (
+            """%m = tensor.dim %x, %c0 : <?xi8>
+            %n = tensor.dim %y, %c0 : <?xi8>
+            %same = arith.cmpi eq, %m, %n : index
+            cf.assert %same, "lengths differ"
+            %r = arith.addi %x, %x : <?xi8>""",
+            "lengths differ",
         ),
         ("%r = tensor.extract_slice %x[3] [%c3] [1] : <?xi8> to <?xi8>", "reaches past the end"),
         (
