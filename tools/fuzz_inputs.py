@@ -58,7 +58,7 @@ def mutate_bytes(data: bytes, random: Random, unit: int = 1) -> bytes:
     at, other = (unit * random.randrange(len(data) // unit + 1) for _ in range(2))
     old = int.from_bytes(data[at : at + unit], "little")
     values = [0, -1, old + 1, old - 1, old ^ 1 << random.randrange(8 * unit), random.randrange(256)]
-    news = [(value % 256**unit).to_bytes(unit, "little") for value in values]
+    news: list[bytes] = [(value % 256**unit).to_bytes(unit, "little") for value in values]
     news += [b"", data[other : other + unit], data[other : other + 4 * unit]]
     if random.random() < 0.02:
         return data[:at]

@@ -16,8 +16,7 @@ def output_of(outcome: tuple[bool, bytes, bytes, bytes], report_to: TextIO | Non
     if report_to is not None:
         report_to.write(report.decode(errors="replace"))
     if not succeeded:
-        # MLIR's reader of bytecode can fail without a word.
-        raise CompileError(tidy(diagnostics) or "error: the input is malformed")
+        raise CompileError(tidy(diagnostics))
     if diagnostics:
         warnings.warn(tidy(diagnostics), stacklevel=3)
     return output

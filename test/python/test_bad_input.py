@@ -133,13 +133,21 @@ def test_truncated_bytecode():
         (lambda binary: binary[:-1], "whole words"),
         (lambda binary: b"text" + binary[4:], "magic number"),
         (lambda binary: binary[:24], "cut short"),
-        (lambda binary: binary[:-4], ""),
+        (lambda binary: binary[:-4], "OpFunctionEnd"),
     ],
 )
 def test_malformed_binaries(change, message):
     with pytest.raises(CompileError, match=f"error: .*{message}") as refusal:
         spirv_ext.deserialize(change(spirv_ext.compile(DEMO).spirv))
     assert "internal check" not in str(refusal.value)
+
+
+def test_a_binary_cut_anywhere_in_its_last_function():
+    # Cut inside control flow, it makes MLIR's reader corrupt the heap.
+    whole = spirv_ext.compile(DEMO).spirv
+    for size in range(len(whole) - 400, len(whole), 4):
+        with pytest.raises(CompileError, match="^<binary>: error: "):
+            spirv_ext.deserialize(whole[:size])
 
 
 def unrolled(count):
