@@ -141,6 +141,34 @@ def _decode(sweep: Sweep) -> None:
     apply("arith.bitcast", apply("arith.bitcast", x, to=twin), to=sweep.type)
 
 
+def _decode_in_loop(sweep: Sweep) -> None:
+    """In a loop, lanes are decoded in pairs: so each code takes each place in a word."""
+
+    def shifted_codes() -> list[Array]:
+        codes = inputs.all_codes(sweep.type)
+        return [np.concatenate([np.roll(codes, shift) for shift in range(8)])]
+
+    sweep.inputs, sweep.inputs_summary = shifted_codes, "singles"
+    (x,) = sweep.arguments(sweep.type)
+    sweep.function.apply("arith.extf", x, to="f32")
+    # A narrow result makes each thread take a whole word.
+    sweep.function.apply("arith.negf", x)
+    small, wide = f"tensor<?x{sweep.type}>", "tensor<?xf32>"
+    sweep.source = f"""
+      func.func @f(%x: {small}) -> ({wide}, {small}) {{
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %size = tensor.dim %x, %c0 : {small}
+        %empty = tensor.empty(%size) : {wide}
+        %wide = scf.for %i = %c0 to %c1 step %c1 iter_args(%_ = %empty) -> {wide} {{
+          %decoded = arith.extf %x : {small} to {wide}
+          scf.yield %decoded : {wide}
+        }}
+        %negated = arith.negf %x : {small}
+        return %wide, %negated : {wide}, {small}
+      }}"""
+
+
 def _encode(sweep: Sweep) -> None:
     sweep.inputs = lambda: [inputs.around_ties("f32", sweep.type, inputs.MILLION)]
     sweep.inputs_summary = "ties, and a million f32 patterns"
@@ -389,6 +417,7 @@ _TOPICS: list[tuple[str, tuple[str, ...], Callable[[Sweep], None]]] = [
     ("ternary", _FLOATS, _ternary),
     ("unary", _FLOATS, partial(_unary_ops, [*_named(1, exact=True), *CLASSIFIERS])),
     ("decode", SMALL_FLOATS, _decode),
+    ("decode-in-loop", EIGHT_BITS_OR_LESS, _decode_in_loop),
     ("encode", SMALL_FLOATS, _encode),
     ("rounding-modes", SMALL_FLOATS, _rounding_modes),
     ("from-integers", SMALL_FLOATS, _from_integers),

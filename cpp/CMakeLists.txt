@@ -72,7 +72,8 @@ if(NOT SKBUILD)
   return()
 endif()
 
-add_mlir_objects(SpirvExtApi Bindings/Commands.cpp Bindings/Compile.cpp Bindings/Input.cpp)
+add_mlir_objects(SpirvExtApi
+  Bindings/Commands.cpp Bindings/Compile.cpp Bindings/Guard.cpp Bindings/Input.cpp)
 
 find_package(nanobind REQUIRED CONFIG)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN mlir_spirv_ext Bindings/Module.cpp)

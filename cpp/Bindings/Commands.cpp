@@ -2,6 +2,7 @@
 // leaves an existing file as it was.
 
 #include "Bindings/Api.h"
+#include "Bindings/Guard.h"
 #include "Bindings/Input.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Support/FileUtilities.h"
@@ -79,6 +80,10 @@ int optMain(const std::vector<std::string> &arguments,
   }
   return transformFile(
       from, to, /*isBinary=*/false, [&](Buffer input, raw_ostream &out) {
+        MLIRContext trial(registry, MLIRContext::Threading::DISABLED);
+        trial.allowUnregisteredDialects();
+        if (failed(rehearseIfBytecode(*input, trial)))
+          return failure();
         return MlirOptMain(out, std::move(input), registry, config);
       });
 }

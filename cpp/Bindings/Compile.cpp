@@ -1,10 +1,10 @@
 #include "Bindings/Api.h"
+#include "Bindings/Guard.h"
 #include "Bindings/Input.h"
 #include "Target/Binary.h"
 #include "Transforms/Passes.h"
 #include "mlir/CAPI/IR.h"
 #include "mlir/IR/Verifier.h"
-#include "mlir/Parser/Parser.h"
 #include "mlir/Support/Timing.h"
 
 namespace mlir::spirv_ext::api {
@@ -63,10 +63,7 @@ Outcome compile(const Source &source, const CompileOptions &options) {
         TimingScope total = timing.getRootScope();
 
         TimingScope parsing = total.nest("Parser");
-        // So that the attributes of our dialect are verified.
-        context.loadDialect<SpirvExtDialect>();
-        OwningOpRef<ModuleOp> module =
-            parseSourceFile<ModuleOp>(sources, &context);
+        OwningOpRef<ModuleOp> module = parseSource(sources, context);
         if (!module)
           return failure();
         parsing.stop();

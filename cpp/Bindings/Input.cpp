@@ -1,5 +1,6 @@
 #include "Bindings/Input.h"
 
+#include "Bindings/Guard.h"
 #include "Dialect/Dialect.h"
 #include "Support/Limits.h"
 #include "Target/Binary.h"
@@ -7,9 +8,6 @@
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/Parser/Parser.h"
-#include "llvm/Support/CrashRecoveryContext.h"
-
-#include <mutex>
 
 namespace mlir::spirv_ext {
 
@@ -63,10 +61,31 @@ std::unique_ptr<llvm::MemoryBuffer> admit(StringRef contents, StringRef name,
   return nullptr;
 }
 
+LogicalResult rehearseIfBytecode(llvm::MemoryBufferRef input,
+                                 MLIRContext &context) {
+  if (!isBytecode(input))
+    return success();
+  return rehearse(input, context, [&] {
+    // Never freed: the child exits, and a half-read block may not be freeable.
+    return succeeded(readBytecodeFile(input, new Block, &context));
+  });
+}
+
+OwningOpRef<ModuleOp>
+parseSource(const std::shared_ptr<llvm::SourceMgr> &sources,
+            MLIRContext &context) {
+  // So that the attributes of our dialect are verified.
+  context.loadDialect<SpirvExtDialect>();
+  if (failed(rehearseIfBytecode(
+          *sources->getMemoryBuffer(sources->getMainFileID()), context)))
+    return nullptr;
+  return parseSourceFile<ModuleOp>(sources, &context);
+}
+
 FailureOr<std::string>
 serializeSource(const std::shared_ptr<llvm::SourceMgr> &sources,
                 MLIRContext &context) {
-  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  OwningOpRef<ModuleOp> module = parseSource(sources, context);
   if (!module)
     return failure();
   return writeBinary(*module);
@@ -76,40 +95,18 @@ FailureOr<std::string> deserializeSource(const llvm::SourceMgr &sources,
                                          MLIRContext &context) {
   const llvm::MemoryBuffer &binary =
       *sources.getMemoryBuffer(sources.getMainFileID());
-  OwningOpRef<spirv::ModuleOp> module = readBinary(
-      binary.getBuffer(),
-      FileLineColLoc::get(&context, binary.getBufferIdentifier(), 0, 0));
-  if (!module)
-    return failure();
   std::string text;
-  llvm::raw_string_ostream(text) << *module.get().getOperation();
+  auto read = [&] {
+    OwningOpRef<spirv::ModuleOp> module = readBinary(
+        binary.getBuffer(),
+        FileLineColLoc::get(&context, binary.getBufferIdentifier(), 0, 0));
+    if (module)
+      llvm::raw_string_ostream(text) << *module.get().getOperation();
+    return bool(module);
+  };
+  if (failed(rehearse(binary, context, read)) || !read())
+    return failure();
   return text;
-}
-
-/// The signal handlers are the whole process's, so they stay only while needed.
-static void countGuards(int change) {
-  static std::mutex mutex;
-  static int guards = 0;
-  std::lock_guard lock(mutex);
-  if ((guards += change) == 0)
-    llvm::CrashRecoveryContext::Disable();
-  else
-    llvm::CrashRecoveryContext::Enable();
-}
-
-LogicalResult runGuarded(StringRef name, raw_ostream &errors,
-                         function_ref<LogicalResult()> work) {
-  constexpr unsigned kStackBytes = 64 << 20;
-  LogicalResult result = failure();
-  countGuards(+1);
-  bool survived = llvm::CrashRecoveryContext().RunSafelyOnThread(
-      [&] { result = work(); }, kStackBytes);
-  countGuards(-1);
-  if (!survived)
-    errors
-        << name << ": error: an internal check of MLIR failed: the input is "
-        << "malformed in a way that MLIR does not diagnose, or this is a bug\n";
-  return result;
 }
 
 } // namespace mlir::spirv_ext

@@ -16,6 +16,14 @@ void registerEverything(DialectRegistry &registry);
 std::unique_ptr<llvm::MemoryBuffer> admit(StringRef contents, StringRef name,
                                           raw_ostream &errors);
 
+/// Makes sure that reading `input` does no harm, if it is bytecode.
+LogicalResult rehearseIfBytecode(llvm::MemoryBufferRef input,
+                                 MLIRContext &context);
+
+/// Parses the main buffer of `sources`.
+OwningOpRef<ModuleOp>
+parseSource(const std::shared_ptr<llvm::SourceMgr> &sources,
+            MLIRContext &context);
 /// Parses the main buffer of `sources` and serializes its `spirv.module`.
 FailureOr<std::string>
 serializeSource(const std::shared_ptr<llvm::SourceMgr> &sources,
@@ -23,12 +31,6 @@ serializeSource(const std::shared_ptr<llvm::SourceMgr> &sources,
 /// The text of the binary in the main buffer of `sources`.
 FailureOr<std::string> deserializeSource(const llvm::SourceMgr &sources,
                                          MLIRContext &context);
-
-/// Runs `work` on a large stack. MLIR's readers meet some malformed input with
-/// an assertion; that fails the work, with a message on `errors`, and the
-/// process lives on.
-LogicalResult runGuarded(StringRef name, raw_ostream &errors,
-                         function_ref<LogicalResult()> work);
 
 } // namespace mlir::spirv_ext
 

@@ -195,7 +195,9 @@ private:
       return failure();
     if (converts("scf"))
       unit->walk([&](scf::ForOp loop) {
- if (loop != unit) rewriteAsWhile(loop); });
+        if (loop != unit)
+          rewriteAsWhile(loop);
+      });
     if (converts("arith"))
       expandIntegers(
           unit, [&](unsigned width) { return types.isNativeInteger(width); });

@@ -3,7 +3,6 @@
 #include "Transforms/Passes.h"
 
 #include <set>
-#include "Tensors/Tuning.h"
 
 namespace mlir::spirv_ext {
 
@@ -120,7 +119,7 @@ private:
       else
         addFloatControl(function, ExecutionMode::SignedZeroInfNanPreserve,
                         Cap::SignedZeroInfNanPreserve, width);
-      if (!TUNE("NORTE",0) && !has(function, ExecutionMode::RoundingModeRTZ, width))
+      if (!has(function, ExecutionMode::RoundingModeRTZ, width))
         addFloatControl(function, ExecutionMode::RoundingModeRTE,
                         Cap::RoundingModeRTE, width);
     }

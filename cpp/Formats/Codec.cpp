@@ -168,13 +168,15 @@ Real decode(const Format &format, Int code, const Policy &policy) {
 
 /// Rounds f32 magnitude bits to nearest even, in a format of narrow range, by
 /// counting its steps in the value's binade. All subnormals share the lowest.
-static Int roundByCounting(const Format &format, Int size, const Policy &policy) {
+static Int roundByCounting(const Format &format, Int size,
+                           const Policy &policy) {
   int m = format.mantissaBits, shift = 23 - m;
   Int leastBinade = powerOfTwo(format.minExponent());
   Int binade = max(size & kInfinityBits, leastBinade);
   Int steps;
   if (policy.ieeeArithmetic) {
-    // The last place of this sum is one step, so the addition does the rounding.
+    // The last place of this sum is one step, so the addition does the
+    // rounding.
     Int addend = binade + (shift << 23);
     steps = bits(real(size) + real(addend)) - addend;
   } else {
@@ -190,7 +192,8 @@ static Int roundTopBits(const Format &format, Int size, const Policy &policy) {
   if (format.isSigned())
     return shiftRightRounded(size, shift, /*negative=*/false, policy);
   // Ties go up, and the least midpoint is the subnormal 1.5 × 2^-127.
-  return select(size < kLeastNormalBits / 4 * 3, 0, (size + kLeastNormalBits / 2) >> shift);
+  return select(size < kLeastNormalBits / 4 * 3, 0,
+                (size + kLeastNormalBits / 2) >> shift);
 }
 
 Int encode(const Format &format, Real value, const Policy &policy) {
@@ -211,14 +214,16 @@ Int encode(const Format &format, Real value, const Policy &policy) {
   // NaN too where that is the code of NaN.
   if (!neverOverflows(format, policy))
     size = min(size, (overflow << shift) + powerOfTwo(-format.bias));
-  Int rounded = format.isWideRange()
-                    ? roundTopBits(format, size, policy) : roundByCounting(format, size, policy);
+  Int rounded = format.isWideRange() ? roundTopBits(format, size, policy)
+                                     : roundByCounting(format, size, policy);
   bool clampMakesNaN = format.hasNaN() && overflow == format.nanCode();
   Bool needsNaN = number.isNaN & !clampMakesNaN;
   if (!format.isSigned())
-    return select(needsNaN | unsignedLess(kSignBit, code), format.nanCode(), rounded);
+    return select(needsNaN | unsignedLess(kSignBit, code), format.nanCode(),
+                  rounded);
   return addSignAndNaN(format, rounded,
-                       (code >> (32 - format.width())) & format.signMask(), needsNaN);
+                       (code >> (32 - format.width())) & format.signMask(),
+                       needsNaN);
 }
 
 } // namespace mlir::spirv_ext

@@ -1,5 +1,6 @@
-// The one decoder and the one encoder. Both are branch-free, and neither depends
-// on what a float instruction makes of a subnormal, an infinity or a NaN.
+// The one decoder and the one encoder. Both are branch-free, and neither
+// depends on what a float instruction makes of a subnormal, an infinity or a
+// NaN.
 
 #ifndef SPIRV_EXT_FORMATS_CODEC_H
 #define SPIRV_EXT_FORMATS_CODEC_H

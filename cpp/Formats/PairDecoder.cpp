@@ -1,5 +1,4 @@
 #include "Formats/PairDecoder.h"
-#include "Tensors/Tuning.h"
 
 namespace mlir::spirv_ext {
 
@@ -12,8 +11,8 @@ static Int moveBit(Int word, int from, int to) {
   return to > from ? word << (to - from) : word >> (from - to);
 }
 
-/// For each byte of `word`, what to set in the top byte of its f16: the sign, and
-/// the whole exponent for an infinity or a NaN.
+/// For each byte of `word`, what to set in the top byte of its f16: the sign,
+/// and the whole exponent for an infinity or a NaN.
 static Int signsAndSpecials(const Format &format, Int word) {
   // Each sum carries into bit 7 of its own byte, and no further.
   Int sizes = word & inBytes(0x7F);
@@ -34,21 +33,27 @@ Value PairDecoder::decodePair(const Format &format, Int word, int position,
   };
   auto constant = [&](double number) -> Value {
     return spirv::ConstantOp::create(
-        e, type, DenseElementsAttr::get(type, Attribute(e.getF16FloatAttr(number))));
+        e, type,
+        DenseElementsAttr::get(type, Attribute(e.getF16FloatAttr(number))));
   };
 
   int lowest = kHalfMantissaBits - format.mantissaBits;
   Value asNormal =
-      halves((moveBit(word, position, lowest) & inHalves(format.magnitudeMask() << lowest)) +
+      halves((moveBit(word, position, lowest) &
+              inHalves(format.magnitudeMask() << lowest)) +
              inHalves((kHalfBias - format.bias) << kHalfMantissaBits));
-  Value asSubnormal = spirv::GLFmaOp::create(e, type, asNormal, constant(2), constant(-std::ldexp(1.0, format.minExponent())));
-  Int size(e, spirv::BitcastOp::create(e, e.getI32Type(),
-                                       spirv::GLFMinOp::create(e, asNormal, asSubnormal)));
+  Value asSubnormal =
+      spirv::GLFmaOp::create(e, type, asNormal, constant(2),
+                             constant(-std::ldexp(1.0, format.minExponent())));
+  Int size(e, spirv::BitcastOp::create(
+                  e, e.getI32Type(),
+                  spirv::GLFMinOp::create(e, asNormal, asSubnormal)));
 
-  if (TUNE("DENORM",0)) size = moveBit(word, position, lowest) & inHalves(format.magnitudeMask() << lowest);
   int sign = position + format.width() - 1;
-  if (format.hasNaN() && (policy.keepsNaN() || (format.hasInfinity() && policy.keepsInfinity())))
-    return halves(size | (moveBit(signsAndSpecials(format, word), sign, 15) & inHalves(0xFF00)));
+  if (format.hasNaN() &&
+      (policy.keepsNaN() || (format.hasInfinity() && policy.keepsInfinity())))
+    return halves(size | (moveBit(signsAndSpecials(format, word), sign, 15) &
+                          inHalves(0xFF00)));
   return halves(size | (moveBit(word, sign, 15) & inHalves(0x8000)));
 }
 
@@ -66,18 +71,17 @@ std::optional<Real> PairDecoder::decode(Value value, const Policy &policy) {
       lane && matchPattern(lane.getRhs(), m_ConstantInt(&shift)))
     word = lane.getLhs();
   int position = shift.getLimitedValue(32);
-  if (position >= 32 || position % llvm::bit_ceil(unsigned(format.width())) != 0)
+  if (position >= 32 ||
+      position % llvm::bit_ceil(unsigned(format.width())) != 0)
     return std::nullopt;
 
-  Value &pair = pairs[{e.getInsertionBlock(), word, value.getType(), position % 16,
-                       unsigned(policy.flags)}];
+  Value &pair = pairs[{e.getInsertionBlock(), word, value.getType(),
+                       position % 16, unsigned(policy.flags)}];
   if (!pair)
     pair = decodePair(format, {e, word}, position % 16, policy);
-  if (TUNE("CVT",0)==1) return Real(e, spirv::CompositeExtractOp::create(e, spirv::GLUnpackHalf2x16Op::create(e, VectorType::get(2, e.getF32Type()), spirv::BitcastOp::create(e, e.getI32Type(), pair)), position / 16));
-  if (TUNE("CVT",0)==2) { Int w(e, spirv::BitcastOp::create(e, e.getI32Type(), pair)); return real(position >= 16 ? w & 0xFFFF0000 : w << 16); }
-  if (TUNE("CVT",0)==3) return Real(e, spirv::CompositeExtractOp::create(e, spirv::FConvertOp::create(e, VectorType::get(2, e.getF32Type()), pair), position / 16));
-  return Real(e, spirv::FConvertOp::create(
-                     e, e.getF32Type(), spirv::CompositeExtractOp::create(e, pair, position / 16)));
+  return Real(e, spirv::FConvertOp::create(e, e.getF32Type(),
+                                           spirv::CompositeExtractOp::create(
+                                               e, pair, position / 16)));
 }
 
 } // namespace mlir::spirv_ext

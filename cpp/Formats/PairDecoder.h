@@ -12,12 +12,13 @@ class PairDecoder {
 public:
   explicit PairDecoder(Emitter &emitter) : e(emitter) {}
 
-  /// Nothing unless `value` is a lane of a word, in a format whose values are all
-  /// normal in f16.
+  /// Nothing unless `value` is a lane of a word, in a format whose values are
+  /// all normal in f16.
   std::optional<Real> decode(Value value, const Policy &policy);
 
 private:
-  Value decodePair(const Format &format, Int word, int position, const Policy &policy);
+  Value decodePair(const Format &format, Int word, int position,
+                   const Policy &policy);
 
   Emitter &e;
   DenseMap<std::tuple<Block *, Value, Type, int, unsigned>, Value> pairs;

@@ -222,9 +222,40 @@ void Memory::storePart(Buffer &buffer, Int index, unsigned width, Int part) {
              (part << shift).value);
 }
 
-/// The number of the `piece`-bit unit that starts with element `index`.
+/// `index` / `divisor`, taken out of the terms of `index` where they allow, so
+/// that a driver sees an address that grows evenly with a loop's counter.
+static std::optional<Int> divideTerms(Emitter &e, Value index, int64_t divisor,
+                                      int depth = 0) {
+  APInt constant;
+  if (matchPattern(index, m_ConstantInt(&constant)))
+    return constant.srem(divisor) == 0
+               ? std::optional<Int>(constant.getSExtValue() / divisor)
+               : std::nullopt;
+  Operation *op = index.getDefiningOp();
+  if (depth > 8 || !op || bitWidth(index.getType()) != 32)
+    return std::nullopt;
+  auto part = [&](unsigned i) {
+    return divideTerms(e, op->getOperand(i), divisor, depth + 1);
+  };
+  if (isa<arith::IndexCastOp, arith::IndexCastUIOp>(op))
+    return part(0);
+  if (isa<arith::MulIOp>(op))
+    if (std::optional<Int> factor = part(1))
+      return resize({e, op->getOperand(0)}, 32) * *factor;
+  if (isa<arith::AddIOp>(op))
+    if (std::optional<Int> a = part(0), b = part(1); a && b)
+      return *a + *b;
+  return std::nullopt;
+}
+
+/// The number of the `piece`-bit unit that holds element `index`.
 static Int unitAt(Int index, unsigned piece, unsigned elementBits) {
-  return index / (piece / elementBits);
+  int64_t divisor = piece / elementBits;
+  if (index.value && divisor > 1)
+    if (std::optional<Int> unit =
+            divideTerms(*index.emitter, index.value, divisor))
+      return *unit;
+  return index / divisor;
 }
 
 Values Memory::load(Buffer &buffer, Int index, Type element, unsigned count) {

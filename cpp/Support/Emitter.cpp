@@ -341,7 +341,8 @@ SmallVector<Int> repeat(Emitter &e, ArrayRef<Int> state,
   ValueRange values =
       e.createBlock(&loop.getBefore(), {}, types, locations)->getArguments();
   scf::ConditionOp::create(e, emit(e, condition(toTerms(values))), values);
-  values = e.createBlock(&loop.getAfter(), {}, types, locations)->getArguments();
+  values =
+      e.createBlock(&loop.getAfter(), {}, types, locations)->getArguments();
   scf::YieldOp::create(e, toValues(step(toTerms(values))));
   return toTerms(loop.getResults());
 }

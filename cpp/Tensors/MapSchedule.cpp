@@ -1,5 +1,4 @@
 #include "Tensors/Dispatch.h"
-#include "Tensors/Tuning.h"
 
 namespace mlir::spirv_ext {
 
@@ -34,8 +33,7 @@ static SmallVector<int64_t> chooseLanes(const Shapes &shapes, const Cone &cone,
     room = std::min<int64_t>(room, kPaddingBits / (bits * lanes.back()));
   }
   if (cone.reductions.empty() && cone.ops <= kManyOps)
-    scale =
-        std::max<int64_t>(scale, TUNE("MAP_BITS", kWidestAccessBits) / widest);
+    scale = std::max<int64_t>(scale, kWidestAccessBits / widest);
   scale = std::max<int64_t>(std::min(std::max(scale, block), room), 1);
   for (int64_t &count : lanes)
     count *= scale;
@@ -55,7 +53,7 @@ Launch emitMap(KernelContext &context, Indexer &indexer, const Target &target,
   };
   AffineExpr count = countOf(outputs.front());
   AffineExpr slots = count.ceilDiv(lanes.front());
-  int32_t threads = threadsFor(target, TUNE("MAP_THREADS", 256));
+  int32_t threads = threadsFor(target, 256);
   Int slot = workgroupNumber(e) * threads + threadNumber(e);
 
   auto body = [&](Indexer &indexer, bool isWhole) {

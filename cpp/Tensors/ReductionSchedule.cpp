@@ -3,7 +3,6 @@
 
 #include "Formats/Format.h"
 #include "Tensors/Dispatch.h"
-#include "Tensors/Tuning.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
 
 namespace mlir::spirv_ext {
@@ -89,16 +88,16 @@ public:
   }
 
   Launch schedule(Indexer &indexer, const Target &target) {
-    int64_t widest = std::min<int64_t>(kWidestAccessBits / cone.narrowestBits,
-                                       TUNE("CHUNK", 16));
-    chunk = isAlongMemory && cone.ops <= 128 ? widest : 1;
+    // Wide loads pay only while there is little to do for each element.
+    if (isAlongMemory && cone.ops <= 32)
+      chunk = kWidestAccessBits / cone.narrowestBits;
     auto length = dyn_cast<AffineConstantExpr>(steps);
     if (auto inner = dyn_cast<AffineConstantExpr>(nest.reductionShape.back()))
       chunk = std::gcd(chunk, length ? length.getValue() : inner.getValue());
     if (!isAlongMemory || combiners.size() != op->getNumResults() ||
         (length && length.getValue() <= 64))
       return emitInOrder(indexer, threadsFor(target, 64));
-    int64_t wanted = TUNE("RED_THREADS", count == 1 ? 1024 : 128);
+    int64_t wanted = count == 1 ? 1024 : 128;
     if (length)
       wanted = std::clamp<int64_t>(length.getValue() / chunk / 4, 32, wanted);
     return emitShared(indexer, threadsFor(target, wanted));
@@ -148,15 +147,18 @@ private:
     SmallVector<Element> elements;
     for (int64_t step = 0; step < width; ++step)
       for (Index position : positions) {
-        points.push_back(point(indexer, position, {trips.getInductionVar(), width, step}));
-        llvm::append_range(elements, evaluator.readsOfStep(nest, points.back()));
+        points.push_back(
+            point(indexer, position, {trips.getInductionVar(), width, step}));
+        llvm::append_range(elements,
+                           evaluator.readsOfStep(nest, points.back()));
       }
     Values values = evaluator.evaluate(elements);
     Values running(trips.getRegionIterArgs());
     ArrayRef<Value> reads = values;
     size_t results = op->getNumResults();
     for (auto [i, at] : llvm::enumerate(points)) {
-      auto mine = MutableArrayRef(running).slice(i % positions.size() * results, results);
+      auto mine = MutableArrayRef(running).slice(i % positions.size() * results,
+                                                 results);
       llvm::copy(evaluator.runStep(nest, at, reads, mine), mine.begin());
     }
     scf::YieldOp::create(e, running);
@@ -231,8 +233,10 @@ private:
   }
 
   Launch emitShared(Indexer &indexer, int32_t threads) {
-    // Several rows at once share the loads of what they have in common.
-    int64_t lanes = hasSharedInput ? TUNE("ROWS", 4) : 1;
+    // Several rows at once share the loads of what they have in common. Those
+    // loads stride by a chunk, so the longest chunk needs more rows to pay for
+    // them.
+    int64_t lanes = !hasSharedInput ? 1 : chunk < 32 ? 2 : 8;
     if (auto known = dyn_cast<AffineConstantExpr>(count))
       lanes =
           std::min<int64_t>(lanes, llvm::bit_ceil(uint64_t(known.getValue())));

@@ -40,7 +40,8 @@ static bool feedsOnlyArithmetic(Value value) {
 namespace {
 class Emulator {
 public:
-  Emulator(Operation *root, Emulation options) : e(root), pairs(e), options(options) {}
+  Emulator(Operation *root, Emulation options)
+      : e(root), pairs(e), options(options) {}
 
   void rewrite(Operation *op) {
     e.moveBefore(op);
@@ -48,8 +49,10 @@ public:
     const Target &target = targets.of(op);
     policy.mayFlush = options.mayFlush;
     policy.ieeeArithmetic = target.hasIeeeArithmetic();
-    // Outside a loop memory is the limit, and a kernel need not ask for Float16.
-    decodesPairs = options.mayEmitSpirv && policy.ieeeArithmetic && !target.isOpenCL() &&
+    // Outside a loop memory is the limit, and a kernel need not ask for
+    // Float16.
+    decodesPairs = options.mayEmitSpirv && policy.ieeeArithmetic &&
+                   !target.isOpenCL() &&
                    target.allows(spirv::Capability::Float16) &&
                    op->getParentOfType<LoopLikeOpInterface>();
     e.replace(op, expand(op));
@@ -275,26 +278,26 @@ static LogicalResult checkTypes(Operation *op) {
 }
 
 LogicalResult emulateFloats(Operation *root, Emulation options) {
-    WalkResult checked = root->walk([](Operation *op) -> WalkResult {
-      if (!computesWithSmallFloat(op))
-        return success();
-      if (failed(checkTypes(op)))
-        return failure();
-      if (auto reduction = dyn_cast<vector::ReductionOp>(op))
-        unrollReduction(reduction);
+  WalkResult checked = root->walk([](Operation *op) -> WalkResult {
+    if (!computesWithSmallFloat(op))
       return success();
-    });
-    if (checked.wasInterrupted())
+    if (failed(checkTypes(op)))
       return failure();
+    if (auto reduction = dyn_cast<vector::ReductionOp>(op))
+      unrollReduction(reduction);
+    return success();
+  });
+  if (checked.wasInterrupted())
+    return failure();
 
-    SmallVector<Operation *> ops;
-    root->walk([&](Operation *op) {
-      if (computesWithSmallFloat(op))
-        ops.push_back(op);
-    });
-    Emulator emulator(root, options);
-    for (Operation *op : ops)
-      emulator.rewrite(op);
+  SmallVector<Operation *> ops;
+  root->walk([&](Operation *op) {
+    if (computesWithSmallFloat(op))
+      ops.push_back(op);
+  });
+  Emulator emulator(root, options);
+  for (Operation *op : ops)
+    emulator.rewrite(op);
   return success();
 }
 
@@ -310,7 +313,7 @@ struct EmulateFloatsPass final : impl::EmulateFloatsBase<EmulateFloatsPass> {
         parseSwitch(root, "denormals", denormals, "preserve", "flush");
     if (failed(saturate) || failed(flush) ||
         failed(Target::applyOption(target, root)) ||
- failed(emulateFloats(root, {*saturate, *flush})))
+        failed(emulateFloats(root, {*saturate, *flush})))
       return signalPassFailure();
   }
 };

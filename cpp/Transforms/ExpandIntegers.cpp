@@ -47,8 +47,8 @@ public:
   void rewrite(Operation *op) {
     e.moveBefore(op);
     isOpenCL = targets.of(op).isOpenCL();
-    // A promise not to wrap says nothing of a wider register, and upstream would
-    // state it with an extension that it does not declare.
+    // A promise not to wrap says nothing of a wider register, and upstream
+    // would state it with an extension that it does not declare.
     if (isa<arith::ArithIntegerOverflowFlagsInterface>(op))
       op->setAttr("overflowFlags", e.getAttr<arith::IntegerOverflowFlagsAttr>(
                                        arith::IntegerOverflowFlags::none));

@@ -131,7 +131,8 @@ private:
               std::log10(2.0))
           .value;
     // A negation may flush a subnormal, but with flags it can fuse.
-    if (isa<arith::CmpFOp>(op) || (isa<arith::NegFOp>(op) && policy.flags != Flags::none))
+    if (isa<arith::CmpFOp>(op) ||
+        (isa<arith::NegFOp>(op) && policy.flags != Flags::none))
       return nullptr;
     if (Value result = expandOnBits(e, op))
       return result;

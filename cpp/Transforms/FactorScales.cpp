@@ -1,14 +1,15 @@
-// Rewrites a sum of products (e × scale) × x, whose scale is the same for a run of
-// terms, to apply the scale once to the sum of the run. It needs `reassoc` and
-// `contract` on the scaling ops and on the fused multiply-adds.
+// Rewrites a sum of products (e × scale) × x, whose scale is the same for a run
+// of terms, to apply the scale once to the sum of the run. It needs `reassoc`
+// and `contract` on the scaling ops and on the fused multiply-adds.
 
 #include "Support/Emitter.h"
 #include "Transforms/Passes.h"
 
 namespace mlir::spirv_ext {
 
-constexpr auto kNeeded = arith::FastMathFlags(uint32_t(arith::FastMathFlags::reassoc) |
-                                              uint32_t(arith::FastMathFlags::contract));
+constexpr auto kNeeded =
+    arith::FastMathFlags(uint32_t(arith::FastMathFlags::reassoc) |
+                         uint32_t(arith::FastMathFlags::contract));
 
 namespace {
 struct Product {
@@ -35,7 +36,8 @@ static std::optional<Product> matchProduct(Value value) {
 static SmallVector<Product> matchRun(Product last) {
   SmallVector<Product> run = {last};
   while (std::optional<Product> term = matchProduct(run.back().sum.getC())) {
-    if (!term->sum->hasOneUse() || term->sum->getBlock() != last.sum->getBlock() ||
+    if (!term->sum->hasOneUse() ||
+        term->sum->getBlock() != last.sum->getBlock() ||
         term->scaled.getScale() != last.scaled.getScale())
       break;
     run.push_back(*term);
@@ -48,22 +50,28 @@ LogicalResult factorScales(ModuleOp module) {
   module.walk([&](math::FmaOp sum) { sums.push_back(sum); });
   DenseSet<Operation *> rewritten;
   for (math::FmaOp sum : llvm::reverse(sums)) {
-    std::optional<Product> last = rewritten.contains(sum) ? std::nullopt : matchProduct(sum);
+    std::optional<Product> last =
+        rewritten.contains(sum) ? std::nullopt : matchProduct(sum);
     SmallVector<Product> run = last ? matchRun(*last) : SmallVector<Product>();
     if (run.size() < 4)
       continue;
     // No promise about a term's value holds for the regrouped values.
     Value partial;
     ImplicitLocOpBuilder b(sum.getLoc(), sum);
-    auto widen = [&](Value value) { return arith::ExtFOp::create(b, b.getF32Type(), value); };
+    auto widen = [&](Value value) {
+      return arith::ExtFOp::create(b, b.getF32Type(), value);
+    };
     for (Product term : llvm::reverse(run)) {
       b.setInsertionPoint(term.sum);
       Value element = widen(term.scaled.getIn());
-      partial = partial ? Value(math::FmaOp::create(b, element, term.factor, partial, kNeeded))
-                        : arith::MulFOp::create(b, element, term.factor, kNeeded);
+      partial = partial
+                    ? Value(math::FmaOp::create(b, element, term.factor,
+                                                partial, kNeeded))
+                    : arith::MulFOp::create(b, element, term.factor, kNeeded);
       rewritten.insert(term.sum);
     }
-    sum.replaceAllUsesWith(math::FmaOp::create(b, partial, widen(last->scaled.getScale()),
+    sum.replaceAllUsesWith(math::FmaOp::create(b, partial,
+                                               widen(last->scaled.getScale()),
                                                run.back().sum.getC(), kNeeded)
                                .getResult());
   }

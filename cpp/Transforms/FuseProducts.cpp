@@ -1,6 +1,7 @@
-// Fuses a product into its sum where both have `contract`. Vulkan drivers cannot
-// be left to do it: without float_controls2 the permission comes only together
-// with others, and NVIDIA's fuses nothing once a rounding mode is stated.
+// Fuses a product into its sum where both have `contract`. Vulkan drivers
+// cannot be left to do it: without float_controls2 the permission comes only
+// together with others, and NVIDIA's fuses nothing once a rounding mode is
+// stated.
 
 #include "Support/Emitter.h"
 #include "Target/Target.h"
@@ -11,7 +12,8 @@ namespace mlir::spirv_ext {
 static void fuse(Operation *sum) {
   for (unsigned side : {1, 0}) {
     auto product = sum->getOperand(side).getDefiningOp<arith::MulFOp>();
-    if (!product || !product->hasOneUse() || product->getBlock() != sum->getBlock())
+    if (!product || !product->hasOneUse() ||
+        product->getBlock() != sum->getBlock())
       continue;
     arith::FastMathFlags flags = flagsOf(sum) & flagsOf(product);
     if (!hasAll(flags, arith::FastMathFlags::contract))
@@ -22,7 +24,8 @@ static void fuse(Operation *sum) {
       Value &subtracted = side == 1 ? factor : addend;
       subtracted = arith::NegFOp::create(b, subtracted, flags);
     }
-    sum->replaceAllUsesWith(math::FmaOp::create(b, factor, product.getRhs(), addend, flags));
+    sum->replaceAllUsesWith(
+        math::FmaOp::create(b, factor, product.getRhs(), addend, flags));
     sum->erase();
     return product.erase();
   }

@@ -1,5 +1,6 @@
 #include "Transforms/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Dialect/Affine/Transforms/Transforms.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/SCF/Transforms/Transforms.h"
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
@@ -88,10 +89,13 @@ LogicalResult lowerToLoops(ModuleOp module) {
       return lowerSwitch(choice, rewriter);
     if (auto copy = dyn_cast<memref::CopyOp>(op))
       return lowerCopy(copy, rewriter);
-    // With a mapping these would be spread over threads, which is not ours to do.
-    if (auto all = dyn_cast<scf::ForallOp>(op); all && !all.getMapping() && all.getOutputs().empty())
+    // With a mapping these would be spread over threads, which is not ours to
+    // do.
+    if (auto all = dyn_cast<scf::ForallOp>(op);
+        all && !all.getMapping() && all.getOutputs().empty())
       return (void)scf::forallToForLoop(rewriter, all);
-    if (auto parallel = dyn_cast<scf::ParallelOp>(op); parallel && !op->hasAttr("mapping"))
+    if (auto parallel = dyn_cast<scf::ParallelOp>(op);
+        parallel && !op->hasAttr("mapping"))
       return (void)scf::parallelForToNestedFors(rewriter, parallel);
     auto structured = dyn_cast<linalg::LinalgOp>(op);
     if (structured && structured.hasPureBufferSemantics() &&
@@ -102,7 +106,7 @@ LogicalResult lowerToLoops(ModuleOp module) {
   SmallVector<Operation *> forUpstream;
   module.walk([&](Operation *op) {
     if (isa_and_present<affine::AffineDialect>(op->getDialect()) ||
- isa<vector::MaskOp, vector::ScanOp>(op))
+        isa<vector::MaskOp, vector::ScanOp>(op))
       forUpstream.push_back(op);
   });
   if (forUpstream.empty())
@@ -110,6 +114,7 @@ LogicalResult lowerToLoops(ModuleOp module) {
   RewritePatternSet patterns(module.getContext());
   populateAffineToStdConversionPatterns(patterns);
   populateAffineToVectorConversionPatterns(patterns);
+  affine::populateAffineExpandIndexOpsPatterns(patterns);
   vector::populateVectorMaskLoweringPatternsForSideEffectingOps(patterns);
   vector::populateVectorScanLoweringPatterns(patterns);
   // Stock folders change or abort on some small-float constants.

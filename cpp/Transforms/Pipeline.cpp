@@ -16,8 +16,8 @@ FailureOr<bool> parseSwitch(Operation *root, StringRef name, StringRef value,
   if (value == off || value == on)
     return value == on;
   emitError(UnknownLoc::get(root->getContext()))
-         << "unknown " << name << " '" << value << "'; expected '" << off
-         << "' or '" << on << "'";
+      << "unknown " << name << " '" << value << "'; expected '" << off
+      << "' or '" << on << "'";
   return failure();
 }
 
@@ -49,9 +49,12 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    FailureOr<bool> saturate = parseSwitch(module, "overflow", overflow, "ieee", "saturate");
-    FailureOr<bool> flush = parseSwitch(module, "denormals", denormals, "preserve", "flush");
-    if (failed(saturate) || failed(flush) || failed(Target::applyOption(target, module)))
+    FailureOr<bool> saturate =
+        parseSwitch(module, "overflow", overflow, "ieee", "saturate");
+    FailureOr<bool> flush =
+        parseSwitch(module, "denormals", denormals, "preserve", "flush");
+    if (failed(saturate) || failed(flush) ||
+        failed(Target::applyOption(target, module)))
       return signalPassFailure();
 
     OpPassManager passes(ModuleOp::getOperationName());

@@ -417,7 +417,8 @@ private:
         if (dim < 0)
           continue;
         inMemoryOrder[dim] = point[i];
-        Int step = access.isCompressed ? resize(taken, e.getIndexType()) : point[i];
+        Int step =
+            access.isCompressed ? resize(taken, e.getIndexType()) : point[i];
         indices[dim] = (Int(e, indices[dim]) + step).value;
         if (!access.inBounds.empty() && !access.inBounds[i])
           counts =
@@ -440,7 +441,8 @@ private:
       }
       if (access.isCompressed)
         taken = taken + select(counts, 1, 0);
-      transferRun(access, indices, counts, MutableArrayRef(values).slice(lane, run),
+      transferRun(access, indices, counts,
+                  MutableArrayRef(values).slice(lane, run),
                   type.getElementType(), isStore, lane == 0);
     });
   }
@@ -521,8 +523,12 @@ private:
         .Case([&](vector::MaskedStoreOp op) {
           return store(plain(op, op.getMask()), op.getValueToStore());
         })
-        .Case([&](vector::ExpandLoadOp op) { return load(compressed(op), op.getPassThru()); })
-        .Case([&](vector::CompressStoreOp op) { return store(compressed(op), op.getValueToStore()); })
+        .Case([&](vector::ExpandLoadOp op) {
+          return load(compressed(op), op.getPassThru());
+        })
+        .Case([&](vector::CompressStoreOp op) {
+          return store(compressed(op), op.getValueToStore());
+        })
         .Case([&](vector::GatherOp op) {
           return load(indexed(op), op.getPassThru());
         })
