@@ -5,6 +5,7 @@
 #include "Bindings/Guard.h"
 #include "Bindings/Input.h"
 #include "mlir/IR/AsmState.h"
+#include "mlir/InitAllPasses.h"
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Support/Timing.h"
 #include "mlir/Support/ToolUtilities.h"
@@ -66,6 +67,7 @@ transformFile(StringRef from, StringRef to, bool isBinary,
 int optMain(const std::vector<std::string> &arguments,
             const std::string &version) {
   std::vector<char *> argv = prepareCommandLine(arguments, version);
+  registerAllPasses();
   DialectRegistry registry;
   registerEverything(registry);
   auto [from, to] = registerAndParseCLIOptions(

@@ -131,30 +131,32 @@ private:
       return op->emitOpError(
           "computes with a float type that the target lacks; "
           "run spirv-ext-emulate-floats first");
-    if (Type type = findType(op, [&](Type type) {
-          return !isa<spirv::SPIRVType>(type)
-                     ? !types.convertType(type)
-                     : !isa<ShapedType>(type) && type.isIntOrFloat() &&
-                           !types.convertType(type);
-        }))
+    if (Type type =
+            findType(op, [&](Type type) { return !types.convertType(type); }))
       return op->emitOpError()
              << "uses " << type << ", which the target cannot hold";
     return success();
   }
 
-  /// Upstream's patterns pack narrow integers into words, but not narrow
-  /// floats.
+  /// Upstream's patterns can index an array of narrow integers, but not one of
+  /// narrow floats.
   void accessAsInteger(Operation *op) const {
     bool isStore = isa<memref::StoreOp>(op);
-    OpOperand &memref = op->getOpOperand(isStore);
-    auto type = cast<MemRefType>(memref.get().getType());
+    OpOperand &array = op->getOpOperand(isStore);
+    auto type = cast<ShapedType>(array.get().getType());
     Type element = type.getElementType();
     if (!isa<FloatType>(element) || !types.isStoredAsInteger(element))
       return;
     ImplicitLocOpBuilder b(op->getLoc(), op);
     Type code = b.getIntegerType(bitWidth(element));
-    Type stored = b.getIntegerType(llvm::bit_ceil(bitWidth(element)));
-    memref.set(memref::CastOp::create(b, type.clone(stored), memref.get()));
+    // These casts are not valid as they stand, but they convert to nothing.
+    Type stored = isa<TensorType>(type)
+                      ? types.convertType(element)
+                      : b.getIntegerType(llvm::bit_ceil(bitWidth(element)));
+    array.set(
+        isa<TensorType>(type)
+            ? Value(tensor::CastOp::create(b, type.clone(stored), array.get()))
+            : memref::CastOp::create(b, type.clone(stored), array.get()));
     if (isStore) {
       Value value = arith::BitcastOp::create(b, code, op->getOperand(0));
       op->setOperand(
@@ -202,7 +204,8 @@ private:
       expandIntegers(
           unit, [&](unsigned width) { return types.isNativeInteger(width); });
     unit->walk([&](Operation *op) {
-      if (isa<memref::LoadOp, memref::StoreOp>(op) && converts("memref"))
+      if (isa<memref::LoadOp, memref::StoreOp, tensor::ExtractOp>(op) &&
+          converts(op->getName().getDialectNamespace()))
         accessAsInteger(op);
       auto kernel = dyn_cast<gpu::GPUFuncOp>(op);
       if (kernel && kernel.getKnownBlockSizeAttr() &&

@@ -59,7 +59,8 @@ struct FunctionPattern final : ConversionPattern {
     Type type = op->getNumResults() == 1
                     ? converter.convertType(op->getResult(0).getType())
                     : Type();
-    if (!type || (isa<spirv::ArrayType>(type) && !isa<arith::ConstantOp>(op)))
+    if (!type || (isa<spirv::ArrayType>(type) &&
+                  !isa<arith::ConstantOp, tensor::CastOp>(op)))
       return rewriter.notifyMatchFailure(op, "no SPIR-V type for the result");
     Value result = function({rewriter, op, operands, type,
                              converter.allows(spirv::Capability::Kernel)});
@@ -273,10 +274,8 @@ void populatePatterns(StringRef dialect, const StorageTypeConverter &converter,
     add(name, convertIntegerCast);
   add("math.ctlz", convertZeroCount);
   add("math.cttz", convertZeroCount);
-  if (dialect == "memref")
-    patterns.add<FunctionPattern>(converter, patterns.getContext(),
-                                  memref::CastOp::getOperationName(),
-                                  convertStorageCast);
+  add("memref.cast", convertStorageCast);
+  add("tensor.cast", convertStorageCast);
 }
 
 } // namespace mlir::spirv_ext

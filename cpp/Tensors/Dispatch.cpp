@@ -1,5 +1,7 @@
 #include "Tensors/Dispatch.h"
 
+#include "Transforms/EmulateFloats.h"
+
 namespace mlir::spirv_ext {
 
 static bool isPointwise(Operation *op) {
@@ -9,6 +11,17 @@ static bool isPointwise(Operation *op) {
              return map.isIdentity() || map.getNumResults() == 0;
            });
   return !isa<tensor::ExtractSliceOp, tensor::InsertSliceOp>(op);
+}
+
+int64_t costOf(Operation *root) {
+  int64_t cost = 0;
+  root->walk([&](Operation *op) {
+    bool isFunction = isa<arith::DivFOp, arith::RemFOp>(op) ||
+                      (isa_and_present<math::MathDialect>(op->getDialect()) &&
+                       !isa<math::AbsFOp>(op));
+    cost += (isFunction ? 24 : 1) + (computesWithSmallFloat(op) ? 8 : 0);
+  });
+  return cost;
 }
 
 Cone::Cone(ValueRange roots, const Shapes &shapes,
@@ -33,8 +46,8 @@ Cone::Cone(ValueRange roots, const Shapes &shapes,
       reductions.insert(value);
     if (!counted.insert(op).second)
       continue;
+    cost += costOf(op);
     op->walk([&](Operation *nested) {
-      ++ops;
       // What lies in the padding must not decide a trip count.
       isPointwise &= !isa<LoopLikeOpInterface>(nested);
     });

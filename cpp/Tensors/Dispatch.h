@@ -8,12 +8,20 @@
 
 namespace mlir::spirv_ext {
 
+/// Roughly the instructions that `op` takes for each element, in fours.
+int64_t costOf(Operation *op);
+
+/// Beyond this cost a kernel is bound by arithmetic. More lanes would gain
+/// nothing, and drivers are slow to compile long code.
+constexpr int64_t kMemoryBoundCost = 64;
+
 /// The ops that a kernel recomputes to get some values.
 struct Cone {
   Cone(ValueRange roots, const Shapes &shapes,
        function_ref<bool(Value)> isInMemory);
 
-  int64_t ops = 0;
+  /// The sum of `costOf` over its ops.
+  int64_t cost = 0;
   /// Of the tensors that it loads.
   unsigned widestBits = 0, narrowestBits = 64;
   /// Whether each element reads only the same position everywhere, so that a

@@ -2,10 +2,6 @@
 
 namespace mlir::spirv_ext {
 
-/// Beyond this many ops a kernel is bound by arithmetic, and more lanes would
-/// only make it longer.
-constexpr int64_t kManyOps = 128;
-
 /// The neighbouring elements that a thread makes of each output.
 static SmallVector<int64_t> chooseLanes(const Shapes &shapes, const Cone &cone,
                                         ArrayRef<Output> outputs) {
@@ -32,7 +28,7 @@ static SmallVector<int64_t> chooseLanes(const Shapes &shapes, const Cone &cone,
     scale = std::max(scale, unit / (bits * lanes.back()));
     room = std::min<int64_t>(room, kPaddingBits / (bits * lanes.back()));
   }
-  if (cone.reductions.empty() && cone.ops <= kManyOps)
+  if (cone.reductions.empty() && cone.cost <= kMemoryBoundCost)
     scale = std::max<int64_t>(scale, kWidestAccessBits / widest);
   scale = std::max<int64_t>(std::min(std::max(scale, block), room), 1);
   for (int64_t &count : lanes)

@@ -88,8 +88,7 @@ public:
   }
 
   Launch schedule(Indexer &indexer, const Target &target) {
-    // Wide loads pay only while there is little to do for each element.
-    if (isAlongMemory && cone.ops <= 32)
+    if (isAlongMemory && cone.cost + costOf(op) <= kMemoryBoundCost)
       chunk = kWidestAccessBits / cone.narrowestBits;
     auto length = dyn_cast<AffineConstantExpr>(steps);
     if (auto inner = dyn_cast<AffineConstantExpr>(nest.reductionShape.back()))

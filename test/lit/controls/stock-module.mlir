@@ -3,7 +3,8 @@
 
 // RUN: spirv-ext-opt %t.mlir --spirv-ext-float-controls | spirv-ext-translate --serialize-spirv -o %t.spv
 // RUN: spirv-val --target-env vulkan1.1 %t.spv
-// RUN: spirv-dis %t.spv | FileCheck %s --check-prefix=PLAIN --implicit-check-not=Preserve
+// RUN: spirv-dis %t.spv | FileCheck %s --check-prefix=PLAIN
+// RUN: spirv-dis %t.spv | not grep Preserve
 
 // RUN: spirv-ext-opt %t.mlir --spirv-ext-float-controls=target=vulkan1.2 --spirv-ext-float-controls \
 // RUN:   | spirv-ext-translate --serialize-spirv -o %t.spv
@@ -14,7 +15,8 @@
 // RUN:   --spirv-ext-float-controls=target=vulkan1.4 --spirv-ext-float-controls \
 // RUN:   | spirv-ext-translate --serialize-spirv -o %t.spv
 // RUN: spirv-val --target-env vulkan1.4 %t.spv
-// RUN: spirv-dis %t.spv | FileCheck %s --check-prefix=MASKS --implicit-check-not=NoContraction
+// RUN: spirv-dis %t.spv | FileCheck %s --check-prefix=MASKS
+// RUN: spirv-dis %t.spv | not grep NoContraction
 
 // MODES: OpExecutionMode %square SignedZeroInfNanPreserve 32
 // MODES-NEXT: OpExecutionMode %square RoundingModeRTE 32

@@ -2,9 +2,8 @@
 // RUN: spirv-ext-opt %s --spirv-ext-convert-to-spirv=target=opencl | FileCheck %s --check-prefix=CL
 
 // CHECK-LABEL: @leading
-//  CHECK-SAME:   (%[[X:.+]]: i32
 //       CHECK:   %[[C31:.+]] = spirv.Constant 31 : i32
-//       CHECK:   %[[TOP:.+]] = spirv.GL.FindUMsb %[[X]] : i32
+//       CHECK:   %[[TOP:.+]] = spirv.GL.FindUMsb %arg0 : i32
 //       CHECK:   spirv.ISub %[[C31]], %[[TOP]] : i32
 //       CHECK:   spirv.GL.FindUMsb %{{.+}} : i32
 //       CHECK:   spirv.GL.FindUMsb %{{.+}} : vector<3xi32>

@@ -1,7 +1,9 @@
 // RUN: spirv-ext-translate --serialize-spirv %s -o %t.spv
 // RUN: spirv-val --target-env opencl2.2 %t.spv
-// RUN: spirv-dis %t.spv | FileCheck %s --check-prefix=BINARY --implicit-check-not=Location
-// RUN: spirv-ext-translate --deserialize-spirv %t.spv | FileCheck %s --implicit-check-not=location
+// RUN: spirv-dis %t.spv | FileCheck %s --check-prefix=BINARY
+// RUN: spirv-dis %t.spv | not grep Location
+// RUN: spirv-ext-translate --deserialize-spirv %t.spv | FileCheck %s
+// RUN: spirv-ext-translate --deserialize-spirv %t.spv | not grep location
 
 spirv.module Physical64 OpenCL requires #spirv.vce<v1.0, [Kernel, Addresses], []> {
   spirv.func @main(%x: f32, %n: vector<2xi32>) "None" {

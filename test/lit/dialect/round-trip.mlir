@@ -21,7 +21,7 @@ spirv.module Logical GLSL450 {
     // CHECK: spirv.FMul {{.*}}#spirv_ext.fastmath_mode<None>
     %1 = spirv.FMul %d, %d {spirv_ext.fastmath_mode = #spirv_ext.fastmath_mode<None>} : f64
     // CHECK: spirv.FOrdLessThan {{.*}}#spirv_ext.fastmath_mode<NotNaN|NotInf>
-    %2 = spirv.FOrdLessThan %x, %0 {spirv_ext.fastmath_mode = #spirv_ext.fastmath_mode<NotNaN|NotInf>} : f32
+    %2 = spirv.FOrdLessThan %x, %0 : f32 {spirv_ext.fastmath_mode = #spirv_ext.fastmath_mode<NotNaN|NotInf>}
     // CHECK: spirv.GL.Sqrt {{.*}}#spirv_ext.fastmath_mode<NSZ|AllowRecip>
     %3 = spirv.GL.Sqrt %x : f32 {spirv_ext.fastmath_mode = #spirv_ext.fastmath_mode<NSZ|AllowRecip>}
     // CHECK: spirv.GL.FindUMsb

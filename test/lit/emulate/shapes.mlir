@@ -1,5 +1,6 @@
-// RUN: spirv-ext-opt %s --spirv-ext-emulate-floats \
-// RUN:   | FileCheck %s --implicit-check-not=arith.truncf --implicit-check-not=scf.if
+// RUN: spirv-ext-opt %s --spirv-ext-emulate-floats -o %t
+// RUN: FileCheck %s < %t
+// RUN: not grep -e arith.truncf -e scf.if %t
 
 // CHECK-LABEL: func.func @bf16_widens_by_a_shift
 //  CHECK-SAME:   (%[[X:.+]]: bf16)

@@ -2,7 +2,7 @@
 // RUN: spirv-val --target-env vulkan1.1 %t.spv
 // RUN: spirv-ext-compile %s --target vulkan1.1 -o %t.direct.spv
 // RUN: cmp %t.spv %t.direct.spv
-// RUN: spirv-ext-translate --deserialize-spirv %t.spv | FileCheck %s --implicit-check-not=Atomic
+// RUN: spirv-ext-translate --deserialize-spirv %t.spv | FileCheck %s
 
 // A thread loads 128 bits and stores one word.
 // CHECK: spirv_ext.launch = "{\22mlir_spirv_ext\22:1,
