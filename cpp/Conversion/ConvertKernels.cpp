@@ -1,5 +1,4 @@
 #include "Conversion/Conversion.h"
-#include "Dialect/FloatControls.h"
 #include "Transforms/Passes.h"
 
 namespace mlir::spirv_ext {
@@ -30,27 +29,18 @@ static LogicalResult checkLeftovers(Operation *root, bool isConverted) {
 
 static void declareEntryPoints(spirv::ModuleOp module, const Target &target) {
   auto builder = OpBuilder::atBlockEnd(module.getBody());
-  DenseSet<Attribute> inputs;
-  for (auto variable : module.getOps<spirv::GlobalVariableOp>())
-    if (variable.storageClass() == spirv::StorageClass::Input)
-      inputs.insert(FlatSymbolRefAttr::get(variable));
-
   for (auto function : module.getOps<spirv::FuncOp>()) {
     auto abi = dyn_cast_if_present<spirv::EntryPointABIAttr>(
         function->removeAttr(spirv::getEntryPointABIAttrName()));
     if (!abi)
       continue;
     function->removeAttr(gpu::GPUFuncOp::getNumWorkgroupAttributionsAttrName());
-    SetVector<Attribute> interface;
-    function.walk([&](spirv::AddressOfOp address) {
-      if (inputs.contains(address.getVariableAttr()))
-        interface.insert(address.getVariableAttr());
-    });
+    // Its interface depends on the version, which is deduced last.
     spirv::EntryPointOp::create(builder, function.getLoc(),
                                 target.isOpenCL()
                                     ? spirv::ExecutionModel::Kernel
                                     : spirv::ExecutionModel::GLCompute,
-                                function, interface.getArrayRef());
+                                function, /*interfaceVars=*/{});
     spirv::ExecutionModeOp::create(builder, function.getLoc(), function,
                                    spirv::ExecutionMode::LocalSize,
                                    abi.getWorkgroupSize().asArrayRef());

@@ -37,8 +37,17 @@ void deduceFloatControls2(spirv::ModuleOp module) {
         triple.getCapabilitiesAttr(), triple.getExtensionsAttr()));
 }
 
-/// From SPIR-V 1.4 on, an entry point lists every global that it uses.
-static void completeInterfaces(spirv::ModuleOp module) {
+/// From SPIR-V 1.4 on an entry point lists every global that it uses; before
+/// that, only its inputs and outputs.
+static void fitInterfaces(spirv::ModuleOp module) {
+  bool listsAll =
+      module.getVceTripleAttr().getVersion() >= spirv::Version::V_1_4;
+  DenseSet<Attribute> unlisted;
+  for (auto variable : module.getOps<spirv::GlobalVariableOp>())
+    if (!listsAll && variable.storageClass() != spirv::StorageClass::Input &&
+        variable.storageClass() != spirv::StorageClass::Output)
+      unlisted.insert(FlatSymbolRefAttr::get(variable));
+
   CallTree tree(module);
   for (auto entry : module.getOps<spirv::EntryPointOp>()) {
     SetVector<Attribute> interface(llvm::from_range, entry.getInterface());
@@ -46,6 +55,8 @@ static void completeInterfaces(spirv::ModuleOp module) {
       if (auto address = dyn_cast<spirv::AddressOfOp>(op))
         interface.insert(address.getVariableAttr());
     });
+    interface.remove_if(
+        [&](Attribute name) { return unlisted.contains(name); });
     entry.setInterfaceAttr(
         ArrayAttr::get(entry.getContext(), interface.getArrayRef()));
   }
@@ -70,8 +81,7 @@ static LogicalResult updateRequirements(spirv::ModuleOp module) {
     return use->emitOpError(
         "needs the FloatControls2 capability, which the target lacks");
   deduceFloatControls2(module);
-  if (module.getVceTripleAttr().getVersion() >= spirv::Version::V_1_4)
-    completeInterfaces(module);
+  fitInterfaces(module);
   return success();
 }
 

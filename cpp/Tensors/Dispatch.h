@@ -51,6 +51,12 @@ struct Launch {
 Launch emitMap(KernelContext &context, Indexer &indexer, const Target &target,
                ArrayRef<Output> outputs);
 
+/// One workgroup would take a long time over a reduction to one number. If `op`
+/// is one, and its order is free, this makes its users read a second reduction,
+/// of the returned tensor; `emitReduction` must then fill that with partial
+/// results.
+Value splitReduction(linalg::LinalgOp op);
+
 /// Emits a kernel that loops over the reduction `op`.
 Launch emitReduction(KernelContext &context, Indexer &indexer,
                      const Target &target, linalg::LinalgOp op,

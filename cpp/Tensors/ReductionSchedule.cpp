@@ -2,6 +2,7 @@
 // threads of a workgroup. Any other runs in order, a thread for each output.
 
 #include "Formats/Format.h"
+#include "Support/Limits.h"
 #include "Tensors/Dispatch.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
 
@@ -9,6 +10,10 @@ namespace mlir::spirv_ext {
 
 using Flags = arith::FastMathFlags;
 using Kind = gpu::AllReduceOperation;
+
+/// The first level of a reduction to one number: enough threads to fill a large
+/// GPU.
+constexpr int64_t kPartials = 256, kPartialThreads = 1024;
 
 namespace {
 /// The one op through which a result accumulates, in any order.
@@ -60,14 +65,44 @@ static Value identityOf(Emitter &e, const Combiner &combiner) {
   return nullptr;
 }
 
+Value splitReduction(linalg::LinalgOp op) {
+  if (!op.hasPureTensorSemantics() || op->getNumResults() != 1 ||
+      op.getNumParallelLoops() != 0 || op.getRank(op.getDpsInitOperand(0)) != 0)
+    return nullptr;
+  std::optional<Combiner> combiner = findCombiner(op, 0);
+  SmallVector<int64_t> counts = op.getStaticLoopRanges();
+  double steps = 1;
+  for (int64_t count : counts)
+    steps *= ShapedType::isDynamic(count) ? kMaxElements : count;
+  if (!combiner || steps < kPartials * kPartialThreads)
+    return nullptr;
+
+  OpBuilder b(op.getContext());
+  b.setInsertionPointAfter(op);
+  Value partials =
+      tensor::EmptyOp::create(b, op.getLoc(), ArrayRef(kPartials),
+                              getElementTypeOrSelf(op->getResult(0)));
+  op->replaceAllUsesWith(linalg::ReduceOp::create(
+      b, op.getLoc(), partials, op.getDpsInits(), ArrayRef<int64_t>{0},
+      [&](OpBuilder &b, Location loc, ValueRange operands) {
+        Operation *step = b.clone(*combiner->op);
+        step->setOperands(operands);
+        linalg::YieldOp::create(b, loc, step->getResults());
+      }));
+  return partials;
+}
+
 namespace {
 class Reduction {
 public:
   Reduction(KernelContext &context, linalg::LinalgOp op,
             ArrayRef<Output> outputs)
       : context(context), e(context.e), shapes(context.shapes), op(op),
-        nest(op, shapes), outputs(outputs), cone(coneOf(context, readValues())),
-        count(shapes.product(shapes.of(outputs.front().value))),
+        nest(op, shapes), outputs(outputs),
+        isPartial(outputs.front().value.getDefiningOp() != op),
+        result(isPartial ? op->getResult(0) : outputs.front().value),
+        cone(coneOf(context, readValues())),
+        count(shapes.product(shapes.of(result))),
         steps(shapes.product(nest.reductionShape)) {
     // The operands that span the most loops are the ones worth streaming.
     unsigned most = 0;
@@ -81,9 +116,8 @@ public:
                           return dependsOn(expr, parallel);
                         });
     }
-    for (OpResult result : op->getResults())
-      if (std::optional<Combiner> found =
-              findCombiner(op, result.getResultNumber()))
+    for (unsigned number = 0; number < op->getNumResults(); ++number)
+      if (std::optional<Combiner> found = findCombiner(op, number))
         combiners.push_back(*found);
   }
 
@@ -93,10 +127,12 @@ public:
     auto length = dyn_cast<AffineConstantExpr>(steps);
     if (auto inner = dyn_cast<AffineConstantExpr>(nest.reductionShape.back()))
       chunk = std::gcd(chunk, length ? length.getValue() : inner.getValue());
+    if (isPartial)
+      return emitShared(indexer, threadsFor(target, kPartialThreads));
     if (!isAlongMemory || combiners.size() != op->getNumResults() ||
         (length && length.getValue() <= 64))
       return emitInOrder(indexer, threadsFor(target, 64));
-    int64_t wanted = count == 1 ? 1024 : 128;
+    int64_t wanted = 128;
     if (length)
       wanted = std::clamp<int64_t>(length.getValue() / chunk / 4, 32, wanted);
     return emitShared(indexer, threadsFor(target, wanted));
@@ -129,7 +165,7 @@ private:
   }
 
   Coordinates point(Indexer &indexer, Index position, Index step) {
-    return nest.point(indexer, {outputs.front().value, position}, step);
+    return nest.point(indexer, {result, position}, step);
   }
 
   /// Takes the chunks `first`, `first + stride`, ... of `width` steps each.
@@ -168,7 +204,7 @@ private:
     SetVector<AffineExpr> sizes = cone.innerSizes;
     if (isAlongMemory)
       sizes.insert(nest.reductionShape.back());
-    else if (Shape shape = shapes.of(outputs.front().value); !shape.empty())
+    else if (Shape shape = shapes.of(result); !shape.empty())
       sizes.insert(shape.back());
     return sizes.takeVector();
   }
@@ -253,24 +289,31 @@ private:
     for (auto [i, value] : llvm::enumerate(start))
       if (Value identity = identityOf(e, combinerOf(i)))
         value = identity;
-    Values totals = specialize(indexer, true, innerSizes(), chunk,
-                               [&](Indexer &indexer, bool isAligned) {
-                                 return loop(indexer, positions, start, thread,
-                                             threads, isAligned ? chunk : 1);
-                               });
+    Values totals =
+        specialize(indexer, true, innerSizes(), chunk,
+                   [&](Indexer &indexer, bool isAligned) {
+                     return loop(indexer, positions, start,
+                                 isPartial ? number * threads + thread : thread,
+                                 isPartial ? kPartials * threads : threads,
+                                 isAligned ? chunk : 1);
+                   });
     for (auto [i, total] : llvm::enumerate(totals)) {
       Combiner combiner = combinerOf(i);
       total = gpu::AllReduceOp::create(
           e, total, e.getAttr<gpu::AllReduceOperationAttr>(combiner.kind),
           /*uniform=*/true);
-      if (identityOf(e, combiner))
+      if (!isPartial && identityOf(e, combiner))
         total = vector::makeArithReduction(
             e, e.getLoc(), gpu::convertReductionKind(combiner.kind), initial[i],
             total, e.getAttr<arith::FastMathFlagsAttr>(flagsOf(combiner.op)));
     }
+    if (isPartial) {
+      slots = getAffineConstantExpr(kPartials, e.getContext());
+      slotCount = kPartials;
+    }
     branch((thread == 0) & unsignedLess(number, slotCount),
            [&] {
-             store(indexer, slot, lanes, totals);
+             store(indexer, number, lanes, totals);
              return Values();
            },
            [] { return Values(); });
@@ -283,6 +326,10 @@ private:
   linalg::LinalgOp op;
   LoopNest nest;
   ArrayRef<Output> outputs;
+  /// Whether the output is that of `splitReduction`.
+  bool isPartial;
+  /// The result whose layout the outputs have.
+  Value result;
   Cone cone;
   AffineExpr count, steps;
   SmallVector<Combiner> combiners;

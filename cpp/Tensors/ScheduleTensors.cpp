@@ -63,6 +63,9 @@ public:
 
   LogicalResult run() {
     simplify(function);
+    for (auto op : llvm::to_vector(function.getOps<linalg::LinalgOp>()))
+      if (Value partials = splitReduction(op))
+        loops[partials] = op;
     FailureOr<json::Object> signature = describeSignature(function, "tensor");
     if (failed(signature) || failed(checkBodies()) ||
         failed(shapes.infer(function)))
@@ -164,8 +167,11 @@ private:
           llvm::none_of(op.getResults(),
                         [&](Value v) { return live.contains(v); }))
         continue;
-      live.insert_range(valuesUsedBy(&op, /*includeOperands=*/true));
-      op.walk([&](tensor::ExtractOp extract) {
+      // Partial results stand for the reduction that makes them.
+      Operation *maker =
+          op.getNumResults() ? loops.lookup_or(op.getResult(0), &op) : &op;
+      live.insert_range(valuesUsedBy(maker, /*includeOperands=*/true));
+      maker->walk([&](tensor::ExtractOp extract) {
         live.insert(extract.getTensor());
         indexed.insert(extract.getTensor());
       });
@@ -184,13 +190,15 @@ private:
             LoopNest(cast<linalg::LinalgOp>(op), shapes).reductionShape));
         // Unrolling one reduction inside another would multiply their lengths.
         if (!steps || steps.getValue() > kShortReduction || isAfterReduction) {
-          loops.insert(&op);
+          for (Value result : results)
+            loops[result] = &op;
           planLoop(cast<linalg::LinalgOp>(op), results, stages);
           continue;
         }
       }
       for (Value result : results)
-        if (indexed.contains(result) && !isConstantTable(result))
+        if (loops.contains(result) ||
+            (indexed.contains(result) && !isConstantTable(result)))
           stages.push_back({result});
         else if (isAfterReduction || isReduction(&op))
           holdsReduction.insert(result);
@@ -296,8 +304,8 @@ private:
     Launch launch{1, getAffineConstantExpr(0, e.getContext())};
     if (!outputs.empty() && shapes.product(shapes.of(outputs[0].value)) != 0) {
       Value value = outputs[0].value;
-      Operation *op = value.getDefiningOp();
-      launch = loops.contains(op) && !ready.contains(value)
+      Operation *op = loops.lookup(value);
+      launch = op && !ready.contains(value)
                    ? emitReduction(context, indexer, target,
                                    cast<linalg::LinalgOp>(op), outputs)
                    : emitMap(context, indexer, target, outputs);
@@ -322,8 +330,8 @@ private:
   SmallVector<Value> slots;
   /// The values that are in memory so far, and their slots.
   DenseMap<Value, size_t> ready;
-  /// The reductions that get a loop.
-  DenseSet<Operation *> loops;
+  /// The values that a loop makes, and the reduction that it runs.
+  DenseMap<Value, Operation *> loops;
   gpu::GPUFuncOp firstKernel;
 };
 } // namespace

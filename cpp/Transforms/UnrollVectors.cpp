@@ -4,32 +4,10 @@
 
 #include "Support/Limits.h"
 #include "Support/Splitter.h"
+#include "Transforms/Lanes.h"
 #include "Transforms/Passes.h"
-#include "mlir/Dialect/Utils/IndexingUtils.h"
-
-#include <map>
 
 namespace mlir::spirv_ext {
-
-using Point = SmallVector<int64_t>;
-
-/// Visits the points of `shape` in row-major order.
-static void forEachPoint(ArrayRef<int64_t> shape,
-                         function_ref<void(const Point &)> visit) {
-  Point strides = computeStrides(shape);
-  for (int64_t lane = 0, n = ShapedType::getNumElements(shape); lane < n;
-       ++lane)
-    visit(delinearize(lane, strides));
-}
-
-static ArrayRef<int64_t> shapeOf(Value value) {
-  auto type = dyn_cast<VectorType>(value.getType());
-  return type ? type.getShape() : ArrayRef<int64_t>();
-}
-
-static int64_t laneAt(Value vector, ArrayRef<int64_t> point) {
-  return linearize(point, computeStrides(shapeOf(vector)));
-}
 
 static Point toPoint(ArrayAttr array) {
   return llvm::map_to_vector(array.getAsRange<IntegerAttr>(),
@@ -49,35 +27,22 @@ private:
     return std::nullopt;
   }
 
-  /// A scalar counts as one lane.
-  Values partsOf(Value value) override {
-    return isa<VectorType>(value.getType()) ? lanes[value] : Values{value};
-  }
-
+  Values partsOf(Value value) override { return lanes.of(value); }
   void setParts(Value value, ValueRange parts) override {
-    emitted += parts.size();
-    if (isa<VectorType>(value.getType()))
-      lanes[value] = parts;
-    else
-      value.replaceAllUsesWith(parts.front());
-  }
-
-  Value at(Value vector, ArrayRef<int64_t> point) {
-    return isa<VectorType>(vector.getType())
-               ? lanes[vector][laneAt(vector, point)]
-               : vector;
+    lanes.set(value, parts);
   }
 
   LogicalResult rewrite(Operation *op) override {
     if (!touchesSplitType(op))
       return success();
-    if (emitted > kMaxKernelOps)
+    if (lanes.total() > kMaxKernelOps)
       return tooLarge(op);
     if (op->hasTrait<OpTrait::Scalarizable>() ||
         isa<gpu::SubgroupReduceOp>(op) ||
         isa<vector::FMAOp, gpu::ShuffleOp>(op)) {
       unrollElementwise(op);
-    } else if (succeeded(unrollMemoryAccess(op))) {
+    } else if (succeeded(unrollMemoryAccess(e, lanes, op))) {
+      // Only the op itself is left to retire.
     } else if (auto contraction = dyn_cast<vector::ContractionOp>(op)) {
       Point bounds;
       contraction.getIterationBounds(bounds);
@@ -126,7 +91,7 @@ private:
     forEachPoint(shapeOf(op->getResult(0)), [&](const Point &point) {
       Values operands;
       for (Value operand : op->getOperands())
-        operands.push_back(at(operand, point));
+        operands.push_back(lanes.at(operand, point));
       Operation *copy = isa<vector::FMAOp>(op)
                             ? math::FmaOp::create(e, operands)
                             : e.cloneWithoutRegions(*op);
@@ -170,8 +135,8 @@ private:
         return applyPermutationMap<int64_t>(maps[i], point);
       };
       Value &total = totals[laneAt(op.getAcc(), in(2))];
-      total = accumulate(op.getKind(), total, at(op.getLhs(), in(0)),
-                         at(op.getRhs(), in(1)), total);
+      total = accumulate(op.getKind(), total, lanes.at(op.getLhs(), in(0)),
+                         lanes.at(op.getRhs(), in(1)), total);
     });
     return totals;
   }
@@ -267,13 +232,13 @@ private:
             Point from(point.end() - shape.size(), point.end());
             for (auto [index, size] : llvm::zip_equal(from, shape))
               index %= size;
-            return at(op.getSource(), from);
+            return lanes.at(op.getSource(), from);
           });
         })
         .Case([&](vector::TransposeOp op) {
           Point inverse = invertPermutationVector(op.getPermutation());
           return each([&](const Point &point) {
-            return at(op.getVector(), applyPermutation(point, inverse));
+            return lanes.at(op.getVector(), applyPermutation(point, inverse));
           });
         })
         .Case([&](vector::ShuffleOp op) {
@@ -290,7 +255,7 @@ private:
         .Case([&](vector::InterleaveOp op) {
           return each([&](const Point &point) {
             int64_t lane = laneAt(result, point);
-            return lanes[op->getOperand(lane % 2)][lane / 2];
+            return partsOf(op->getOperand(lane % 2))[lane / 2];
           });
         })
         .Case([&](vector::ExtractOp op) {
@@ -311,7 +276,7 @@ private:
           return each([&](const Point &point) {
             int64_t lane = laneAt(result, point), within = lane % source.size();
             return choose(first == lane - within, source[within],
-                          at(op.getDest(), point));
+                          lanes.at(op.getDest(), point));
           });
         })
         .Case([&](vector::ExtractStridedSliceOp op) {
@@ -319,7 +284,7 @@ private:
             for (auto [index, offset] :
                  llvm::zip(point, toPoint(op.getOffsets())))
               index += offset;
-            return at(op.getSource(), point);
+            return lanes.at(op.getSource(), point);
           });
         })
         .Case([&](vector::InsertStridedSliceOp op) {
@@ -329,7 +294,7 @@ private:
             for (auto [index, step] :
                  llvm::zip(llvm::reverse(to), llvm::reverse(point)))
               index += step;
-            values[laneAt(result, to)] = at(op.getValueToStore(), point);
+            values[laneAt(result, to)] = lanes.at(op.getValueToStore(), point);
           });
           return values;
         })
@@ -347,15 +312,16 @@ private:
               if (!llvm::is_contained(op.getReductionDims(), int64_t(dim)))
                 kept.push_back(index);
             Value &total = totals[laneAt(result, kept)];
-            total = combine(op.getKind(), total, at(op.getSource(), point));
+            total =
+                combine(op.getKind(), total, lanes.at(op.getSource(), point));
           });
           return totals;
         })
         .Case([&](vector::OuterProductOp op) {
           return each([&](const Point &point) -> Value {
-            Value a = at(op.getLhs(), point.front());
-            Value b = at(op.getRhs(), point.back());
-            Value total = op.getAcc() ? at(op.getAcc(), point) : nullptr;
+            Value a = lanes.at(op.getLhs(), point.front());
+            Value b = lanes.at(op.getRhs(), point.back());
+            Value total = op.getAcc() ? lanes.at(op.getAcc(), point) : nullptr;
             // The op promises to fuse a float product into its sum.
             if (total && isa<FloatType>(element) &&
                 op.getKind() == vector::CombiningKind::ADD)
@@ -366,186 +332,7 @@ private:
         .Default(std::nullopt);
   }
 
-  /// Where the lanes of a vector lie in a memref, and which of them count.
-  struct Access {
-    Value memref;
-    ValueRange indices;
-    /// The dimension of the memref along each of the vector; -1 to broadcast.
-    Point dims;
-    Value mask = nullptr, offsets = nullptr;
-    SmallVector<bool> inBounds = {};
-    IntegerAttr alignment = nullptr;
-    /// Whether only the lanes that count take up room in memory.
-    bool isCompressed = false;
-  };
-
-  static Access minorAccess(Value memref, ValueRange indices, VectorType type) {
-    Access access{memref, indices, {}};
-    for (int64_t dim = 0; dim < type.getRank(); ++dim)
-      access.dims.push_back(int64_t(indices.size()) - type.getRank() + dim);
-    return access;
-  }
-
-  static Access transferAccess(VectorTransferOpInterface op) {
-    Access access{op.getBase(), op.getIndices(), {}, op.getMask()};
-    for (AffineExpr expr : op.getPermutationMap().getResults()) {
-      auto dim = dyn_cast<AffineDimExpr>(expr);
-      access.dims.push_back(dim ? int64_t(dim.getPosition()) : -1);
-    }
-    if (op.hasOutOfBoundsDim())
-      access.inBounds = op.getInBoundsValues();
-    return access;
-  }
-
-  /// Loads into `values`, or stores them. A lane that does not count is kept.
-  void transfer(const Access &access, VectorType type, Values &values,
-                bool isStore, bool maskFollowsMemory = false) {
-    auto memrefType = cast<MemRefType>(access.memref.getType());
-    bool isContiguous = !access.mask && access.inBounds.empty() &&
-                        type.getRank() != 0 && access.dims.back() >= 0 &&
-                        access.dims.back() == memrefType.getRank() - 1 &&
-                        memrefType.isLastDimUnitStride();
-    int64_t run = isContiguous ? type.getShape().back() : 1, lane = -1;
-    Int taken = 0;
-    forEachPoint(type.getShape(), [&](const Point &point) {
-      if (++lane % run != 0)
-        return;
-      Values indices(access.indices);
-      Bool counts = true;
-      std::map<int64_t, int64_t> inMemoryOrder;
-      for (auto [i, dim] : llvm::enumerate(access.dims)) {
-        if (dim < 0)
-          continue;
-        inMemoryOrder[dim] = point[i];
-        Int step =
-            access.isCompressed ? resize(taken, e.getIndexType()) : point[i];
-        indices[dim] = (Int(e, indices[dim]) + step).value;
-        if (!access.inBounds.empty() && !access.inBounds[i])
-          counts =
-              counts &
-              unsignedLess({e, indices[dim]},
-                           {e, memref::DimOp::create(e, access.memref, dim)});
-      }
-      if (access.offsets)
-        indices.back() =
-            (Int(e, indices.back()) + resize({e, at(access.offsets, point)},
-                                             e.getIndexType(),
-                                             /*isSigned=*/true))
-                .value;
-      if (access.mask) {
-        Point maskPoint = maskFollowsMemory
-                              ? Point(llvm::make_second_range(inMemoryOrder))
-                              : point;
-        maskPoint.resize(shapeOf(access.mask).size());
-        counts = counts & Bool(e, at(access.mask, maskPoint));
-      }
-      if (access.isCompressed)
-        taken = taken + select(counts, 1, 0);
-      transferRun(access, indices, counts,
-                  MutableArrayRef(values).slice(lane, run),
-                  type.getElementType(), isStore, lane == 0);
-    });
-  }
-
-  void transferRun(const Access &access, ValueRange indices, Bool counts,
-                   MutableArrayRef<Value> run, Type element, bool isStore,
-                   bool isFirst) {
-    auto type = VectorType::get(run.size(), element);
-    auto perform = [&]() -> Values {
-      if (run.size() == 1 && !isStore)
-        return {memref::LoadOp::create(e, access.memref, indices)};
-      if (run.size() == 1) {
-        memref::StoreOp::create(e, run[0], access.memref, indices);
-        return {};
-      }
-      IntegerAttr alignment = isFirst ? access.alignment : nullptr;
-      if (isStore) {
-        vector::StoreOp::create(e, vector::FromElementsOp::create(e, type, run),
-                                access.memref, indices)
-            .setAlignmentAttr(alignment);
-        return {};
-      }
-      auto load = vector::LoadOp::create(e, type, access.memref, indices);
-      load.setAlignmentAttr(alignment);
-      return vector::ToElementsOp::create(e, load).getResults();
-    };
-    llvm::copy(branch(counts, perform,
-                      [&] { return isStore ? Values() : Values(run); }),
-               run.begin());
-  }
-
-  LogicalResult unrollMemoryAccess(Operation *op) {
-    auto isScalarMemRef = [](Type type) {
-      auto memref = dyn_cast<MemRefType>(type);
-      return memref && !isa<VectorType>(memref.getElementType());
-    };
-    if (llvm::none_of(op->getOperandTypes(), isScalarMemRef))
-      return failure();
-    bool isTransfer = isa<VectorTransferOpInterface>(op);
-    auto load = [&](const Access &access, Value fallback) {
-      auto type = cast<VectorType>(op->getResult(0).getType());
-      Values values = fallback ? partsOf(fallback) : Values{nullptr};
-      values.resize(type.getNumElements(), Value(values.front()));
-      transfer(access, type, values, /*isStore=*/false, isTransfer);
-      setParts(op->getResult(0), values);
-      return success();
-    };
-    auto store = [&](const Access &access, Value vector) {
-      Values values = partsOf(vector);
-      transfer(access, cast<VectorType>(vector.getType()), values,
-               /*isStore=*/true, isTransfer);
-      return success();
-    };
-    auto plain = [](auto op, Value mask = nullptr) {
-      Access access =
-          minorAccess(op.getBase(), op.getIndices(), op.getVectorType());
-      access.mask = mask;
-      access.alignment = op.getAlignmentAttr();
-      return access;
-    };
-    auto compressed = [&](auto op) {
-      Access access = plain(op, op.getMask());
-      access.isCompressed = true;
-      return access;
-    };
-    auto indexed = [](auto op) {
-      return Access{
-          op.getBase(), op.getOffsets(), {}, op.getMask(), op.getIndices()};
-    };
-    return llvm::TypeSwitch<Operation *, LogicalResult>(op)
-        .Case([&](vector::LoadOp op) { return load(plain(op), nullptr); })
-        .Case([&](vector::StoreOp op) {
-          return store(plain(op), op.getValueToStore());
-        })
-        .Case([&](vector::MaskedLoadOp op) {
-          return load(plain(op, op.getMask()), op.getPassThru());
-        })
-        .Case([&](vector::MaskedStoreOp op) {
-          return store(plain(op, op.getMask()), op.getValueToStore());
-        })
-        .Case([&](vector::ExpandLoadOp op) {
-          return load(compressed(op), op.getPassThru());
-        })
-        .Case([&](vector::CompressStoreOp op) {
-          return store(compressed(op), op.getValueToStore());
-        })
-        .Case([&](vector::GatherOp op) {
-          return load(indexed(op), op.getPassThru());
-        })
-        .Case([&](vector::ScatterOp op) {
-          return store(indexed(op), op.getValueToStore());
-        })
-        .Case([&](vector::TransferReadOp op) {
-          return load(transferAccess(op), op.getPadding());
-        })
-        .Case([&](vector::TransferWriteOp op) {
-          return store(transferAccess(op), op.getVector());
-        })
-        .Default(failure());
-  }
-
-  DenseMap<Value, Values> lanes;
-  int64_t emitted = 0;
+  Lanes lanes;
 };
 } // namespace
 

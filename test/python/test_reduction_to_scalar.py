@@ -1,0 +1,34 @@
+"""A long reduction to one number runs in two levels, so that it fills the device."""
+
+import numpy as np
+import pytest
+
+SOURCE = """
+func.func @f(%x: tensor<?x?x{t}>, %start: tensor<{t}>) -> tensor<{t}> {{
+  %r = linalg.reduce ins(%x : tensor<?x?x{t}>) outs(%start : tensor<{t}>) dimensions = [0, 1]
+    (%value: {t}, %so_far: {t}) {{
+      %next = {op} %so_far, %value {flags} : {t}
+      linalg.yield %next : {t}
+    }}
+  return %r : tensor<{t}>
+}}
+"""
+
+
+@pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.4", "opencl"])
+@pytest.mark.parametrize(
+    ("op", "flags", "dtype", "reduce"),
+    [
+        ("arith.addf", "fastmath<reassoc>", np.float32, np.add.reduce),
+        ("arith.maximumf", "", np.float32, np.maximum.reduce),
+        ("arith.xori", "", np.int8, np.bitwise_xor.reduce),
+    ],
+)
+def test_the_initial_value_counts_once(build, target, op, flags, dtype, reduce):
+    element = "f32" if dtype is np.float32 else "i8"
+    kernel = build(SOURCE.format(t=element, op=op, flags=flags), target)["f"]
+    for shape in [(0, 5), (3, 7), (1201, 1024)]:
+        # Small integers, so that a float sum is exact in any order.
+        x = np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)
+        x.flat[-1:] = 99
+        assert kernel(x, np.array(5, dtype)) == reduce(x, axis=None, initial=5)
