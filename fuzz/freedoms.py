@@ -48,6 +48,9 @@ def under_flags(name: str, flags: Sequence[str], operands: Sequence[Value], resu
             product = numbers[0] * numbers[1]
             defined = defined & (FORMATS[result.type].round(product) == product)
         defined = defined & (exact == result.data) & _is_plain(np.array(numbers)).all(0)
+    if "afn" in given:
+        # The device's own instruction may flush.
+        defined = defined & ~result.subnormal
     if given & {"afn", "arcp"} and (result.ulp or name in _APPROXIMATED):
         defined = np.False_
     return replace(result, defined=defined, any_sign=any_sign)

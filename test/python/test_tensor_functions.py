@@ -395,7 +395,8 @@ def test_indexing_maps_with_arithmetic(build, target):
     body = f"""%e = tensor.empty() : <6x32x{F4}>
       {listed("%r{}")} = linalg.generic
           {{indexing_maps = [{", ".join(maps)}], iterator_types = ["parallel", "parallel"]}}
-          ins({listed("%v")} : {listed(f"<?x{F4}>")}) outs({listed("%e")} : {listed(f"<6x32x{F4}>")}) {{
+          ins({listed("%v")} : {listed(f"<?x{F4}>")})
+          outs({listed("%e")} : {listed(f"<6x32x{F4}>")}) {{
       ^bb0({listed("%a{}: " + F4)}, {listed("%b{}: " + F4)}):
         linalg.yield {listed("%a{}")} : {listed(F4)}
       }} -> ({listed(f"<6x32x{F4}>")})"""
