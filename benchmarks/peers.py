@@ -21,7 +21,12 @@ def _cast(source: tl.tensor, target: tl.tensor, block: tl.constexpr) -> None:
 
 @_jit
 def _matvec(
-    matrix: tl.tensor, x: tl.tensor, y: tl.tensor, size: tl.constexpr, rows: tl.constexpr, block: tl.constexpr
+    matrix: tl.tensor,
+    x: tl.tensor,
+    y: tl.tensor,
+    size: tl.constexpr,
+    rows: tl.constexpr,
+    block: tl.constexpr,
 ) -> None:
     row = tl.program_id(0) * rows + tl.arange(0, rows)
     sums = tl.zeros((rows, block), tl.float32)

@@ -18,7 +18,9 @@ def _print_table(title: str, results: Sequence[Result], by_bandwidth: bool) -> N
     ratio = "Bytes a second" if by_bandwidth else "Speed"
     print(f"\n{title}\n\n| Kernel | ms | GB/s | {ratio}, over {first.name} |\n|---|---|---|---|")
     for result in results:
-        gain = result.bandwidth / first.bandwidth if by_bandwidth else first.seconds / result.seconds
+        gain = (
+            result.bandwidth / first.bandwidth if by_bandwidth else first.seconds / result.seconds
+        )
         print(
             f"| {result.name} | {result.seconds * 1e3:.4f} | {result.bandwidth / 1e9:,.0f} "
             f"| {gain:.3f} |",

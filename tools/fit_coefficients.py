@@ -54,7 +54,9 @@ FITS = [
         0.0295,
         3,
     ),
-    Fit("kSin", "(sin r - r) / r^3, in r^2", _of_root(lambda r: (mp.sin(r) - r) / r**3), 0, 0.62, 3),
+    Fit(
+        "kSin", "(sin r - r) / r^3, in r^2", _of_root(lambda r: (mp.sin(r) - r) / r**3), 0, 0.62, 3
+    ),
     Fit(
         "kCos",
         "(cos r - 1 + r^2 / 2) / r^4, in r^2",
@@ -64,10 +66,19 @@ FITS = [
         2,
     ),
     Fit(
-        "kAsin", "(asin s - s) / s^3, in s^2", _of_root(lambda s: (mp.asin(s) - s) / s**3), 0, 0.25, 5
+        "kAsin",
+        "(asin s - s) / s^3, in s^2",
+        _of_root(lambda s: (mp.asin(s) - s) / s**3),
+        0,
+        0.25,
+        5,
     ),
-    Fit("kAtan", "(atan t - t) / t^3, in t^2", _of_root(lambda t: (mp.atan(t) - t) / t**3), 0, 1, 8),
-    Fit("kErf", "erf(x) / x - 1, in x^2", _of_root(lambda x: mp.erf(x) / x - 1), 0, ERF_SPLIT**2, 5),
+    Fit(
+        "kAtan", "(atan t - t) / t^3, in t^2", _of_root(lambda t: (mp.atan(t) - t) / t**3), 0, 1, 8
+    ),
+    Fit(
+        "kErf", "erf(x) / x - 1, in x^2", _of_root(lambda x: mp.erf(x) / x - 1), 0, ERF_SPLIT**2, 5
+    ),
     Fit(
         "kErfc",
         "erfc(x) e^(x^2) / t, in t - kErfcCentre, where t = 2 / (2 + x)",
