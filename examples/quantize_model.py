@@ -155,7 +155,8 @@ def quantize_model(device: Device, model: str) -> None:
                         each.add(blocks, resident, count)
                 bar.update(count)
 
-    print(f"{len(matrices):,} matrices, {weights:,} weights, {stored:,} bytes, on {device.name}\n")
+    print(f"Matrices: {len(matrices):,}. Weights: {weights:,}, in {stored:,} bytes.")
+    print(f"Device: {device.name}\n")
     print("| Format | Bytes | Bits a weight | RMS error, % | Largest error | M weights a second |")
     print("|---|---|---|---|---|---|")
     for each in formats:

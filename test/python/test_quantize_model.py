@@ -42,7 +42,7 @@ def round_trip(matrix, name):
 
 def check_figures(output):
     stored = sum(matrix.nbytes for matrix in MATRICES.values())
-    assert output.startswith(f"{len(MATRICES)} matrices, {WEIGHTS:,} weights, {stored:,} bytes")
+    assert output.startswith(f"Matrices: {len(MATRICES)}. Weights: {WEIGHTS:,}, in {stored:,} ")
     rows = [line.strip("| ").split(" | ") for line in output.splitlines() if line.startswith("| ")]
     assert [row[0] for row in rows[1:]] == ["bf16", "f8E4M3FN", "f8E5M2", *MX_FORMATS]
 
