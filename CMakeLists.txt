@@ -29,4 +29,13 @@ if(NOT LLVM_VERSION_MAJOR EQUAL 22)
   message(FATAL_ERROR "MLIR 22 is needed, but ${MLIR_DIR} is ${LLVM_PACKAGE_VERSION}")
 endif()
 
+# MLIR identifies a trait by its name as the compiler spells it, and GCC and Clang differ.
+get_target_property(core_library MLIRIR LOCATION)
+file(STRINGS "${core_library}" spelling LIMIT_COUNT 1 REGEX "DesiredTypeName = ")
+if(spelling MATCHES "with DesiredTypeName" AND NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  message(FATAL_ERROR "GCC built this MLIR, so it must build the passes too: set CXX=g++")
+elseif(spelling MATCHES "\\[DesiredTypeName" AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  message(FATAL_ERROR "Clang built this MLIR, so it must build the passes too: set CXX=clang++")
+endif()
+
 add_subdirectory(cpp)

@@ -126,6 +126,12 @@ private:
       return markNative(math::PowFOp::create(
           e, first, arith::SIToFPOp::create(e, type, op->getOperand(1)),
           policy.flags));
+    // NVIDIA's instruction reads only the high word, so it takes some NaNs for
+    // infinity.
+    if (isa<math::RsqrtOp>(op) && isOn(op, 64) && policy.keepsNaN())
+      return arith::SelectOp::create(
+          e, arith::CmpFOp::create(e, arith::CmpFPredicate::UNO, first, first),
+          first, markNative(e.clone(*op)));
     if (isa<math::Log10Op>(op) && hasAll(policy.flags, Flags::afn))
       return (Real(e, math::Log2Op::create(e, first, policy.flags)) *
               std::log10(2.0))

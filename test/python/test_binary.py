@@ -106,3 +106,16 @@ def test_a_program_runs_after_a_trip_through_text(target, run_on):
     binary = spirv_ext.serialize(spirv_ext.deserialize(program.spirv))
     validate(binary, target)
     check_kernels(run_on(target).load(Program(binary)))
+
+
+def test_a_description_longer_than_one_instruction(build):
+    table = np.arange(100_000, dtype=np.int32)
+    source = f"""
+    func.func @"größe"() -> tensor<100000xi32> {{
+      %table = arith.constant dense<"0x{table.tobytes().hex()}"> : tensor<100000xi32>
+      return %table : tensor<100000xi32>
+    }}"""
+    np.testing.assert_array_equal(build(source)["größe"](), table)
+    binary = spirv_ext.compile(source).spirv
+    again = Program(spirv_ext.serialize(spirv_ext.deserialize(binary)))
+    assert list(again.kernels) == ["größe"]
