@@ -138,8 +138,7 @@ private:
     while (!rest.empty()) {
       // MLIR cuts a longer literal short. Each piece ends between two UTF-8
       // characters.
-      size_t size =
-          std::min<size_t>(rest.size(), 4 * 65000);
+      size_t size = std::min<size_t>(rest.size(), 4 * 65000);
       for (int i = 0;
            i < 3 && size < rest.size() && (rest[size] & 0xC0) == 0x80; ++i)
         --size;
