@@ -13,6 +13,12 @@ using Cap = spirv::Capability;
 using Mode = FastMathMode;
 using spirv::ExecutionMode;
 
+/// Mesa cancels a conversion against its inverse, unless one has NoContraction.
+static bool isConversion(Operation *op) {
+  return isa<spirv::ConvertSToFOp, spirv::ConvertUToFOp, spirv::ConvertFToSOp,
+             spirv::ConvertFToUOp, spirv::FConvertOp>(op);
+}
+
 namespace {
 class Controls {
 public:
@@ -82,7 +88,7 @@ private:
         op->setAttr(kStockModeAttr,
                     builder.getAttr<spirv::FPFastMathModeAttr>(
                         spirv::FPFastMathMode(mode & assumptions)));
-    } else if (isFloatArithmetic(op) &&
+    } else if ((isFloatArithmetic(op) || isConversion(op)) &&
                // These are the freedoms that leaving it out would grant.
                !bitEnumContainsAll(mode,
                                    Mode::AllowRecip | Mode::AllowTransform)) {
