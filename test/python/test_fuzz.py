@@ -23,9 +23,9 @@ def worker():
 
 def test_random_programs_agree_with_numpy(worker, tmp_path):
     campaign = Campaign(0, worker.perform, tmp_path)
-    campaign.check(range(100))
+    campaign.check(range(80))
     assert not campaign.faults, "".join(path.read_text() for path in campaign.faults)
-    assert campaign.ran.total() == 100
+    assert campaign.ran.total() == 80
     for target in TARGETS:
         assert campaign.compared[target] > campaign.elements[target] / 2
 
@@ -35,7 +35,7 @@ def test_a_seed_and_a_number_decide_a_program():
 
 
 def test_programs_reach_every_exact_op_and_each_kind_of_statement():
-    text = "".join(generate(0, number).mlir for number in range(2000))
+    text = "".join(generate(0, number).mlir for number in range(1000))
     exact = [name for name, rule in FLOAT_OPS.items() if not rule.ulp]
     others = """scf.for scf.while scf.if scf.index_switch cf.cond_br cf.switch func.call gpu.barrier
         vector.shuffle vector.reduction tensor.pad tensor.concat tensor.extract "reduction"

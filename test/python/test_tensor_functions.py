@@ -48,10 +48,6 @@ def generic(maps, reduced=""):
     )
 
 
-def as_tuple(results):
-    return results if isinstance(results, tuple) else (results,)
-
-
 @on_every_target
 def test_elementwise_at_any_length_moves_whole_words(build, target):
     types = [F4, "f6E2M3FN", F8, "bf16"]
@@ -89,6 +85,19 @@ def test_ranks_and_scalars(build, target):
         many = noise(F4, 2, rows, 1, 5, 3)
         want = [total, total, none.astype(np.int16), -many, -many, square, np.int32(5), point]
         assert_all_same(run(point, none, many, 2.0, -70001), want)
+
+
+@on_every_target
+def test_a_round_trip_through_a_float_rounds(build, target):
+    # Drivers cancel the two casts unless they are told not to.
+    types = held_by(target, "i32 i64")
+    body = """%f_$T = arith.sitofp %x_$T : <?x$T> to <?xf32>
+      %y_$T = arith.fptosi %f_$T : <?xf32> to <?x$T>"""
+    arguments, results = (each(f"%{name}_$T: <?x$T>", types, ",") for name in "xy")
+    run = build(function(arguments, each(body, types), results + ", %f_i32: <?xf32>"), target)["f"]
+    inputs = [np.array([2**24 + 1, -(2**30) - 65], dtype_of(type)) for type in types]
+    rounded = np.float32([2**24, -(2**30) - 128])
+    assert_all_same(run(*inputs), [*(rounded.astype(x.dtype) for x in inputs), rounded])
 
 
 @on_every_target
