@@ -131,6 +131,10 @@ private:
       return op->emitOpError(
           "computes with a float type that the target lacks; "
           "run spirv-ext-emulate-floats first");
+    if (op->hasTrait<OpTrait::Tensorizable>() &&
+        llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>))
+      return op->emitOpError(
+          "computes on tensors; spirv-ext-pipeline compiles those");
     if (Type type =
             findType(op, [&](Type type) { return !types.convertType(type); }))
       return op->emitOpError()

@@ -21,8 +21,16 @@ void rewriteAsWhile(scf::ForOp loop) {
 
   scf::YieldOp yield = rewritten.getYieldOp();
   b.setInsertionPoint(yield);
-  Value next = arith::AddIOp::create(b, rewritten.getAfterArguments().front(),
-                                     loop.getStep());
+  Value counter = rewritten.getAfterArguments().front(),
+        end = loop.getUpperBound();
+  Value next = arith::AddIOp::create(b, counter, loop.getStep());
+  // A step past the end could wrap around.
+  if (!matchPattern(loop.getStep(), m_One()))
+    next = arith::SelectOp::create(
+        b,
+        arith::CmpIOp::create(b, arith::CmpIPredicate::ult, loop.getStep(),
+                              arith::SubIOp::create(b, end, counter)),
+        next, end);
   yield->insertOperands(0, next);
   loop.replaceAllUsesWith(rewritten.getResults().drop_front());
   loop.erase();

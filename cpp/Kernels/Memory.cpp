@@ -226,13 +226,15 @@ void Memory::storePart(Buffer &buffer, Int index, unsigned width, Int part) {
 /// that a driver sees an address that grows evenly with a loop's counter.
 static std::optional<Int> divideTerms(Emitter &e, Value index, int64_t divisor,
                                       int depth = 0) {
+  if (bitWidth(index.getType()) != 32)
+    return std::nullopt;
   APInt constant;
   if (matchPattern(index, m_ConstantInt(&constant)))
     return constant.srem(divisor) == 0
                ? std::optional<Int>(constant.getSExtValue() / divisor)
                : std::nullopt;
   Operation *op = index.getDefiningOp();
-  if (depth > 8 || !op || bitWidth(index.getType()) != 32)
+  if (depth > 8 || !op)
     return std::nullopt;
   auto part = [&](unsigned i) {
     return divideTerms(e, op->getOperand(i), divisor, depth + 1);

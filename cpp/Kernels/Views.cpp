@@ -42,6 +42,20 @@ static Int aligned(Int index, uint64_t bytes, int64_t bits) {
              : index;
 }
 
+/// Whether all that `type` says of its layout is certainly true of `view`.
+static bool admitsLayout(MemRefType type, const View &view) {
+  SmallVector<int64_t> strides;
+  int64_t offset;
+  auto admits = [](int64_t stated, Int actual) {
+    return ShapedType::isDynamic(stated) || actual.is(stated);
+  };
+  return type.getLayout().isIdentity() ||
+         (succeeded(type.getStridesAndOffset(strides, offset)) &&
+          admits(offset, view.offset) &&
+          llvm::all_of(llvm::zip_equal(strides, view.strides),
+                       [&](auto pair) { return std::apply(admits, pair); }));
+}
+
 LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
                                       ArrayRef<Int> dynamicSizes) {
   auto type = cast<MemRefType>(memref.getType());
@@ -61,7 +75,12 @@ LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
     buffer.words = std::max<int64_t>(words, 1);
   }
   size_t number = memory.buffers().size();
-  views[memref] = View::contiguous(number, sizesOf(type, dynamicSizes));
+  View view = views[memref] =
+      View::contiguous(number, sizesOf(type, dynamicSizes));
+  if (!admitsLayout(type, view))
+    return emitError(memref.getLoc())
+           << "arrays are contiguous and row-major, which " << type
+           << " contradicts; take a view inside the kernel";
   bufferTypes.push_back({number, type});
   memory.add(std::move(buffer));
   return success();
@@ -349,6 +368,9 @@ LogicalResult ViewLowering::rewrite(Operation *op) {
     Type type = op->getResult(0).getType();
     if (elementBits(type) == 0)
       return op->emitOpError() << "memory cannot hold " << scalarOf(type);
+    if (isa<memref::ViewOp>(op) && !llvm::isPowerOf2_64(lanesOf(type)))
+      return op->emitOpError(
+          "needs scalars, or vectors whose length is a power of two");
     views[op->getResult(0)] = *view;
     return success();
   }

@@ -26,7 +26,14 @@ LogicalResult Splitter::visit(Block &block) {
     e.dropShape();
     if (!isa<scf::ForOp, scf::IfOp, scf::WhileOp, scf::YieldOp,
              scf::ConditionOp>(op)) {
-      if (failed(rewrite(op)))
+      WalkResult body = op->walk([&](Operation *nested) -> WalkResult {
+        if (nested == op || !touchesSplitType(nested) ||
+            !isa<memref::GenericAtomicRMWOp, gpu::AllReduceOp>(op))
+          return success();
+        return nested->emitOpError()
+               << "must work on scalars inside '" << op->getName() << "'";
+      });
+      if (body.wasInterrupted() || failed(rewrite(op)))
         return failure();
       continue;
     }

@@ -7,16 +7,24 @@ Index Indexer::fromValue(Int value) {
                      : Index(value.literal);
 }
 
+/// Rounds a signed `a` over a positive `b` down, through the complement if
+/// negative.
+static Int floorDivide(Int a, Int b) {
+  Int sign = shiftRightSigned(a, 31);
+  return ((a ^ sign) / b) ^ sign;
+}
+
 Int Indexer::once(Operator op, Int a, Int b) {
   auto [entry, isNew] = emitted.try_emplace({op, fromValue(a), fromValue(b)});
   if (isNew)
-    entry->second = op == Operator::Add        ? a + b
-                    : op == Operator::Multiply ? a * b
-                    : op == Operator::Min      ? min(a, b)
-                    : op == Operator::Max      ? max(a, b)
-                    : b.is(0)                  ? Int(0)
-                    : op == Operator::Divide   ? a / b
-                                               : a % b;
+    entry->second = op == Operator::Add           ? a + b
+                    : op == Operator::Multiply    ? a * b
+                    : op == Operator::Min         ? min(a, b)
+                    : op == Operator::Max         ? max(a, b)
+                    : b.is(0)                     ? Int(0)
+                    : op == Operator::Divide      ? a / b
+                    : op == Operator::FloorDivide ? floorDivide(a, b)
+                                                  : a % b;
   return entry->second;
 }
 
@@ -94,18 +102,19 @@ Index Indexer::evaluate(AffineExpr expr, ArrayRef<Index> dims) {
   auto binary = cast<AffineBinaryOpExpr>(expr);
   Index a = evaluate(binary.getLHS(), dims),
         b = evaluate(binary.getRHS(), dims);
-  switch (expr.getKind()) {
-  case AffineExprKind::Add:
+  AffineExprKind kind = expr.getKind();
+  if (kind == AffineExprKind::Add)
     return add(a, b);
-  case AffineExprKind::Mul:
+  if (kind == AffineExprKind::Mul)
     return multiply(a, b);
-  case AffineExprKind::Mod:
-    return divide(a, b).second;
-  case AffineExprKind::FloorDiv:
-    return divide(a, b).first;
-  default:
-    return divide(add(a, add(b, -1)), b).first;
-  }
+  if (kind == AffineExprKind::CeilDiv)
+    a = add(a, add(b, -1));
+  if (!shapes->mayBeNegative(binary.getLHS()))
+    return kind == AffineExprKind::Mod ? divide(a, b).second
+                                       : divide(a, b).first;
+  Int quotient = once(Operator::FloorDivide, toInt(a), toInt(b));
+  return fromValue(kind == AffineExprKind::Mod ? toInt(a) - quotient * toInt(b)
+                                               : quotient);
 }
 
 void Indexer::assumeMultiple(AffineExpr size, int64_t factor) {

@@ -32,11 +32,11 @@ using Coordinates = SmallVector<Index, 4>;
 class Indexer {
 public:
   /// `symbols` holds the i32 value of each symbol of `Shapes`.
-  Indexer(Emitter &emitter, ArrayRef<Value> symbols)
-      : e(&emitter), symbols(symbols) {}
+  Indexer(Emitter &emitter, const Shapes &shapes, ArrayRef<Value> symbols)
+      : e(&emitter), shapes(&shapes), symbols(symbols) {}
 
   /// One that starts afresh, for a few values in some other region.
-  Indexer forgetful() const { return {*e, symbols}; }
+  Indexer forgetful() const { return {*e, *shapes, symbols}; }
 
   Index add(Index a, Index b);
   Index multiply(Index a, Index b);
@@ -55,13 +55,22 @@ public:
   Coordinates delinearize(Index position, ArrayRef<AffineExpr> shape);
 
 private:
-  enum class Operator { Add, Multiply, Divide, Remainder, Min, Max };
+  enum class Operator {
+    Add,
+    Multiply,
+    Divide,
+    FloorDivide,
+    Remainder,
+    Min,
+    Max
+  };
   Int once(Operator op, Int a, Int b);
   /// `a` / `factor`, where `factor` divides its stride and offset.
   Int reduced(Index a, int64_t factor);
 
   using ShapeKey = SmallVector<const void *, 4>;
   Emitter *e;
+  const Shapes *shapes;
   ArrayRef<Value> symbols;
   std::map<std::tuple<Operator, Index, Index>, Int> emitted;
   DenseMap<AffineExpr, Index> assumed;

@@ -5,6 +5,7 @@
 #include "Tensors/Dispatch.h"
 #include "Transforms/Passes.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 
 namespace mlir::spirv_ext {
 
@@ -39,14 +40,33 @@ static void decomposePad(tensor::PadOp op) {
   op.erase();
 }
 
+static void decomposeConcat(tensor::ConcatOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  for (Value input : op.getInputs().drop_front())
+    for (int64_t dim = 0; dim < op.getRank(); ++dim)
+      if (dim != int64_t(op.getDim()))
+        cf::AssertOp::create(
+            b,
+            arith::CmpIOp::create(
+                b, arith::CmpIPredicate::eq,
+                tensor::DimOp::create(b, op.getInputs().front(), dim),
+                tensor::DimOp::create(b, input, dim)),
+            "the inputs of 'tensor.concat' must agree in their other sizes");
+  op->replaceAllUsesWith(*op.decomposeOperation(b));
+  op.erase();
+}
+
 /// Leaves fewer kinds of op, and every tensor constant at the top.
 static void simplify(func::FuncOp function) {
   function.walk([&](Operation *op) {
     if (auto pad = dyn_cast<tensor::PadOp>(op))
       return decomposePad(pad);
-    if (auto concat = dyn_cast<tensor::ConcatOp>(op)) {
+    if (auto concat = dyn_cast<tensor::ConcatOp>(op))
+      return decomposeConcat(concat);
+    if (auto softmax = dyn_cast<linalg::SoftmaxOp>(op);
+        softmax && op->getNumResults() != 0) {
       OpBuilder builder(op);
-      op->replaceAllUsesWith(*concat.decomposeOperation(builder));
+      op->replaceAllUsesWith(*softmax.decomposeOperation(builder));
       return op->erase();
     }
     if (isa<arith::ConstantOp>(op) && op->getParentOp() != function &&
@@ -115,9 +135,12 @@ private:
   /// pure; and the body of a linalg op is for scalars.
   LogicalResult checkBodies() {
     WalkResult walk = function.front().walk([&](Operation *op) -> WalkResult {
-      if (op->getParentOp() == function &&
-          op->getName().getStringRef() == "cf.assert")
+      if (op->getParentOp() == function && isa<cf::AssertOp>(op))
         return success();
+      if (op->getNumResults() == 1 && isConstantTable(op->getResult(0)) &&
+          storageBits(op->getResultTypes()[0]) == 0)
+        return op->emitOpError() << "needs memory, which cannot hold "
+                                 << getElementTypeOrSelf(op->getResult(0));
       auto isMemRef = llvm::IsaPred<BaseMemRefType>;
       if (!op->hasTrait<OpTrait::IsTerminator>() && op->getNumRegions() == 0 &&
           (!isMemoryEffectFree(op) ||
@@ -296,7 +319,7 @@ private:
                                              function.getArgument(argument))},
                                      32, /*isSigned=*/true)
                                   .value);
-    Indexer indexer(e, symbols);
+    Indexer indexer(e, shapes, symbols);
 
     SmallVector<Output> outputs;
     for (size_t slot : destinations)

@@ -64,6 +64,16 @@ AffineExpr Shapes::product(ArrayRef<AffineExpr> factors) const {
   return result;
 }
 
+bool Shapes::mayBeNegative(AffineExpr expr) const {
+  if (auto number = dyn_cast<AffineConstantExpr>(expr))
+    return number.getValue() < 0;
+  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
+    return !allSymbols[symbol.getPosition()].dim;
+  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+  return binary &&
+         (mayBeNegative(binary.getLHS()) || mayBeNegative(binary.getRHS()));
+}
+
 json::Value Shapes::describe(AffineExpr size) const {
   if (auto number = dyn_cast<AffineConstantExpr>(size))
     return number.getValue();
@@ -142,7 +152,13 @@ LogicalResult Shapes::define(Value tensor, Shape shape) {
 }
 
 FailureOr<Shape> Shapes::sizesOf(Operation *op,
-                                 ArrayRef<OpFoldResult> indices) const {
+                                 ArrayRef<OpFoldResult> indices) {
+  for (OpFoldResult index : indices)
+    for (AffineExpr condition : conditions.lookup(dyn_cast<Value>(index)))
+      if (failed(check(op, constant(0), "<=", condition,
+                       "has a size or an offset that divides a negative "
+                       "number, or by less than 1")))
+        return failure();
   Shape shape = llvm::map_to_vector<4>(
       indices, [&](OpFoldResult i) { return sizeOf(i); });
   if (llvm::is_contained(shape, AffineExpr()))
@@ -190,6 +206,18 @@ void Shapes::inferSize(Operation *op) {
   } else if (isa<arith::RemUIOp, arith::RemSIOp>(op)) {
     size = in[0] % in[1];
   }
+  SetVector<AffineExpr> needed;
+  for (Value operand : op->getOperands())
+    needed.insert_range(conditions.lookup(operand));
+  // Our division rounds down, which only these two do whatever the sign.
+  bool roundsAlike = isa<arith::FloorDivSIOp, arith::CeilDivSIOp>(op);
+  bool divides =
+      roundsAlike || isa<arith::DivUIOp, arith::DivSIOp, arith::CeilDivUIOp,
+                         arith::RemUIOp, arith::RemSIOp>(op);
+  if (divides && !roundsAlike && mayBeNegative(in[0]))
+    needed.insert(in[0]);
+  if (divides)
+    needed.insert(in[1] - 1);
   // The expression is a tree, so a long chain of index arithmetic, which is no
   // size anyway, could grow without bound.
   constexpr int kMaxTerms = 64;
@@ -198,8 +226,10 @@ void Shapes::inferSize(Operation *op) {
                      return ++terms > kMaxTerms ? WalkResult::interrupt()
                                                 : WalkResult::advance();
                    })
-                   .wasInterrupted())
+                   .wasInterrupted()) {
     sizes[op->getResult(0)] = size;
+    conditions[op->getResult(0)] = std::move(needed);
+  }
 }
 
 /// Whether `op` makes a tensor, inside control flow, one element at a time.
@@ -228,7 +258,8 @@ LogicalResult Shapes::inferElementwise(Operation *root) {
     return success();
   };
   for (Value used : valuesUsedBy(root, /*includeOperands=*/true))
-    if (isTensor(used) && failed(meet(root, of(used))))
+    if (isTensor(used) && !used.getDefiningOp<ub::PoisonOp>() &&
+        failed(meet(root, of(used))))
       return failure();
 
   SmallVector<Value> tensors;
@@ -269,6 +300,44 @@ LogicalResult Shapes::inferElementwise(Operation *root) {
   return success();
 }
 
+/// 1 or 0.
+static AffineExpr isNonZero(AffineExpr n) { return (n * n).ceilDiv(n * n + 1); }
+
+/// The least and greatest values of an index over loops with these trip counts;
+/// null if it is not affine.
+static std::pair<AffineExpr, AffineExpr> rangeOf(AffineExpr index,
+                                                 ArrayRef<AffineExpr> counts) {
+  AffineExpr zero = getAffineConstantExpr(0, index.getContext());
+  if (auto dim = dyn_cast<AffineDimExpr>(index))
+    return {zero, counts[dim.getPosition()] - 1};
+  auto binary = dyn_cast<AffineBinaryOpExpr>(index);
+  if (!binary)
+    return {index, index};
+  auto [low, high] = rangeOf(binary.getLHS(), counts);
+  auto [otherLow, otherHigh] = rangeOf(binary.getRHS(), counts);
+  auto factor = dyn_cast<AffineConstantExpr>(binary.getRHS());
+  if (!low || !otherLow)
+    return {};
+  if (index.getKind() == AffineExprKind::Add)
+    return {low + otherLow, high + otherHigh};
+  if (!factor ||
+      (factor.getValue() < 1 && index.getKind() != AffineExprKind::Mul))
+    return {};
+  if (index.getKind() == AffineExprKind::Mod) {
+    // A range that passes a multiple of the modulus takes every remainder.
+    AffineExpr wraps = isNonZero(high.floorDiv(factor) - low.floorDiv(factor));
+    return {low % factor * (1 - wraps),
+            high % factor * (1 - wraps) + (factor - 1) * wraps};
+  }
+  if (factor.getValue() < 0)
+    std::swap(low, high);
+  if (index.getKind() == AffineExprKind::Mul)
+    return {low * factor, high * factor};
+  if (index.getKind() == AffineExprKind::FloorDiv)
+    return {low.floorDiv(factor), high.floorDiv(factor)};
+  return {low.ceilDiv(factor), high.ceilDiv(factor)};
+}
+
 LogicalResult Shapes::inferLinalg(linalg::LinalgOp op) {
   if (!op.hasPureTensorSemantics())
     return op->emitOpError("must work on tensors in a tensor function");
@@ -286,22 +355,24 @@ LogicalResult Shapes::inferLinalg(linalg::LinalgOp op) {
       }
   loops[op] = counts;
 
-  // Any other index is monotonic in practice, so its ends bound it. An empty
-  // loop reads nothing, which the factor `runs` accounts for.
-  Shape first(counts.size(), constant(0));
-  Shape last =
-      llvm::map_to_vector<4>(counts, [](AffineExpr n) { return n - 1; });
-  AffineExpr runs = product(counts);
-  runs = runs.ceilDiv(runs + 1);
+  // An empty loop reads nothing, which the factor `runs` accounts for.
+  AffineExpr runs = isNonZero(product(counts));
   for (OpOperand &operand : op->getOpOperands())
     for (auto [expr, size] :
          llvm::zip_equal(op.getMatchingIndexingMap(&operand).getResults(),
-                         of(operand.get())))
-      for (const Shape &end : {first, last})
-        if (!isa<AffineDimExpr>(expr) &&
-            failed(check(op, (expr.replaceDims(end) + 1) * runs, "<=", size,
-                         "reads past the end of an operand")))
-          return failure();
+                         of(operand.get()))) {
+      if (isa<AffineDimExpr>(expr))
+        continue;
+      auto [least, greatest] = rangeOf(expr, counts);
+      if (!least)
+        return op->emitOpError(
+            "needs indexing maps that divide only by positive constants");
+      if (failed(check(op, constant(0), "<=", least * runs,
+                       "reads before the start of an operand")) ||
+          failed(check(op, (greatest + 1) * runs, "<=", size,
+                       "reads past the end of an operand")))
+        return failure();
+    }
 
   for (OpOperand &init : op.getDpsInitsMutable()) {
     AffineMap map = op.getMatchingIndexingMap(&init);
@@ -378,6 +449,15 @@ LogicalResult Shapes::inferOp(Operation *op) {
       })
       .Case<arith::ConstantOp, tensor::FromElementsOp>(
           [&](auto) { return defineFromType({}); })
+      // Structuring branches makes these, for values that one path leaves
+      // unset.
+      .Case([&](ub::PoisonOp) {
+        return define(result, llvm::map_to_vector<4>(
+                                  cast<TensorType>(result.getType()).getShape(),
+                                  [&](int64_t size) {
+                                    return constant(std::max<int64_t>(size, 0));
+                                  }));
+      })
       .Case<tensor::EmptyOp, tensor::GenerateOp>(
           [&](auto) { return defineFromType(op->getOperands()); })
       .Case([&](tensor::SplatOp op) {

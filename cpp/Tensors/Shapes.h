@@ -28,6 +28,9 @@ public:
   AffineExpr sizeOf(OpFoldResult index) const;
   AffineExpr product(ArrayRef<AffineExpr> sizes) const;
 
+  /// For a size, or an index in terms of loop indices.
+  bool mayBeNegative(AffineExpr expr) const;
+
   ArrayRef<Symbol> symbols() const { return allSymbols; }
   json::Value describe(AffineExpr size) const;
   /// What the arguments must satisfy.
@@ -40,7 +43,7 @@ private:
                       AffineExpr right, StringRef message);
   LogicalResult unify(Operation *op, Shape &shape, ArrayRef<AffineExpr> other);
   LogicalResult define(Value tensor, Shape shape);
-  FailureOr<Shape> sizesOf(Operation *op, ArrayRef<OpFoldResult> indices) const;
+  FailureOr<Shape> sizesOf(Operation *op, ArrayRef<OpFoldResult> indices);
   void inferSize(Operation *op);
   LogicalResult inferOp(Operation *op);
   LogicalResult inferElementwise(Operation *op);
@@ -52,6 +55,8 @@ private:
   DenseMap<Value, Shape> shapes;
   DenseMap<Operation *, Shape> loops;
   DenseMap<Value, AffineExpr> sizes;
+  /// What must not be negative for an entry of `sizes` to be right.
+  DenseMap<Value, SetVector<AffineExpr>> conditions;
   /// Symbols that a check makes equal to a constant or an earlier symbol.
   DenseMap<AffineExpr, AffineExpr> aliases;
 };

@@ -5,6 +5,7 @@
 #include "Transforms/CheckKernel.h"
 #include "Transforms/Passes.h"
 #include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Index/IR/IndexDialect.h"
 #include "mlir/Dialect/Index/IR/IndexOps.h"
 #include "mlir/IR/Dominance.h"
@@ -12,8 +13,31 @@
 
 namespace mlir::spirv_ext {
 
+/// A structured switch is on `index`, which would cut a flag or a label short.
+static void switchOnCaseNumber(cf::SwitchOp op) {
+  if (!op.getCaseValues())
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value choice =
+      arith::ConstantIntOp::create(b, op.getCaseValues()->size(), 32);
+  SmallVector<int32_t> numbers;
+  for (const APInt &label : op.getCaseValues()->getValues<APInt>()) {
+    Value matches = arith::CmpIOp::create(
+        b, arith::CmpIPredicate::eq, op.getFlag(),
+        arith::ConstantOp::create(
+            b, b.getIntegerAttr(op.getFlag().getType(), label)));
+    numbers.push_back(numbers.size());
+    choice = arith::SelectOp::create(
+        b, matches, arith::ConstantIntOp::create(b, numbers.back(), 32),
+        choice);
+  }
+  op.getFlagMutable().assign(choice);
+  op.setCaseValuesAttr(b.getI32VectorAttr(numbers));
+}
+
 /// Turns the branches in `function` into `scf` ops.
 static LogicalResult structureBranches(FunctionOpInterface function) {
+  function->walk(switchOnCaseNumber);
   SmallVector<Region *> regions;
   function->walk([&](Region *region) {
     if (!region->empty() && !region->hasOneBlock())
@@ -238,6 +262,9 @@ findEntryPoints(ModuleOp module) {
         !llvm::json::isUTF8(name))
       return function.emitOpError(
           "needs a name of 1 to 1024 bytes of UTF-8, without a NUL");
+    if (name.starts_with("__builtin__"))
+      return function.emitOpError(
+          "has a name that is kept for SPIR-V's built-ins");
     entries.push_back(function);
     return success();
   });

@@ -47,7 +47,7 @@ static void lowerSwitch(scf::IndexSwitchOp op, RewriterBase &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Value choice = arith::ConstantIndexOp::create(b, op.getNumCases());
   for (auto [number, label] : llvm::enumerate(op.getCases())) {
-    if (!llvm::isInt<32>(label))
+    if (!llvm::isInt<32>(label) && !llvm::isUInt<32>(label))
       continue;
     Value matches =
         arith::CmpIOp::create(b, arith::CmpIPredicate::eq, op.getArg(),
@@ -78,13 +78,29 @@ static void lowerCopy(memref::CopyOp op, RewriterBase &rewriter) {
   rewriter.eraseOp(op);
 }
 
-LogicalResult lowerToLoops(ModuleOp module) {
+/// Leaves in the body only what depends on the current value.
+static void hoistInvariants(memref::GenericAtomicRMWOp atomic) {
+  Block *body = &atomic.getAtomicBody().front();
+  for (Operation &op : llvm::make_early_inc_range(body->without_terminator()))
+    if (op.getNumRegions() == 0 &&
+        llvm::none_of(op.getOperands(), [&](Value value) {
+          return value.getParentBlock() == body;
+        }))
+      op.moveBefore(atomic);
+}
+
+static void lowerRegionOps(ModuleOp module) {
   IRRewriter rewriter(module.getContext());
   module.walk([&](Operation *op) {
     rewriter.setInsertionPoint(op);
     if (auto region = dyn_cast<scf::ExecuteRegionOp>(op))
       return rewriter.replaceOp(op,
                                 splice(region.getRegion().front(), rewriter));
+    if (auto scope = dyn_cast<memref::AllocaScopeOp>(op))
+      return rewriter.replaceOp(
+          op, splice(scope.getBodyRegion().front(), rewriter));
+    if (auto atomic = dyn_cast<memref::GenericAtomicRMWOp>(op))
+      return hoistInvariants(atomic);
     if (auto choice = dyn_cast<scf::IndexSwitchOp>(op))
       return lowerSwitch(choice, rewriter);
     if (auto copy = dyn_cast<memref::CopyOp>(op))
@@ -102,7 +118,10 @@ LogicalResult lowerToLoops(ModuleOp module) {
         succeeded(linalg::linalgOpToLoops(rewriter, structured)))
       rewriter.eraseOp(op);
   });
+}
 
+LogicalResult lowerToLoops(ModuleOp module) {
+  lowerRegionOps(module);
   SmallVector<Operation *> forUpstream;
   module.walk([&](Operation *op) {
     if (isa_and_present<affine::AffineDialect>(op->getDialect()) ||
@@ -118,10 +137,13 @@ LogicalResult lowerToLoops(ModuleOp module) {
   vector::populateVectorMaskLoweringPatternsForSideEffectingOps(patterns);
   vector::populateVectorScanLoweringPatterns(patterns);
   // Stock folders change or abort on some small-float constants.
-  return applyOpPatternsGreedily(
+  LogicalResult result = applyOpPatternsGreedily(
       forUpstream, std::move(patterns),
       GreedyRewriteConfig().enableFolding(false).setStrictness(
           GreedyRewriteStrictness::ExistingOps));
+  // `affine.parallel` has just become `scf.parallel`.
+  lowerRegionOps(module);
+  return result;
 }
 
 } // namespace mlir::spirv_ext

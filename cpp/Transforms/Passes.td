@@ -131,7 +131,8 @@ def Pipeline : Pass<"spirv-ext-pipeline", "::mlir::ModuleOp"> {
   let options = [target, overflow, denormals, emulateUnsupportedFloatTypes,
                  mergeTruncations, assumeUnitInterval];
   let dependentDialects = emittedDialects # [
-    "::mlir::affine::AffineDialect", "::mlir::func::FuncDialect",
+    "::mlir::affine::AffineDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::func::FuncDialect",
     "::mlir::gpu::GPUDialect", "::mlir::memref::MemRefDialect",
     "::mlir::ub::UBDialect"
   ];

@@ -1,6 +1,7 @@
 #include "Target/Target.h"
 #include "Transforms/EmulateFloats.h"
 #include "Transforms/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Transforms/Passes.h"
 
 namespace mlir::spirv_ext {

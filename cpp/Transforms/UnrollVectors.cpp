@@ -6,6 +6,7 @@
 #include "Support/Splitter.h"
 #include "Transforms/Lanes.h"
 #include "Transforms/Passes.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 
 namespace mlir::spirv_ext {
 
@@ -116,12 +117,9 @@ private:
   Value accumulate(vector::CombiningKind kind, Value total, Value a, Value b,
                    Value like) {
     Type type = getElementTypeOrSelf(like);
-    auto promote = [&](Value value) -> Value {
-      if (value.getType() == type)
-        return value;
-      if (isa<FloatType>(type))
-        return arith::ExtFOp::create(e, type, value);
-      return arith::ExtSIOp::create(e, type, value);
+    auto promote = [&](Value value) {
+      return convertScalarToDtype(e, e.getLoc(), value, type,
+                                  /*isUnsignedCast=*/false);
     };
     return combine(kind, total,
                    combine(vector::CombiningKind::MUL, promote(a), promote(b)));
