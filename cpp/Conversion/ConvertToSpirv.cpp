@@ -3,6 +3,7 @@
 #include "Support/Emitter.h"
 #include "Transforms/EmulateFloats.h"
 #include "Transforms/Passes.h"
+#include "Transforms/ToArith.h"
 #include "mlir/Conversion/ArithToSPIRV/ArithToSPIRV.h"
 #include "mlir/Conversion/ControlFlowToSPIRV/ControlFlowToSPIRV.h"
 #include "mlir/Conversion/FuncToSPIRV/FuncToSPIRV.h"
@@ -124,6 +125,42 @@ private:
         .wasInterrupted();
   }
 
+  /// Whether upstream's pattern for `op` would be wrong, or abort, and only an
+  /// earlier stage knows better.
+  bool needsPipeline(Operation *op) const {
+    if (op->hasTrait<OpTrait::Elementwise>())
+      return !isa<arith::SelectOp>(op) &&
+             llvm::any_of(op->getOperandTypes(),
+                          llvm::IsaPred<TensorType, BaseMemRefType>);
+    bool isWidened = bool(findType(op, [&](Type type) {
+      Type element = getElementTypeOrSelf(getElementTypeOrSelf(type));
+      return types.isStoredAsInteger(element) ||
+             (element.isInteger() && !types.isNativeInteger(bitWidth(element)));
+    }));
+    if (isa<gpu::AllReduceOp, gpu::SubgroupReduceOp>(op)) {
+      auto kind = op->getAttrOfType<gpu::AllReduceOperationAttr>("op");
+      return isWidened ||
+             (kind && stringifyEnum(kind.getValue()).ends_with("f"));
+    }
+    if (isa<memref::AtomicRMWOp>(op))
+      return bitWidth(op->getResult(0).getType()) < 32;
+    return isWidened && isa<vector::LoadOp, vector::StoreOp>(op);
+  }
+
+  /// Upstream's patterns for these read junk bits, or lose NaN and signs.
+  LogicalResult restateInArith(Operation *unit) const {
+    WalkResult walk = unit->walk([&](Operation *op) -> WalkResult {
+      StringRef dialect = op->getName().getDialectNamespace();
+      if (auto reduction = dyn_cast<vector::ReductionOp>(op);
+          reduction && converts(dialect))
+        return unrollReduction(reduction);
+      if (dialect == "index" && converts(dialect))
+        rewriteIndexOp(op);
+      return success();
+    });
+    return failure(walk.wasInterrupted());
+  }
+
   LogicalResult checkTypes(Operation *op) const {
     if (!converts(op->getName().getDialectNamespace()))
       return success();
@@ -131,10 +168,9 @@ private:
       return op->emitOpError(
           "computes with a float type that the target lacks; "
           "run spirv-ext-emulate-floats first");
-    if (op->hasTrait<OpTrait::Tensorizable>() &&
-        llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>))
-      return op->emitOpError(
-          "computes on tensors; spirv-ext-pipeline compiles those");
+    if (needsPipeline(op))
+      return op->emitOpError("cannot be converted on these types by this pass "
+                             "alone; use spirv-ext-pipeline");
     if (Type type =
             findType(op, [&](Type type) { return !types.convertType(type); }))
       return op->emitOpError()
@@ -196,6 +232,8 @@ private:
     if (unit->getNumRegions() == 0)
       return success();
 
+    if (converts("arith") && failed(restateInArith(unit)))
+      return failure();
     if (converts("math") && converts("arith") && converts("scf") &&
         failed(expandMath(unit)))
       return failure();

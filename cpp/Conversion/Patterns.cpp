@@ -160,7 +160,9 @@ static Value convertConstant(const Replacer &r) {
     converted = DenseElementsAttr::get(
         array ? RankedTensorType::get(dense.size(), to)
               : cast<ShapedType>(r.type),
-        llvm::map_to_vector(dense.getValues<Attribute>(), convert));
+        dense.isSplat()
+            ? SmallVector{convert(dense.getSplatValue<Attribute>())}
+            : llvm::map_to_vector(dense.getValues<Attribute>(), convert));
   return spirv::ConstantOp::create(r.rewriter, r.op->getLoc(), r.type,
                                    converted);
 }

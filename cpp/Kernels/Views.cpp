@@ -56,6 +56,28 @@ static bool admitsLayout(MemRefType type, const View &view) {
                        [&](auto pair) { return std::apply(admits, pair); }));
 }
 
+void ViewLowering::trace(Value root, size_t number) {
+  SetVector<Value> reached;
+  reached.insert(root);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    Value memref = reached[next];
+    origins[memref].push_back(number);
+    for (Operation *user : memref.getUsers()) {
+      Operation *op =
+          user->hasTrait<OpTrait::IsTerminator>() ? user->getParentOp() : user;
+      Values made(op->getResults());
+      for (Region &region : op->getRegions())
+        llvm::append_range(made, region.getArguments());
+      // Control flow passes a memref on as it is; any other op makes a view of
+      // it.
+      for (Value value : made)
+        if (op->getNumRegions() ? value.getType() == memref.getType()
+                                : isa<MemRefType>(value.getType()))
+          reached.insert(value);
+    }
+  }
+}
+
 LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
                                       ArrayRef<Int> dynamicSizes) {
   auto type = cast<MemRefType>(memref.getType());
@@ -81,7 +103,7 @@ LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
     return emitError(memref.getLoc())
            << "arrays are contiguous and row-major, which " << type
            << " contradicts; take a view inside the kernel";
-  bufferTypes.push_back({number, type});
+  trace(memref, number);
   memory.add(std::move(buffer));
   return success();
 }
@@ -234,14 +256,9 @@ Values ViewLowering::locate(Operation *op, Value memref, ValueRange indices,
   if (!view.buffer.value)
     return use(memory.buffers()[view.buffer.literal], index);
 
-  // Vulkan cannot choose between pointers, so the access itself branches. Bytes
-  // can stand behind any type, through `memref.view`.
-  SmallVector<size_t> candidates;
-  for (auto [number, candidate] : bufferTypes)
-    if (candidate.getElementType() == type.getElementType() ||
-        candidate.getElementType().isInteger(8))
-      candidates.push_back(number);
-  // Only poison can have a type that no buffer has.
+  // Vulkan cannot choose between pointers, so the access itself branches.
+  SmallVector<size_t> candidates = origins.lookup(memref);
+  // Only poison comes from no buffer.
   if (candidates.empty())
     return Values(op->getNumResults() ? lanesOf(op->getResult(0).getType()) : 0,
                   fromBits(e, 0, scalarOf(type)));

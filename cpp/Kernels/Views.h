@@ -36,6 +36,7 @@ private:
   void setParts(Value value, ValueRange parts) override;
   LogicalResult rewrite(Operation *op) override;
 
+  void trace(Value root, size_t number);
   Int toInt(OpFoldResult index);
   SmallVector<Int> toInts(ArrayRef<OpFoldResult> indices);
   std::optional<View> derive(Operation *op);
@@ -47,8 +48,8 @@ private:
                 function_ref<Values(Buffer &, Int)> use);
 
   DenseMap<Value, View> views;
-  /// The number of each buffer, and the type that it was made with.
-  SmallVector<std::pair<size_t, MemRefType>> bufferTypes;
+  /// The buffers that each memref may be a view of, in ascending order.
+  DenseMap<Value, SmallVector<size_t>> origins;
 };
 
 } // namespace mlir::spirv_ext

@@ -124,6 +124,14 @@ void Target::attachTo(Operation *op) const {
     op->setAttr(kTargetAttr, spirv_ext::floatControls2(op->getContext()));
 }
 
+bool Target::allows(Cap capability) const {
+  std::optional<ArrayRef<spirv::Extension>> extensions =
+      getExtensions(capability);
+  return env.allows(capability) && (!extensions || env.allows(*extensions)) &&
+         env.getVersion() >=
+             getMinVersion(capability).value_or(spirv::Version::V_1_0);
+}
+
 bool Target::hasIeeeArithmetic() const {
   return isOpenCL() || (allows(Cap::SignedZeroInfNanPreserve) &&
                         allows(Cap::RoundingModeRTE));

@@ -22,9 +22,9 @@ public:
 
   spirv::TargetEnvAttr attr() const { return env.getAttr(); }
   spirv::ResourceLimitsAttr limits() const { return env.getResourceLimits(); }
-  bool allows(spirv::Capability capability) const {
-    return env.allows(capability);
-  }
+  /// Whether it has the capability, and the version and extension that go with
+  /// it.
+  bool allows(spirv::Capability capability) const;
   bool isOpenCL() const { return allows(spirv::Capability::Kernel); }
   bool hasFloatControls2() const { return floatControls2; }
   /// f32 arithmetic can be made to round to nearest even and to keep NaN,

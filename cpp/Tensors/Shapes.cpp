@@ -155,9 +155,10 @@ FailureOr<Shape> Shapes::sizesOf(Operation *op,
                                  ArrayRef<OpFoldResult> indices) {
   for (OpFoldResult index : indices)
     for (AffineExpr condition : conditions.lookup(dyn_cast<Value>(index)))
-      if (failed(check(op, constant(0), "<=", condition,
-                       "has a size or an offset that divides a negative "
-                       "number, or by less than 1")))
+      if (failed(
+              check(op, constant(0), "<=", condition,
+                    "has a size or an offset that divides a negative number, "
+                    "divides by less than 1, or needs more than 32 bits")))
         return failure();
   Shape shape = llvm::map_to_vector<4>(
       indices, [&](OpFoldResult i) { return sizeOf(i); });
@@ -516,6 +517,10 @@ LogicalResult Shapes::infer(func::FuncOp function) {
     unsigned number = argument.getArgNumber();
     if (argument.getType().isIntOrIndex())
       sizes[argument] = newSymbol({number, std::nullopt});
+    // The device computes sizes in 32 bits, and the host in full.
+    if (argument.getType().isInteger(64))
+      conditions[argument].insert_range(
+          std::array{sizes[argument] - INT32_MIN, INT32_MAX - sizes[argument]});
     if (auto type = dyn_cast<TensorType>(argument.getType()))
       for (auto [dim, size] : llvm::enumerate(type.getShape()))
         shapes[argument].push_back(

@@ -60,6 +60,8 @@ static std::string problemWith(Type type, const Target &target,
   }
   if (type.isF64() && !target.allows(Cap::Float64))
     return "the target lacks the Float64 capability";
+  if (type.isF64() && !target.allows(Cap::Int64))
+    return "its bits need the Int64 capability, which the target lacks";
   if (!emulateFloats && Format::ofSmall(type) &&
       !(type.isF16() && target.allows(Cap::Float16)))
     return "the target lacks it, and emulate-unsupported-float-types is off";
@@ -109,6 +111,8 @@ LogicalResult checkKernel(FunctionOpInterface function, const Target &target,
             for (BlockArgument argument : block.getArguments())
               if (failed(check(argument.getType(), argument.getLoc())))
                 return failure();
+        if (isa<UnrealizedConversionCastOp>(op))
+          return op->emitOpError("is not supported in a kernel");
         return checkConstant(op);
       });
   return failure(walk.wasInterrupted());

@@ -6,6 +6,8 @@
 #include "Formats/SmallArithmetic.h"
 #include "Target/Target.h"
 #include "Transforms/Passes.h"
+#include "Transforms/ToArith.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 
 namespace mlir::spirv_ext {
 
@@ -21,7 +23,9 @@ bool computesWithSmallFloat(Operation *op) {
   bool computes =
       isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect())
           ? !isa<arith::ConstantOp, arith::BitcastOp, arith::SelectOp>(op)
-          : isa<MixOp, vector::FMAOp, vector::ReductionOp>(op);
+          : isa<MixOp, vector::FMAOp, vector::ReductionOp,
+                vector::MultiDimReductionOp, vector::ContractionOp,
+                vector::OuterProductOp, vector::ScanOp>(op);
   return computes && (llvm::any_of(op->getOperandTypes(), Format::ofSmall) ||
                       llvm::any_of(op->getResultTypes(), Format::ofSmall));
 }
@@ -250,42 +254,36 @@ private:
 };
 } // namespace
 
-/// Spells out a reduction lane by lane, since every step rounds.
-static void unrollReduction(vector::ReductionOp op) {
-  ImplicitLocOpBuilder builder(op.getLoc(), op);
-  Value total = op.getAcc();
-  for (Value lane :
-       vector::ToElementsOp::create(builder, op.getVector()).getResults())
-    total = total
-                ? vector::makeArithReduction(builder, op.getLoc(), op.getKind(),
-                                             total, lane, op.getFastmathAttr())
-                : lane;
-  op.replaceAllUsesWith(total);
-  op.erase();
-}
-
-static LogicalResult checkTypes(Operation *op) {
+static LogicalResult checkEmulable(Operation *op) {
+  if (isa<vector::MaskOp>(op->getParentOp()) ||
+      isa<vector::MultiDimReductionOp, vector::ContractionOp,
+          vector::OuterProductOp, vector::ScanOp>(op))
+    return op->emitOpError(
+        "must be lowered to elementwise ops first, as spirv-ext-pipeline does");
   for (Type type :
-       llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes())) {
-    Type element = getElementTypeOrSelf(type);
-    auto vector = dyn_cast<VectorType>(type);
-    if ((isa<FloatType>(element) && !Format::of(type)) || bitWidth(type) > 64 ||
-        isa<UnrankedTensorType>(type) ||
-        (vector && vector.isScalable() && isa<vector::ReductionOp>(op)))
+       llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()))
+    if ((isa<FloatType>(getElementTypeOrSelf(type)) && !Format::of(type)) ||
+        bitWidth(type) > 64 || isa<UnrankedTensorType>(type))
       return op->emitOpError() << "cannot be emulated on " << type;
-  }
   return success();
 }
 
 LogicalResult emulateFloats(Operation *root, Emulation options) {
-  WalkResult checked = root->walk([](Operation *op) -> WalkResult {
+  WalkResult checked = root->walk([&](Operation *op) -> WalkResult {
+    // A named op may have only its own body.
+    auto named = dyn_cast<linalg::LinalgOp>(op);
+    if (named && op != root && !isa<linalg::GenericOp>(op) &&
+        llvm::any_of(llvm::make_pointer_range(*named.getBlock()),
+                     computesWithSmallFloat)) {
+      IRRewriter rewriter(op);
+      (void)linalg::generalizeNamedOp(rewriter, named);
+      return success();
+    }
     if (!computesWithSmallFloat(op))
       return success();
-    if (failed(checkTypes(op)))
-      return failure();
-    if (auto reduction = dyn_cast<vector::ReductionOp>(op))
-      unrollReduction(reduction);
-    return success();
+    auto reduction = dyn_cast<vector::ReductionOp>(op);
+    return failure(failed(checkEmulable(op)) ||
+                   (reduction && failed(unrollReduction(reduction))));
   });
   if (checked.wasInterrupted())
     return failure();

@@ -49,8 +49,10 @@ struct FoldCastsPass final : impl::FoldCastsBase<FoldCastsPass> {
       if (Cast::match(op, saturateAll))
         casts.push_back(op);
     });
+    // In order, a cast needs few steps; but in a graph region casts can form a
+    // cycle.
     for (Operation *op : casts)
-      while (op)
+      for (int steps = 0; op && steps < 16; ++steps)
         op = foldOnce(op);
     getOperation()->walk<WalkOrder::PostOrder, ReverseIterator>(
         [&](Operation *op) {
@@ -65,7 +67,7 @@ struct FoldCastsPass final : impl::FoldCastsBase<FoldCastsPass> {
     Cast outer = *Cast::match(op, saturateAll);
     std::optional<Cast> inner =
         Cast::match(outer.source().getDefiningOp(), saturateAll);
-    if (!inner)
+    if (!inner || inner->source() == op->getResult(0))
       return nullptr;
     const Format &first = inner->from;
 

@@ -1,13 +1,14 @@
 // Reduces the user's module to self-contained functions: tensor functions at
 // the top, and one gpu.module for all kernels.
 
+#include "Kernels/Description.h"
 #include "Support/Limits.h"
 #include "Transforms/CheckKernel.h"
 #include "Transforms/Passes.h"
+#include "Transforms/ToArith.h"
 #include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Index/IR/IndexDialect.h"
-#include "mlir/Dialect/Index/IR/IndexOps.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -55,49 +56,6 @@ static LogicalResult structureBranches(FunctionOpInterface function) {
       return region->getParentOp()->emitOpError("has several kinds of exit");
   }
   return success();
-}
-
-/// Restates an op of the `index` dialect in `arith`.
-static void rewriteIndexOp(Operation *op) {
-  static const llvm::StringMap<StringRef> kNames = {{"add", "addi"},
-                                                    {"sub", "subi"},
-                                                    {"mul", "muli"},
-                                                    {"divs", "divsi"},
-                                                    {"divu", "divui"},
-                                                    {"ceildivs", "ceildivsi"},
-                                                    {"ceildivu", "ceildivui"},
-                                                    {"floordivs", "floordivsi"},
-                                                    {"rems", "remsi"},
-                                                    {"remu", "remui"},
-                                                    {"maxs", "maxsi"},
-                                                    {"maxu", "maxui"},
-                                                    {"mins", "minsi"},
-                                                    {"minu", "minui"},
-                                                    {"shl", "shli"},
-                                                    {"shrs", "shrsi"},
-                                                    {"shru", "shrui"},
-                                                    {"and", "andi"},
-                                                    {"or", "ori"},
-                                                    {"xor", "xori"},
-                                                    {"casts", "index_cast"},
-                                                    {"castu", "index_castui"}};
-  ImplicitLocOpBuilder b(op->getLoc(), op);
-  Operation *rewritten;
-  TypedAttr constant;
-  if (matchPattern(op, m_Constant(&constant)))
-    rewritten = arith::ConstantOp::create(b, constant);
-  else if (auto comparison = dyn_cast<index::CmpOp>(op))
-    rewritten = arith::CmpIOp::create(
-        b, *arith::symbolizeCmpIPredicate(stringifyEnum(comparison.getPred())),
-        comparison.getLhs(), comparison.getRhs());
-  else if (StringRef name = kNames.lookup(op->getName().stripDialect());
-           !name.empty())
-    rewritten = b.create(op->getLoc(), b.getStringAttr("arith." + name),
-                         op->getOperands(), op->getResultTypes());
-  else
-    return;
-  op->replaceAllUsesWith(rewritten);
-  op->erase();
 }
 
 namespace {
@@ -289,14 +247,15 @@ static FailureOr<Target> commonTarget(ArrayRef<FunctionOpInterface> entries) {
   using Cap = spirv::Capability;
   bool isUsable =
       target.isOpenCL()
-          ? target.allows(Cap::Addresses) && target.allows(Cap::Int64)
+          ? !target.allows(Cap::Shader) && target.allows(Cap::Addresses) &&
+                target.allows(Cap::Int64)
           : target.allows(Cap::Shader) &&
                 spirv::TargetEnv(target.attr())
                     .allows(
                         spirv::Extension::SPV_KHR_storage_buffer_storage_class);
   if (!isUsable)
     return emitError(entries.front()->getLoc())
-           << "the target needs Shader with SPIR-V 1.3 or "
+           << "the target needs either Shader with SPIR-V 1.3 or "
               "SPV_KHR_storage_buffer_storage_class, or else Kernel, Addresses "
               "and Int64";
   return target;
@@ -318,7 +277,8 @@ LogicalResult gatherKernels(ModuleOp module, bool emulateFloats) {
 
   for (FunctionOpInterface function : *entries) {
     function->remove();
-    function->removeAttr(kTargetAttr);
+    for (StringRef name : {kTargetAttr, kSignatureAttr, kWorkgroupsAttr})
+      function->removeAttr(name);
     function->removeAttr(spirv::getTargetEnvAttrName());
   }
   module.getBody()->clear();

@@ -2,22 +2,15 @@
 
 import numpy as np
 import pytest
+from kernel_checks import assert_same, on_every_target
 
 from examples.catalog import BLOCK, DTYPES, MX_FORMATS, mx_dequantize, mx_quantize, source
 
-TARGETS = ["vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl"]
 SCALE = DTYPES["f8E8M0FNU"]
 
 
 def normal(*shape):
     return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
-
-
-def assert_same(actual, expected):
-    actual, expected = actual.astype(np.float32), expected.astype(np.float32)
-    np.testing.assert_array_equal(actual, expected)
-    numbers = ~np.isnan(expected)
-    np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
 
 
 def blocks_of_every_size():
@@ -31,10 +24,10 @@ def blocks_of_every_size():
 def test_casts(build, small):
     kernels = build(source("casts", small))
     x = normal(1001)
-    assert_same(kernels["decode"](kernels["encode"](x)), x.astype(DTYPES[small]))
+    assert_same(kernels["decode"](kernels["encode"](x)), x.astype(DTYPES[small]).astype(np.float32))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@on_every_target
 @pytest.mark.parametrize("small", MX_FORMATS.values())
 def test_microscaling(build, small, target):
     kernels = build(source("mx", small), target)
@@ -45,7 +38,7 @@ def test_microscaling(build, small, target):
     assert_same(kernels["dequantize"](*expected), mx_dequantize(*expected))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@on_every_target
 def test_microscaling_by_hand(build, target):
     x = blocks_of_every_size()
     elements, scales = np.empty(x.shape, DTYPES["f8E4M3FN"]), np.empty(len(x), SCALE)
@@ -54,7 +47,7 @@ def test_microscaling_by_hand(build, target):
         assert_same(actual, wanted)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@on_every_target
 def test_nvfp4(build, target):
     elements = (3 * normal(37, 16)).astype(DTYPES["f4E2M1FN"])
     scales = np.abs(normal(37)).astype(DTYPES["f8E4M3FN"])
@@ -62,7 +55,7 @@ def test_nvfp4(build, target):
     assert_same(actual, mx_dequantize(elements, scales) * np.float32(0.3))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@on_every_target
 @pytest.mark.parametrize("small", ["f8E4M3FN", "bf16"])
 def test_matvec(build, small, target):
     matvec = build(source("matvec", small), target)["matvec"]
@@ -71,7 +64,7 @@ def test_matvec(build, small, target):
         np.testing.assert_allclose(matvec(matrix, x), matrix.astype(np.float64) @ x, atol=1e-4)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@on_every_target
 def test_matvec_by_hand(build, target):
     matrix, x = normal(5, 150, 16).astype(DTYPES["f8E4M3FN"]), normal(150, 16)
     y = np.empty(5, np.float32)
@@ -79,7 +72,7 @@ def test_matvec_by_hand(build, target):
     np.testing.assert_allclose(y, np.tensordot(matrix.astype(np.float64), x), atol=1e-4)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@on_every_target
 @pytest.mark.parametrize("small", ["f4E2M1FN", "f8E4M3FN"])
 def test_matvec_mx(build, small, target):
     elements, scales = mx_quantize(normal(7, 70, BLOCK) * normal(7, 70, 1), small)

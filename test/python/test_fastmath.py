@@ -18,7 +18,7 @@ BITS = {"nnan": 1, "ninf": 2, "nsz": 4, "arcp": 8, "contract": 0x10000, "reassoc
 ALLOW_TRANSFORM = 0x40000
 
 OP_EXECUTION_MODE, OP_EXECUTION_MODE_ID, OP_TYPE_FLOAT, OP_DECORATE = 16, 331, 22, 71
-OP_CONSTANT, OP_CONSTANT_NULL = 43, 46
+OP_EXT_INST, OP_CONSTANT, OP_CONSTANT_NULL = 12, 43, 46
 OP_FADD, OP_FSUB, OP_FMUL, OP_FDIV = ARITHMETIC = 129, 131, 133, 136
 FP_FAST_MATH_MODE, NO_CONTRACTION = 40, 42
 CONTRACTION_OFF, SIGNED_ZERO_INF_NAN_PRESERVE, ROUNDING_MODE_RTE = 31, 4461, 4462
@@ -101,10 +101,17 @@ def multiply_add(product_flags, sum_flags, type="f32"):
 @pytest.mark.parametrize("flags", FLAG_SETS)
 def test_flags_become_the_sound_mask(flags, target):
     function = multiply_add(flags, flags)
-    function.outputs.append(function.apply("arith.subf", *function.arguments[:2], fastmath=flags))
+    a, b, c = function.arguments
+    # On Vulkan the compiler itself fuses the first product; this one has two uses, so it stays.
+    shared = function.apply("arith.mulf", b, c, fastmath=flags)
+    function.outputs += [
+        function.apply(name, shared, a, fastmath=flags) for name in ("arith.addf", "arith.subf")
+    ]
     binary = Binary(function, target)
     for opcode in OP_FADD, OP_FSUB, OP_FMUL:
         assert binary.controls(opcode) == expected_controls(flags, target)
+    is_fused = "contract" in flags and target != "opencl"
+    assert binary.controls(OP_EXT_INST) == (expected_controls(flags, target) if is_fused else set())
     assert binary.float_modes() == expected_modes("contract" in flags, target)
 
 

@@ -22,3 +22,35 @@ func.func @no_float64() {
   %y = arith.constant dense<1.0> : vector<2xf64>
   return
 }
+
+// -----
+
+func.func @tensor(%x: tensor<4xi4>) {
+  // expected-error @below {{use spirv-ext-pipeline}}
+  %y = arith.extsi %x : tensor<4xi4> to tensor<4xi32>
+  return
+}
+
+// -----
+
+func.func @vector_store(%v: vector<4xf8E5M2>, %m: memref<4xf8E5M2>, %i: index) {
+  // expected-error @below {{use spirv-ext-pipeline}}
+  vector.store %v, %m[%i] : memref<4xf8E5M2>, vector<4xf8E5M2>
+  return
+}
+
+// -----
+
+func.func @narrow_atomic(%x: i8, %m: memref<4xi8>, %i: index) {
+  // expected-error @below {{use spirv-ext-pipeline}}
+  %old = memref.atomic_rmw addi %x, %m[%i] : (i8, memref<4xi8>) -> i8
+  return
+}
+
+// -----
+
+func.func @loses_nan(%x: f32) {
+  // expected-error @below {{use spirv-ext-pipeline}}
+  %y = gpu.subgroup_reduce maximumf %x : (f32) -> f32
+  return
+}

@@ -104,4 +104,12 @@ func.func @upper_bits_are_cleared(%a: i8, %b: i8) -> f32 {
   return %r : f32
 }
 
+// CHECK-LABEL: spirv.func @reduction_clears_them_too
+// CHECK-COUNT-2: spirv.BitwiseAnd %{{.+}}, %cst255_i32
+//       CHECK:   spirv.GL.UMax
+func.func @reduction_clears_them_too(%v: vector<2xi8>) -> i8 {
+  %r = vector.reduction <maxui>, %v : vector<2xi8> into i8
+  return %r : i8
+}
+
 }

@@ -57,3 +57,10 @@ func.func @left_alone(%x: f32, %c: i1, %a: f8E5M2, %b: f8E5M2) -> (f32, f8E5M2) 
   %z = arith.select %c, %a, %b : f8E5M2
   return %y, %z : f32, f8E5M2
 }
+
+// CHECK-LABEL: func.func @named_op
+//       CHECK:   linalg.generic
+func.func @named_op(%x: tensor<4xf8E5M2>, %sum: tensor<f8E5M2>) -> tensor<f8E5M2> {
+  %y = linalg.dot ins(%x, %x : tensor<4xf8E5M2>, tensor<4xf8E5M2>) outs(%sum : tensor<f8E5M2>) -> tensor<f8E5M2>
+  return %y : tensor<f8E5M2>
+}

@@ -68,3 +68,8 @@ func.func @contract(%x: f32) -> f8E4M3FN {
   %y = arith.truncf %half fastmath<contract> : f16 to f8E4M3FN
   return %y : f8E4M3FN
 }
+
+// A module is a graph region, where this is valid.
+// CHECK: arith.extf
+%wide = arith.extf %half : f16 to f32
+%half = arith.truncf %wide : f32 to f16

@@ -1,0 +1,19 @@
+// Restates ops of other dialects in `arith`, so that one set of rules covers
+// them.
+
+#ifndef SPIRV_EXT_TRANSFORMS_TOARITH_H
+#define SPIRV_EXT_TRANSFORMS_TOARITH_H
+
+#include "Support/Mlir.h"
+
+namespace mlir::spirv_ext {
+
+/// For an op of the `index` dialect.
+void rewriteIndexOp(Operation *op);
+
+/// Spells out a reduction lane by lane.
+LogicalResult unrollReduction(vector::ReductionOp op);
+
+} // namespace mlir::spirv_ext
+
+#endif
