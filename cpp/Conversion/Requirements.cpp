@@ -25,16 +25,29 @@ static Operation *findUseOfFloatControls2(spirv::ModuleOp module) {
   return use;
 }
 
+static void raiseVersion(spirv::ModuleOp module, spirv::Version least) {
+  spirv::VerCapExtAttr triple = module.getVceTripleAttr();
+  if (triple && triple.getVersion() < least)
+    module.setVceTripleAttr(spirv::VerCapExtAttr::get(
+        Builder(module).getI32IntegerAttr(uint32_t(least)),
+        triple.getCapabilitiesAttr(), triple.getExtensionsAttr()));
+}
+
 void deduceFloatControls2(spirv::ModuleOp module) {
   if (!findUseOfFloatControls2(module))
     return;
-  MLIRContext *context = module.getContext();
-  module->setAttr(kRequiresAttr, floatControls2(context));
-  spirv::VerCapExtAttr triple = module.getVceTripleAttr();
-  if (triple && triple.getVersion() < spirv::Version::V_1_2)
-    module.setVceTripleAttr(spirv::VerCapExtAttr::get(
-        Builder(context).getI32IntegerAttr(uint32_t(spirv::Version::V_1_2)),
-        triple.getCapabilitiesAttr(), triple.getExtensionsAttr()));
+  module->setAttr(kRequiresAttr, floatControls2(module.getContext()));
+  raiseVersion(module, spirv::Version::V_1_2);
+}
+
+/// Whether `module` has workgroup memory and several entry points.
+static bool sharesWorkgroupMemory(spirv::ModuleOp module) {
+  return llvm::hasNItemsOrMore(module.getOps<spirv::EntryPointOp>(), 2) &&
+         llvm::any_of(module.getOps<spirv::GlobalVariableOp>(),
+                      [](spirv::GlobalVariableOp variable) {
+                        return variable.storageClass() ==
+                               spirv::StorageClass::Workgroup;
+                      });
 }
 
 /// From SPIR-V 1.4 on an entry point lists every global that it uses; before
@@ -81,6 +94,12 @@ static LogicalResult updateRequirements(spirv::ModuleOp module) {
     return use->emitOpError(
         "needs the FloatControls2 capability, which the target lacks");
   deduceFloatControls2(module);
+  // Without full interfaces, NVIDIA's driver gives every kernel the workgroup
+  // memory of all.
+  if (!target.isOpenCL() &&
+      target.attr().getVersion() >= spirv::Version::V_1_4 &&
+      sharesWorkgroupMemory(module))
+    raiseVersion(module, spirv::Version::V_1_4);
   fitInterfaces(module);
   return success();
 }

@@ -122,13 +122,9 @@ Real multiplyByScale(const Format &format, Real value, Int scale,
                      subnormal | (bits(value) & kSignBit), bits(product)));
 }
 
-Real divideByScale(const Format &format, Real value, Int scale,
-                   const Policy &policy) {
+/// Right unless the quotient is subnormal.
+static Real divideOnDevice(Real value, Int scale, const Policy &policy) {
   Int exponent = kScaleBias - scale;
-  // Otherwise a subnormal quotient rounds to zero, flushed or not.
-  if (format.isWideRange() || !policy.roundsToNearest() ||
-      !policy.ieeeArithmetic)
-    return scaleInIntegers(value, exponent, scale, policy);
   // A subnormal is the difference of two normal numbers, which we can scale.
   Int offset =
       select(scaleIsNaN(scale, policy), kNaNBits, max(exponent + 1, 1) << 23);
@@ -137,6 +133,39 @@ Real divideByScale(const Format &format, Real value, Int scale,
   Int normal = bits(scaleOnDevice(real(size), exponent, scale, policy));
   return real(select(size < kLeastNormalBits, subnormal, normal) |
               (bits(value) & kSignBit));
+}
+
+Values divideByScale(const Format &format, ValueRange values, Int scale,
+                     const Policy &policy) {
+  auto each = [&](function_ref<Real(Real)> divide) {
+    return llvm::map_to_vector<4>(values, [&](Value value) {
+      return divide({*scale.emitter, value}).value;
+    });
+  };
+  // Otherwise a subnormal quotient rounds to zero, flushed or not.
+  if (format.isWideRange() || !policy.roundsToNearest() ||
+      !policy.ieeeArithmetic)
+    return each([&](Real value) {
+      return scaleInIntegers(value, kScaleBias - scale, scale, policy);
+    });
+  // From this scale up a subnormal value rounds to zero too, so one product
+  // will do. The test pays when a block shares it.
+  constexpr int kLeastPlainScale = 32;
+  Bool isPlain = values.size() < 4
+                     ? Bool(false)
+                     : (scale >= kLeastPlainScale) & (scale < 2 * kScaleBias);
+  return branch(
+      isPlain,
+      [&] {
+        Real reciprocal = real(powerOfTwo(kScaleBias - scale));
+        return each([&](Real value) {
+          return flagged<arith::MulFOp>(value, reciprocal, policy);
+        });
+      },
+      [&] {
+        return each(
+            [&](Real value) { return divideOnDevice(value, scale, policy); });
+      });
 }
 
 } // namespace mlir::spirv_ext

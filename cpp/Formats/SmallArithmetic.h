@@ -18,9 +18,10 @@ Real compute(Operator op, const Format &format, Real a, Real b,
 Real multiplyByScale(const Format &format, Real value, Int scale,
                      const Policy &policy);
 
-/// `value` over the f8E8M0FNU code `scale`, about to be rounded to `format`.
-Real divideByScale(const Format &format, Real value, Int scale,
-                   const Policy &policy);
+/// Each of the f32 `values` over the f8E8M0FNU code `scale`, about to be
+/// rounded to `format`.
+Values divideByScale(const Format &format, ValueRange values, Int scale,
+                     const Policy &policy);
 
 } // namespace mlir::spirv_ext
 

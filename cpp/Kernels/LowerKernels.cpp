@@ -104,7 +104,8 @@ private:
       ViewLowering views(kernel, target);
       if (failed(bindBuffers(kernel, views)) || failed(views.run()))
         return failure();
-      views.memory.declare(globals, /*mayAlias=*/!isTensorFunction, hasBarrier);
+      views.memory.declare(globals, /*mayAlias=*/!isTensorFunction,
+                           /*isCoherent=*/hasBarrier && !isTensorFunction);
       int64_t sharedBytes = 0;
       for (const Buffer &buffer : views.memory.buffers())
         sharedBytes += buffer.space == Space::Workgroup ? 4 * buffer.words : 0;

@@ -34,6 +34,7 @@ Cone::Cone(ValueRange roots, const Shapes &shapes,
     bool isArray = !shapes.of(value).empty();
     if (isInMemory(value) || isConstantTable(value)) {
       if (isArray) {
+        inputs.push_back(value);
         widestBits = std::max(widestBits, storageBits(value.getType()));
         narrowestBits = std::min(narrowestBits, storageBits(value.getType()));
       }

@@ -22,7 +22,8 @@ struct Cone {
 
   /// The sum of `costOf` over its ops.
   int64_t cost = 0;
-  /// Of the tensors that it loads.
+  /// The tensors that it loads, and their element widths.
+  SmallVector<Value> inputs;
   unsigned widestBits = 0, narrowestBits = 64;
   /// Whether each element reads only the same position everywhere, so that a
   /// lane past the end does no more than read padding.

@@ -124,6 +124,13 @@ Value Evaluator::load(Element element) {
   Type type = getElementTypeOrSelf(element.tensor);
   Index start =
       isa<TensorType>(element.tensor.getType()) ? element.position : 0;
+  const Staging &staging = context.staging;
+  if (element.tensor == staging.tensor && start.base == staging.slot &&
+      start.stride == staging.span && start.offset >= 0 &&
+      start.offset < staging.span)
+    return memref::LoadOp::create(
+        e, staging.memory,
+        fromBits(e, staging.first + start.offset, e.getIndexType()));
   int64_t size =
       std::gcd<int64_t>(start.stride, kWidestAccessBits / storageBits(type));
   if (size == 1)

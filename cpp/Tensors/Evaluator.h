@@ -5,6 +5,14 @@
 
 namespace mlir::spirv_ext {
 
+/// A tensor whose elements `slot * span` onward a thread finds in workgroup
+/// memory, from `first` on.
+struct Staging {
+  Value tensor = nullptr, memory = nullptr, slot = nullptr;
+  int64_t span = 0;
+  Int first = 0;
+};
+
 /// What one kernel of a tensor function can reach.
 struct KernelContext {
   Emitter &e;
@@ -15,6 +23,7 @@ struct KernelContext {
   IRMapping scalars = {};
   /// The elements that the kernel computes, against the limit.
   int64_t work = 0;
+  Staging staging = {};
 };
 
 /// One element of a tensor, in row-major order. A scalar has only element 0.

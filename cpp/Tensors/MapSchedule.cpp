@@ -2,6 +2,9 @@
 
 namespace mlir::spirv_ext {
 
+/// So few threads are usually one subgroup, which makes their barrier free.
+constexpr int64_t kStagedSpan = 32, kStagingThreads = 32;
+
 /// The neighbouring elements that a thread makes of each output.
 static SmallVector<int64_t> chooseLanes(const Shapes &shapes, const Cone &cone,
                                         ArrayRef<Output> outputs) {
@@ -36,6 +39,60 @@ static SmallVector<int64_t> chooseLanes(const Shapes &shapes, const Cone &cone,
   return lanes;
 }
 
+/// Threads that each load a whole block would read 128 bytes apart. Returns the
+/// input, if any, that they had better load together and share.
+static Staging chooseStaging(const KernelContext &context, const Cone &cone,
+                             ArrayRef<Output> outputs,
+                             ArrayRef<int64_t> lanes) {
+  for (Value input : cone.inputs)
+    for (auto [output, width] : llvm::zip_equal(outputs, lanes))
+      if (!cone.reductions.empty() && context.buffers.contains(input) &&
+          bitWidth(input.getType()) == 32 &&
+          countRatio(context.shapes, input, output.value) * width ==
+              kStagedSpan)
+        return {input, nullptr, nullptr, kStagedSpan};
+  return {};
+}
+
+/// Copies the workgroup's blocks with wide, neighbouring loads.
+static void stage(KernelContext &context, Indexer &indexer, int32_t threads,
+                  Int slot) {
+  Emitter &e = context.e;
+  Staging &staging = context.staging;
+  auto type = VectorType::get(4, getElementTypeOrSelf(staging.tensor));
+  auto at = [&](Int position) {
+    return fromBits(e, position, e.getIndexType());
+  };
+  // One spare word after each block spreads the blocks over the memory banks.
+  staging.memory = memref::AllocOp::create(
+      e, MemRefType::get(
+             threads * (staging.span + 1), type.getElementType(), AffineMap(),
+             e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup)));
+  staging.slot = slot.value;
+  staging.first = threadNumber(e) * (staging.span + 1);
+
+  const Shapes &shapes = context.shapes;
+  Int size = indexer.toInt(
+      indexer.evaluate(shapes.product(shapes.of(staging.tensor))));
+  int64_t quads = staging.span / 4;
+  SmallVector<std::pair<Int, Operation *>> loads;
+  for (int64_t round = 0; round < quads; ++round) {
+    Int quad = threadNumber(e) + round * threads;
+    Int source = unsignedMin(workgroupNumber(e) * (threads * quads) + quad,
+                             (size - 1) / 4);
+    loads.push_back({quad * 4 + quad / quads,
+                     vector::ToElementsOp::create(
+                         e, vector::LoadOp::create(
+                                e, type, context.buffers.at(staging.tensor),
+                                at(source * 4)))});
+  }
+  for (auto [position, elements] : loads)
+    for (OpResult element : elements->getResults())
+      memref::StoreOp::create(e, element, staging.memory,
+                              at(position + element.getResultNumber()));
+  gpu::BarrierOp::create(e);
+}
+
 Launch emitMap(KernelContext &context, Indexer &indexer, const Target &target,
                ArrayRef<Output> outputs) {
   Emitter &e = context.e;
@@ -49,8 +106,12 @@ Launch emitMap(KernelContext &context, Indexer &indexer, const Target &target,
   };
   AffineExpr count = countOf(outputs.front());
   AffineExpr slots = count.ceilDiv(lanes.front());
-  int32_t threads = threadsFor(target, 256);
+  context.staging = chooseStaging(context, cone, outputs, lanes);
+  int32_t threads =
+      threadsFor(target, context.staging.tensor ? kStagingThreads : 256);
   Int slot = workgroupNumber(e) * threads + threadNumber(e);
+  if (context.staging.tensor)
+    stage(context, indexer, threads, slot);
 
   auto body = [&](Indexer &indexer, bool isWhole) {
     SmallVector<Element> elements;

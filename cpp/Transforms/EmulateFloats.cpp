@@ -41,6 +41,21 @@ static bool feedsOnlyArithmetic(Value value) {
          });
 }
 
+/// Whether `peer` does what the scalar `op` does, to a value that is there by
+/// then.
+static bool isLaterPeer(Operation *op, Operation *peer) {
+  if (peer->getName() != op->getName() || peer->getBlock() != op->getBlock() ||
+      !op->isBeforeInBlock(peer) || !op->getOperand(0).getType().isF32() ||
+      peer->getOperandTypes() != op->getOperandTypes() ||
+      peer->getResultTypes() != op->getResultTypes() ||
+      peer->getOperand(1) != op->getOperand(1) ||
+      peer->getAttrDictionary() != op->getAttrDictionary())
+    return false;
+  Operation *source = peer->getOperand(0).getDefiningOp();
+  return !source || source->getBlock() != op->getBlock() ||
+         source->isBeforeInBlock(op);
+}
+
 namespace {
 class Emulator {
 public:
@@ -204,6 +219,24 @@ private:
     return narrow(widen(value), type, inner());
   }
 
+  /// Divides, together with `op`, the later ops like it that share its scale.
+  Real divideWithBlock(Operation *op, Value scale) {
+    if (!quotients.contains(op)) {
+      SmallVector<Operation *> block = {op};
+      for (Operation *peer : op->getOperand(1).getUsers())
+        if (isLaterPeer(op, peer) && !quotients.contains(peer))
+          block.push_back(peer);
+      Values values = llvm::map_to_vector<4>(block, [&](Operation *peer) {
+        return widen(peer->getOperand(0)).value;
+      });
+      const Format &format = *Format::of(op->getResult(0).getType());
+      for (auto [peer, quotient] : llvm::zip_equal(
+               block, divideByScale(format, values, bitsOf(e, scale), policy)))
+        quotients[peer] = quotient;
+    }
+    return {e, quotients.at(op)};
+  }
+
   Value scaleDown(Operation *op) {
     Value in = op->getOperand(0), scale = scaleOf(op);
     Type inType = in.getType(), type = op->getResult(0).getType();
@@ -212,11 +245,10 @@ private:
           arith::DivFOp::create(e, in, extend(scale, inType), policy.flags),
           type, policy);
     const Format &format = *Format::of(type);
-    Real quotient =
-        scalesInF32(inType)
-            ? divideByScale(format, widen(in), bitsOf(e, scale), policy)
-            : packF32(
-                  divide(unpack(widen(in)), unpack(roundedTo(inType, scale))));
+    Real quotient = scalesInF32(inType)
+                        ? divideWithBlock(op, scale)
+                        : packF32(divide(unpack(widen(in)),
+                                         unpack(roundedTo(inType, scale))));
     // Rounding to the input type matters only if it can change the quotient.
     bool isExact = scalesInF32(inType) && !format.isWideRange() &&
                    policy.roundsToNearest();
@@ -251,6 +283,7 @@ private:
   TargetCache targets;
   Policy policy;
   DenseMap<Value, Value> unrounded;
+  DenseMap<Operation *, Value> quotients;
 };
 } // namespace
 

@@ -39,6 +39,29 @@ def test_microscaling(build, small, target):
 
 
 @on_every_target
+@pytest.mark.parametrize("small", ["f8E4M3FN", "f8E5M2FNUZ", "f4E2M1FN"])
+def test_a_block_divides_by_every_scale(build, small, target):
+    """A block that shares a scale takes a short cut for most scales; a lone element does not."""
+    text = """func.func @f(%x: tensor<256x32xf32>, %scales: tensor<256xf8E8M0FNU>,
+                            %each: tensor<256x32xf8E8M0FNU>) -> (!small, !small) {
+      %empty = tensor.empty() : tensor<256x32xf8E8M0FNU>
+      %shared = linalg.broadcast ins(%scales : tensor<256xf8E8M0FNU>)
+          outs(%empty : tensor<256x32xf8E8M0FNU>) dimensions = [1]
+      %a = arith.scaling_truncf %x, %shared : tensor<256x32xf32>, tensor<256x32xf8E8M0FNU> to !small
+      %b = arith.scaling_truncf %x, %each : tensor<256x32xf32>, tensor<256x32xf8E8M0FNU> to !small
+      return %a, %b : !small, !small }""".replace("!small", f"tensor<256x32x{small}>")
+    codes = np.arange(256, dtype=np.uint8)
+    x = np.ldexp(normal(256, BLOCK), np.minimum(codes[:, None] - 127.0, 124).astype(int))
+    x[:, :6] = [0.0, -0.0, np.inf, -np.inf, 1.1e-38, -3e-39]
+    each = np.repeat(codes[:, None], BLOCK, 1).view(SCALE)
+    shared, alone = build(text, target)["f"](x, codes.view(SCALE), each)
+    with np.errstate(over="ignore"):
+        expected = (x[:255] / each[:255].astype(np.float64)).astype(DTYPES[small])
+    assert_same(shared[:255], expected)
+    assert_same(shared, alone)
+
+
+@on_every_target
 def test_microscaling_by_hand(build, target):
     x = blocks_of_every_size()
     elements, scales = np.empty(x.shape, DTYPES["f8E4M3FN"]), np.empty(len(x), SCALE)
