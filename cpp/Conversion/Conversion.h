@@ -36,6 +36,12 @@ private:
 /// undefined, and compares the bounds as signed registers whatever their type.
 void rewriteAsWhile(scf::ForOp loop);
 
+/// Turns each `cf.switch`, which upstream cannot convert, into branches.
+void rewriteSwitches(Operation *root);
+/// Converting a function converts the arguments of its blocks, which the
+/// branches that stay must then match.
+void castBranchOperands(Operation *root);
+
 /// Our patterns, which take precedence over upstream's for their dialect.
 void populatePatterns(StringRef dialect, const StorageTypeConverter &converter,
                       RewritePatternSet &patterns);

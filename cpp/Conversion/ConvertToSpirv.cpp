@@ -11,7 +11,6 @@
 #include "mlir/Conversion/IndexToSPIRV/IndexToSPIRV.h"
 #include "mlir/Conversion/MemRefToSPIRV/MemRefToSPIRV.h"
 #include "mlir/Conversion/SCFToSPIRV/SCFToSPIRV.h"
-#include "mlir/Conversion/TensorToSPIRV/TensorToSPIRV.h"
 #include "mlir/Conversion/UBToSPIRV/UBToSPIRV.h"
 #include "mlir/Conversion/VectorToSPIRV/VectorToSPIRV.h"
 
@@ -28,8 +27,6 @@ static void populateUpstream(StringRef dialect,
                              const SPIRVTypeConverter &converter,
                              ScfToSPIRVContext &loops,
                              RewritePatternSet &patterns) {
-  // A tensor constant becomes a local variable, so only a small one may.
-  constexpr int64_t kMaxTensorBytes = 4096;
   if (dialect == "arith")
     arith::populateArithToSPIRVPatterns(converter, patterns);
   if (dialect == "cf")
@@ -46,8 +43,6 @@ static void populateUpstream(StringRef dialect,
     populateMemRefToSPIRVPatterns(converter, patterns);
   if (dialect == "scf")
     populateSCFToSPIRVPatterns(converter, loops, patterns);
-  if (dialect == "tensor")
-    populateTensorToSPIRVPatterns(converter, kMaxTensorBytes, patterns);
   if (dialect == "ub")
     ub::populateUBToSPIRVConversionPatterns(converter, patterns);
   if (dialect == "vector")
@@ -237,6 +232,8 @@ private:
     if (converts("math") && converts("arith") && converts("scf") &&
         failed(expandMath(unit)))
       return failure();
+    if (converts("cf"))
+      rewriteSwitches(unit);
     if (converts("scf"))
       unit->walk([&](scf::ForOp loop) {
         if (loop != unit)
@@ -264,6 +261,24 @@ private:
   StorageTypeConverter types;
 };
 } // namespace
+
+/// Upstream's atomics order accesses without naming the memory that they order,
+/// which Vulkan forbids.
+static void nameOrderedMemory(Operation *op) {
+  using Semantics = spirv::MemorySemantics;
+  auto stated = op->getAttrOfType<spirv::MemorySemanticsAttr>("semantics");
+  if (!stated || stated.getValue() != Semantics::AcquireRelease ||
+      op->getNumOperands() == 0 || Target::of(op).isOpenCL())
+    return;
+  auto pointer = dyn_cast<spirv::PointerType>(op->getOperand(0).getType());
+  if (!pointer)
+    return;
+  Semantics memory = pointer.getStorageClass() == spirv::StorageClass::Workgroup
+                         ? Semantics::WorkgroupMemory
+                         : Semantics::UniformMemory;
+  op->setAttr("semantics", spirv::MemorySemanticsAttr::get(
+                               op->getContext(), stated.getValue() | memory));
+}
 
 /// The outermost ops in `scope` that are not modules of functions.
 static void collectUnits(Operation *scope,
@@ -298,6 +313,9 @@ LogicalResult convertToSpirv(Operation *root,
   for (auto &[attr, group] : byTarget)
     if (failed(Converter(Target::of(group.front()), options).run(group)))
       return failure();
+  if (!options.dialects.empty())
+    castBranchOperands(root);
+  root->walk(nameOrderedMemory);
   return success();
 }
 

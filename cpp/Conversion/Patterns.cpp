@@ -3,6 +3,7 @@
 #include "Conversion/Conversion.h"
 #include "Dialect/Dialect.h"
 #include "Support/Emitter.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace mlir::spirv_ext {
 
@@ -249,6 +250,30 @@ static Value convertZeroCount(const Replacer &r) {
                 {r.make("GL.FindILsb", r.type, r.in), r.constant(r.type, 32)});
 }
 
+/// Only a variable can be indexed at run time. Upstream's pattern takes
+/// constant tensors alone.
+static Value convertExtract(const Replacer &r) {
+  constexpr int64_t kMaxVariableBits = 4096 * 8;
+  auto type = cast<TensorType>(r.op->getOperand(0).getType());
+  Value array = r.in[0];
+  if (array.getType() == r.type)
+    return array;
+  if (!isa<spirv::ArrayType>(array.getType()) ||
+      type.getNumElements() * bitWidth(type) > kMaxVariableBits)
+    return nullptr;
+  ImplicitLocOpBuilder b(r.op->getLoc(), r.rewriter);
+  auto storage = spirv::StorageClass::Function;
+  Value variable = spirv::VariableOp::create(
+      b, spirv::PointerType::get(array.getType(), storage), storage,
+      /*initializer=*/nullptr);
+  spirv::StoreOp::create(b, variable, array);
+  Value position =
+      spirv::linearizeIndex(r.in.drop_front(), computeStrides(type.getShape()),
+                            /*offset=*/0, b.getI32Type(), b.getLoc(), b);
+  return spirv::LoadOp::create(
+      b, spirv::AccessChainOp::create(b, variable, position));
+}
+
 /// Drops a cast between types that are stored alike.
 static Value convertStorageCast(const Replacer &r) {
   return r.in.size() == 1 && r.in[0].getType() == r.type ? r.in[0] : nullptr;
@@ -278,6 +303,7 @@ void populatePatterns(StringRef dialect, const StorageTypeConverter &converter,
   add("math.cttz", convertZeroCount);
   add("memref.cast", convertStorageCast);
   add("tensor.cast", convertStorageCast);
+  add("tensor.extract", convertExtract);
 }
 
 } // namespace mlir::spirv_ext

@@ -33,7 +33,8 @@ def ConvertToSpirv : Pass<"spirv-ext-convert-to-spirv"> {
     first. When it converts `math`, it also expands the f32 ops that a device's
     own instruction would get wrong. Fast-math flags stay on the new ops as
     `spirv_ext.fastmath`, for `spirv-ext-float-controls`. An op of a chosen
-    dialect that cannot be converted is an error.
+    dialect that cannot be converted is an error. Kernels get stock's calling
+    convention, which on OpenCL has 32-bit pointers.
 
     ```mlir
     %one = arith.constant 1.0 : f8E4M3
