@@ -1,5 +1,6 @@
 #include "Formats/BitOps.h"
 #include "Kernels/Threads.h"
+#include "Transforms/ToArith.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
 
 namespace mlir::spirv_ext {
@@ -86,8 +87,7 @@ private:
   }
 
   Value combine(Kind kind, Value a, Value b) {
-    return vector::makeArithReduction(e, e.getLoc(),
-                                      gpu::convertReductionKind(kind), a, b);
+    return emitCombination(e, gpu::convertReductionKind(kind), a, b);
   }
 
   template <typename Op = spirv::GroupNonUniformShuffleOp>

@@ -4,6 +4,7 @@
 #include "Formats/Format.h"
 #include "Support/Limits.h"
 #include "Tensors/Dispatch.h"
+#include "Transforms/ToArith.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
 
 namespace mlir::spirv_ext {
@@ -303,9 +304,9 @@ private:
           e, total, e.getAttr<gpu::AllReduceOperationAttr>(combiner.kind),
           /*uniform=*/true);
       if (!isPartial && identityOf(e, combiner))
-        total = vector::makeArithReduction(
-            e, e.getLoc(), gpu::convertReductionKind(combiner.kind), initial[i],
-            total, e.getAttr<arith::FastMathFlagsAttr>(flagsOf(combiner.op)));
+        total = emitCombination(
+            e, gpu::convertReductionKind(combiner.kind), initial[i], total,
+            e.getAttr<arith::FastMathFlagsAttr>(flagsOf(combiner.op)));
     }
     if (isPartial) {
       slots = getAffineConstantExpr(kPartials, e.getContext());

@@ -2,78 +2,15 @@
 // kernel for each group of them.
 
 #include "Support/Limits.h"
+#include "Tensors/Decompose.h"
 #include "Tensors/Dispatch.h"
 #include "Transforms/Passes.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 
 namespace mlir::spirv_ext {
 
 /// A reduction of up to this many steps is unrolled into its consumers.
 constexpr int64_t kShortReduction = 64;
-
-/// `tensor.pad` with a constant, as a slice inserted into a splat.
-static void decomposePad(tensor::PadOp op) {
-  Value padding = op.getConstantPaddingValue();
-  if (!padding)
-    return;
-  ImplicitLocOpBuilder b(op.getLoc(), op);
-  if (op->isAncestor(padding.getParentRegion()->getParentOp()))
-    padding = b.clone(*padding.getDefiningOp())->getResult(0);
-  SmallVector<OpFoldResult> sizes =
-      tensor::getMixedSizes(b, op.getLoc(), op.getSource());
-  Values dynamicSizes;
-  for (auto [dim, low, size, high] :
-       llvm::enumerate(op.getMixedLowPad(), sizes, op.getMixedHighPad())) {
-    auto value = [&](OpFoldResult index) {
-      return getValueOrCreateConstantIndexOp(b, op.getLoc(), index);
-    };
-    if (op.getType().isDynamicDim(dim))
-      dynamicSizes.push_back(arith::AddIOp::create(
-          b, arith::AddIOp::create(b, value(low), value(size)), value(high)));
-  }
-  op->replaceAllUsesWith(tensor::InsertSliceOp::create(
-      b, op.getSource(),
-      tensor::SplatOp::create(b, op.getType(), padding, dynamicSizes),
-      op.getMixedLowPad(), sizes,
-      SmallVector<OpFoldResult>(sizes.size(), b.getIndexAttr(1))));
-  op.erase();
-}
-
-static void decomposeConcat(tensor::ConcatOp op) {
-  ImplicitLocOpBuilder b(op.getLoc(), op);
-  for (Value input : op.getInputs().drop_front())
-    for (int64_t dim = 0; dim < op.getRank(); ++dim)
-      if (dim != int64_t(op.getDim()))
-        cf::AssertOp::create(
-            b,
-            arith::CmpIOp::create(
-                b, arith::CmpIPredicate::eq,
-                tensor::DimOp::create(b, op.getInputs().front(), dim),
-                tensor::DimOp::create(b, input, dim)),
-            "the inputs of 'tensor.concat' must agree in their other sizes");
-  op->replaceAllUsesWith(*op.decomposeOperation(b));
-  op.erase();
-}
-
-/// Leaves fewer kinds of op, and every tensor constant at the top.
-static void simplify(func::FuncOp function) {
-  function.walk([&](Operation *op) {
-    if (auto pad = dyn_cast<tensor::PadOp>(op))
-      return decomposePad(pad);
-    if (auto concat = dyn_cast<tensor::ConcatOp>(op))
-      return decomposeConcat(concat);
-    if (auto softmax = dyn_cast<linalg::SoftmaxOp>(op);
-        softmax && op->getNumResults() != 0) {
-      OpBuilder builder(op);
-      op->replaceAllUsesWith(*softmax.decomposeOperation(builder));
-      return op->erase();
-    }
-    if (isa<arith::ConstantOp>(op) && op->getParentOp() != function &&
-        isa<TensorType>(op->getResult(0).getType()))
-      op->moveBefore(&function.front().front());
-  });
-}
 
 namespace {
 class Scheduler {
@@ -82,7 +19,8 @@ public:
       : function(function), kernels(kernels), target(target) {}
 
   LogicalResult run() {
-    simplify(function);
+    if (failed(decomposeTensorOps(function)))
+      return failure();
     for (auto op : llvm::to_vector(function.getOps<linalg::LinalgOp>()))
       if (Value partials = splitReduction(op))
         loops[partials] = op;

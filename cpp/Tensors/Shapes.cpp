@@ -1,8 +1,13 @@
 #include "Tensors/Shapes.h"
 
+#include "Tensors/SizeArithmetic.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 
 namespace mlir::spirv_ext {
+
+/// An expression is a tree, so a long chain of index arithmetic, which is no
+/// size anyway, could grow without bound.
+constexpr int kMaxSizeTerms = 256;
 
 static bool isTensor(Value value) { return isa<TensorType>(value.getType()); }
 
@@ -157,15 +162,18 @@ FailureOr<Shape> Shapes::sizesOf(Operation *op,
     for (AffineExpr condition : conditions.lookup(dyn_cast<Value>(index)))
       if (failed(
               check(op, constant(0), "<=", condition,
-                    "has a size or an offset that divides a negative number, "
-                    "divides by less than 1, or needs more than 32 bits")))
+                    "has a size or an offset that takes a negative number as "
+                    "unsigned or divides one, divides by less than 1, or needs "
+                    "more than 32 bits")))
         return failure();
   Shape shape = llvm::map_to_vector<4>(
       indices, [&](OpFoldResult i) { return sizeOf(i); });
   if (llvm::is_contained(shape, AffineExpr()))
-    return op->emitOpError(
-        "needs sizes that follow from those of the arguments "
-        "and from integer arguments, by +, -, *, / and %");
+    return op->emitOpError()
+           << "needs sizes that follow from those of the arguments and from "
+              "integer "
+              "arguments, by +, -, *, /, %, min, max and select, in at most "
+           << kMaxSizeTerms << " terms";
   return shape;
 }
 
@@ -173,7 +181,6 @@ FailureOr<Shape> Shapes::sizesOf(Operation *op,
 void Shapes::inferSize(Operation *op) {
   if (op->getNumResults() != 1 || !op->getResult(0).getType().isIntOrIndex())
     return;
-  AffineExpr size;
   if (auto dim = dyn_cast<tensor::DimOp>(op)) {
     Shape shape = of(dim.getSource());
     std::optional<int64_t> which = dim.getConstantIndex();
@@ -182,50 +189,22 @@ void Shapes::inferSize(Operation *op) {
     return;
   }
   Shape in;
+  SetVector<AffineExpr> needed;
   for (Value operand : op->getOperands()) {
-    in.push_back(operand.getType().isIntOrIndex() &&
-                         bitWidth(operand.getType()) >= 32
-                     ? sizeOf(operand)
-                     : nullptr);
+    bool isUsable =
+        operand.getType().isIntOrIndex() &&
+        (bitWidth(operand.getType()) >= 32 ||
+         (isa<arith::SelectOp>(op) && operand.getDefiningOp<arith::CmpIOp>()));
+    in.push_back(isUsable ? sizeOf(operand) : nullptr);
     if (!in.back())
       return;
-  }
-  if (auto apply = dyn_cast<affine::AffineApplyOp>(op)) {
-    unsigned dims = apply.getMap().getNumDims();
-    size = apply.getMap().getResult(0).replaceDimsAndSymbols(
-        ArrayRef(in).take_front(dims), ArrayRef(in).drop_front(dims));
-  } else if (isa<arith::IndexCastOp, arith::IndexCastUIOp>(op)) {
-    size = in[0];
-  } else if (isa<arith::AddIOp, arith::SubIOp>(op)) {
-    size = isa<arith::AddIOp>(op) ? in[0] + in[1] : in[0] - in[1];
-  } else if (isa<arith::MulIOp>(op)) {
-    size = in[0] * in[1];
-  } else if (isa<arith::DivUIOp, arith::DivSIOp, arith::FloorDivSIOp>(op)) {
-    size = in[0].floorDiv(in[1]);
-  } else if (isa<arith::CeilDivUIOp, arith::CeilDivSIOp>(op)) {
-    size = in[0].ceilDiv(in[1]);
-  } else if (isa<arith::RemUIOp, arith::RemSIOp>(op)) {
-    size = in[0] % in[1];
-  }
-  SetVector<AffineExpr> needed;
-  for (Value operand : op->getOperands())
     needed.insert_range(conditions.lookup(operand));
-  // Our division rounds down, which only these two do whatever the sign.
-  bool roundsAlike = isa<arith::FloorDivSIOp, arith::CeilDivSIOp>(op);
-  bool divides =
-      roundsAlike || isa<arith::DivUIOp, arith::DivSIOp, arith::CeilDivUIOp,
-                         arith::RemUIOp, arith::RemSIOp>(op);
-  if (divides && !roundsAlike && mayBeNegative(in[0]))
-    needed.insert(in[0]);
-  if (divides)
-    needed.insert(in[1] - 1);
-  // The expression is a tree, so a long chain of index arithmetic, which is no
-  // size anyway, could grow without bound.
-  constexpr int kMaxTerms = 64;
+  }
+  AffineExpr size = expressSize(*this, op, in, needed);
   int terms = 0;
   if (size && !size.walk([&](AffineExpr) {
-                     return ++terms > kMaxTerms ? WalkResult::interrupt()
-                                                : WalkResult::advance();
+                     return ++terms > kMaxSizeTerms ? WalkResult::interrupt()
+                                                    : WalkResult::advance();
                    })
                    .wasInterrupted()) {
     sizes[op->getResult(0)] = size;
@@ -411,6 +390,21 @@ LogicalResult Shapes::checkSlice(OffsetSizeAndStrideOpInterface op,
   return success();
 }
 
+LogicalResult Shapes::checkAssertion(Operation *op, Value condition,
+                                     StringRef text) {
+  auto test = condition.getDefiningOp<arith::CmpIOp>();
+  if (!test || !sizeOf(condition))
+    return op->emitOpError("is supported only to compare sizes");
+  if (failed(sizesOf(op, {condition})))
+    return failure();
+  std::string message = ("fails: " + text).str();
+  // So that the error shows the two sizes.
+  if (test.getPredicate() == arith::CmpIPredicate::eq)
+    return check(op, sizeOf(test.getLhs()), "==", sizeOf(test.getRhs()),
+                 message);
+  return check(op, sizeOf(condition), "==", constant(1), message);
+}
+
 /// The sizes of a slice, without the dimensions that it drops.
 static Shape keptSizes(Shape sizes, const llvm::SmallBitVector &dropped) {
   for (int dim = sizes.size() - 1; dim >= 0; --dim)
@@ -432,13 +426,15 @@ LogicalResult Shapes::inferOp(Operation *op) {
   if (auto structured = dyn_cast<linalg::LinalgOp>(op))
     return inferLinalg(structured);
   if (auto assertion = dyn_cast<cf::AssertOp>(op)) {
-    auto test = assertion.getArg().getDefiningOp<arith::CmpIOp>();
-    if (!test || test.getPredicate() != arith::CmpIPredicate::eq ||
-        !sizeOf(test.getLhs()) || !sizeOf(test.getRhs()))
-      return op->emitOpError(
-          "is supported only to say that two sizes are equal");
-    return check(op, sizeOf(test.getLhs()), "==", sizeOf(test.getRhs()),
-                 ("fails: " + assertion.getMsg()).str());
+    SetVector<Value> terms;
+    terms.insert(assertion.getArg());
+    for (size_t i = 0; i < terms.size(); ++i)
+      if (auto both = terms[i].getDefiningOp<arith::AndIOp>())
+        terms.insert_range(both.getOperands());
+      else if (!matchPattern(terms[i], m_One()) &&
+               failed(checkAssertion(op, terms[i], assertion.getMsg())))
+        return failure();
+    return success();
   }
   if (isLifted(op))
     return inferElementwise(op);

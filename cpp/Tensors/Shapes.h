@@ -48,6 +48,7 @@ private:
   LogicalResult inferOp(Operation *op);
   LogicalResult inferElementwise(Operation *op);
   LogicalResult inferLinalg(linalg::LinalgOp op);
+  LogicalResult checkAssertion(Operation *op, Value condition, StringRef text);
   LogicalResult checkSlice(OffsetSizeAndStrideOpInterface op, Value whole);
 
   MLIRContext *context = nullptr;

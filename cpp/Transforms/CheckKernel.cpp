@@ -85,7 +85,9 @@ static LogicalResult checkConstant(Operation *op) {
   if (getElementTypeOrSelf(op->getResult(0)).isIndex() && !allFit)
     return op->emitOpError("does not fit the 32 bits of 'index'; use i64");
   if (isa<ElementsAttr>(value) && !isa<DenseElementsAttr>(value))
-    return op->emitOpError("must hold its elements as dense<...>");
+    return op->emitOpError(
+        "must be dense<...>, or a dense_resource<...> with its blob and "
+        "whole bytes for each element");
   return success();
 }
 

@@ -9,6 +9,7 @@
 #include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Index/IR/IndexDialect.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -58,6 +59,22 @@ static LogicalResult structureBranches(FunctionOpInterface function) {
   return success();
 }
 
+/// The elements of a `dense` or a `dense_resource`; null if there are none.
+static DenseElementsAttr toDense(Attribute value) {
+  auto resource = dyn_cast_if_present<DenseResourceElementsAttr>(value);
+  if (!resource)
+    return dyn_cast_if_present<DenseElementsAttr>(value);
+  // How a blob packs elements of less than a byte is not defined.
+  Type element = resource.getElementType();
+  AsmResourceBlob *blob = resource.getRawHandle().getBlob();
+  if (!blob || !element.isIntOrFloat() || bitWidth(element) % 8 != 0 ||
+      int64_t(blob->getData().size()) !=
+          resource.getNumElements() * bitWidth(element) / 8)
+    return nullptr;
+  return DenseElementsAttr::getFromRawBuffer(resource.getType(),
+                                             blob->getData());
+}
+
 namespace {
 class Gatherer {
 public:
@@ -84,6 +101,10 @@ private:
     if (auto known = sizes.find(function); known != sizes.end())
       return known->second;
     sizes[function] = kInProgress;
+    function->walk([](arith::ConstantOp op) {
+      if (DenseElementsAttr data = toDense(op.getValue()))
+        op.setValueAttr(data);
+    });
     if (failed(checkKernel(function, target, emulateFloats)) ||
         failed(structureBranches(function)))
       return failure();
@@ -129,10 +150,9 @@ private:
   LogicalResult embedGlobal(memref::GetGlobalOp op) {
     auto global =
         symbols.lookupNearestSymbolFrom<memref::GlobalOp>(op, op.getNameAttr());
-    auto data =
-        dyn_cast_if_present<DenseElementsAttr>(global.getConstantInitValue());
+    DenseElementsAttr data = toDense(global.getConstantInitValue());
     if (!data)
-      return op.emitOpError("needs a constant global with a dense<...> value");
+      return op.emitOpError("needs a constant global that holds its elements");
     ImplicitLocOpBuilder b(op.getLoc(), op);
     Value constant = arith::ConstantOp::create(b, data);
     op->replaceAllUsesWith(

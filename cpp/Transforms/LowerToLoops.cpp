@@ -78,6 +78,26 @@ static void lowerCopy(memref::CopyOp op, RewriterBase &rewriter) {
   rewriter.eraseOp(op);
 }
 
+static void lowerParallel(scf::ParallelOp op, RewriterBase &rewriter) {
+  auto body = [&](OpBuilder &b, Location, ValueRange indices,
+                  ValueRange totals) {
+    IRRewriter inner(b);
+    rewriter.replaceAllUsesWith(op.getInductionVars(), indices);
+    SmallVector<Value> next = splice(*op.getBody(), inner);
+    for (auto [region, total, value] : llvm::zip_equal(
+             op.getBody()->getTerminator()->getRegions(), totals, next)) {
+      rewriter.replaceAllUsesWith(region.getArguments(), {total, value});
+      value = splice(region.front(), inner).front();
+    }
+    return scf::ValueVector(next.begin(), next.end());
+  };
+  rewriter.replaceOp(op,
+                     scf::buildLoopNest(rewriter, op.getLoc(),
+                                        op.getLowerBound(), op.getUpperBound(),
+                                        op.getStep(), op.getInitVals(), body)
+                         .results);
+}
+
 /// Leaves in the body only what depends on the current value.
 static void hoistInvariants(memref::GenericAtomicRMWOp atomic) {
   Block *body = &atomic.getAtomicBody().front();
@@ -112,7 +132,7 @@ static void lowerRegionOps(ModuleOp module) {
       return (void)scf::forallToForLoop(rewriter, all);
     if (auto parallel = dyn_cast<scf::ParallelOp>(op);
         parallel && !op->hasAttr("mapping"))
-      return (void)scf::parallelForToNestedFors(rewriter, parallel);
+      return lowerParallel(parallel, rewriter);
     auto structured = dyn_cast<linalg::LinalgOp>(op);
     if (structured && structured.hasPureBufferSemantics() &&
         succeeded(linalg::linalgOpToLoops(rewriter, structured)))

@@ -47,6 +47,23 @@ void rewriteIndexOp(Operation *op) {
   op->erase();
 }
 
+Value emitCombination(ImplicitLocOpBuilder &builder, vector::CombiningKind kind,
+                      Value a, Value b, arith::FastMathFlagsAttr flags) {
+  bool isFloat = isa<FloatType>(a.getType());
+  StringRef stem = stringifyEnum(kind);
+  // The minima and maxima are named for their type already.
+  StringRef suffix = stem.starts_with("min") || stem.starts_with("max") ? ""
+                     : isFloat                                          ? "f"
+                                                                        : "i";
+  NamedAttrList attributes;
+  if (isFloat && flags)
+    attributes.set("fastmath", flags);
+  return static_cast<OpBuilder &>(builder)
+      .create(builder.getLoc(), builder.getStringAttr("arith." + stem + suffix),
+              {a, b}, a.getType(), attributes)
+      ->getResult(0);
+}
+
 LogicalResult unrollReduction(vector::ReductionOp op) {
   VectorType type = op.getSourceVectorType();
   if (op.isMasked() || type.isScalable() ||
@@ -57,10 +74,9 @@ LogicalResult unrollReduction(vector::ReductionOp op) {
   Value total = op.getAcc();
   for (Value lane :
        vector::ToElementsOp::create(builder, op.getVector()).getResults())
-    total = total
-                ? vector::makeArithReduction(builder, op.getLoc(), op.getKind(),
-                                             total, lane, op.getFastmathAttr())
-                : lane;
+    total = total ? emitCombination(builder, op.getKind(), total, lane,
+                                    op.getFastmathAttr())
+                  : lane;
   op.replaceAllUsesWith(total);
   op.erase();
   return success();

@@ -2,10 +2,12 @@
 // that SPIR-V has, so nothing is lost, and any length and rank works. Only
 // contiguous loads and stores stay vectors, since their width matters.
 
+#include "Formats/Format.h"
 #include "Support/Limits.h"
 #include "Support/Splitter.h"
 #include "Transforms/Lanes.h"
 #include "Transforms/Passes.h"
+#include "Transforms/ToArith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 
 namespace mlir::spirv_ext {
@@ -13,6 +15,37 @@ namespace mlir::spirv_ext {
 static Point toPoint(ArrayAttr array) {
   return llvm::map_to_vector(array.getAsRange<IntegerAttr>(),
                              [](IntegerAttr n) { return n.getInt(); });
+}
+
+/// The bits of the reduction of no elements.
+static int64_t emptyReduction(vector::CombiningKind kind, Type type) {
+  using Kind = vector::CombiningKind;
+  const Format *format = Format::of(type);
+  switch (kind) {
+  case Kind::MUL:
+    return format ? int64_t(format->bias) << format->mantissaBits : 1;
+  case Kind::AND:
+  case Kind::MINUI:
+    return -1;
+  case Kind::MINSI:
+    return llvm::maxIntN(bitWidth(type));
+  case Kind::MAXSI:
+    return llvm::minIntN(bitWidth(type));
+  case Kind::MINNUMF:
+  case Kind::MAXNUMF:
+    if (format->hasNaN())
+      return format->nanCode();
+    [[fallthrough]];
+  case Kind::MINIMUMF:
+  case Kind::MAXIMUMF: {
+    int64_t top = format->maxCode() + format->hasInfinity();
+    if (kind == Kind::MINNUMF || kind == Kind::MINIMUMF)
+      return top;
+    return format->isSigned() ? top | format->signMask() : 0;
+  }
+  default:
+    return 0;
+  }
 }
 
 namespace {
@@ -38,9 +71,12 @@ private:
       return success();
     if (lanes.total() > kMaxKernelOps)
       return tooLarge(op);
-    if (op->hasTrait<OpTrait::Scalarizable>() ||
-        isa<gpu::SubgroupReduceOp>(op) ||
-        isa<vector::FMAOp, gpu::ShuffleOp>(op)) {
+    if (auto masking = dyn_cast<vector::MaskOp>(op)) {
+      if (failed(unrollMasked(masking)))
+        return failure();
+    } else if (op->hasTrait<OpTrait::Scalarizable>() ||
+               isa<gpu::SubgroupReduceOp>(op) ||
+               isa<vector::FMAOp, gpu::ShuffleOp>(op)) {
       unrollElementwise(op);
     } else if (succeeded(unrollMemoryAccess(e, lanes, op))) {
       // Only the op itself is left to retire.
@@ -76,6 +112,25 @@ private:
                              << " ops once vectors are unrolled";
   }
 
+  /// Memory accesses have taken their masks as operands by now.
+  LogicalResult unrollMasked(vector::MaskOp op) {
+    Operation *masked = op.getMaskableOp();
+    if (!isa_and_present<vector::ReductionOp, vector::MultiDimReductionOp,
+                         vector::ContractionOp, vector::OuterProductOp>(masked))
+      return op.emitOpError("must hold a memory access or a reduction");
+    if (failed(rewrite(masked)))
+      return failure();
+    setParts(op.getResult(0),
+             partsOf(op.getMaskBlock()->getTerminator()->getOperand(0)));
+    return success();
+  }
+
+  /// Whether the mask around `op`, if any, keeps `point` of its loops.
+  Bool isKept(Operation *op, ArrayRef<int64_t> point) {
+    auto masking = dyn_cast<vector::MaskOp>(op->getParentOp());
+    return masking ? Bool(e, lanes.at(masking.getMask(), point)) : Bool(true);
+  }
+
   void keepWhole(Operation *op) {
     for (OpOperand &operand : op->getOpOperands())
       if (isa<VectorType>(operand.get().getType()))
@@ -108,9 +163,7 @@ private:
 
   Value combine(vector::CombiningKind kind, Value total, Value next,
                 arith::FastMathFlagsAttr flags = nullptr) {
-    return total ? vector::makeArithReduction(e, e.getLoc(), kind, total, next,
-                                              flags)
-                 : next;
+    return total ? emitCombination(e, kind, total, next, flags) : next;
   }
 
   /// Adds `a * b` to `total`, in the type of `like`.
@@ -133,8 +186,9 @@ private:
         return applyPermutationMap<int64_t>(maps[i], point);
       };
       Value &total = totals[laneAt(op.getAcc(), in(2))];
-      total = accumulate(op.getKind(), total, lanes.at(op.getLhs(), in(0)),
-                         lanes.at(op.getRhs(), in(1)), total);
+      Value next = accumulate(op.getKind(), total, lanes.at(op.getLhs(), in(0)),
+                              lanes.at(op.getRhs(), in(1)), total);
+      total = choose(isKept(op, point), next, total);
     });
     return totals;
   }
@@ -297,9 +351,19 @@ private:
           return values;
         })
         .Case([&](vector::ReductionOp op) {
-          Value total = op.getAcc();
-          for (Value lane : partsOf(op.getVector()))
-            total = combine(op.getKind(), total, lane, op.getFastmathAttr());
+          Bool hasBegun = bool(op.getAcc());
+          Value total =
+              op.getAcc()
+                  ? op.getAcc()
+                  : fromBits(e, emptyReduction(op.getKind(), element), element);
+          forEachPoint(shapeOf(op.getVector()), [&](const Point &point) {
+            Value next = lanes.at(op.getVector(), point);
+            next = choose(
+                hasBegun,
+                combine(op.getKind(), total, next, op.getFastmathAttr()), next);
+            total = choose(isKept(op, point), next, total);
+            hasBegun = hasBegun | isKept(op, point);
+          });
           return Values{total};
         })
         .Case([&](vector::MultiDimReductionOp op) {
@@ -310,8 +374,9 @@ private:
               if (!llvm::is_contained(op.getReductionDims(), int64_t(dim)))
                 kept.push_back(index);
             Value &total = totals[laneAt(result, kept)];
-            total =
+            Value next =
                 combine(op.getKind(), total, lanes.at(op.getSource(), point));
+            total = choose(isKept(op, point), next, total);
           });
           return totals;
         })
@@ -321,10 +386,11 @@ private:
             Value b = lanes.at(op.getRhs(), point.back());
             Value total = op.getAcc() ? lanes.at(op.getAcc(), point) : nullptr;
             // The op promises to fuse a float product into its sum.
-            if (total && isa<FloatType>(element) &&
-                op.getKind() == vector::CombiningKind::ADD)
-              return math::FmaOp::create(e, a, b, total);
-            return accumulate(op.getKind(), total, a, b, a);
+            bool isFused = total && isa<FloatType>(element) &&
+                           op.getKind() == vector::CombiningKind::ADD;
+            Value next = isFused ? math::FmaOp::create(e, a, b, total)
+                                 : accumulate(op.getKind(), total, a, b, a);
+            return total ? choose(isKept(op, point), next, total) : next;
           });
         })
         .Default(std::nullopt);
