@@ -178,7 +178,7 @@ Value expandRoundToInteger(Emitter &e, Operation *op) {
   const Format &format = *Format::of(type);
   int m = format.mantissaBits;
   Int code = bitsOf(e, op->getOperand(0)), size = magnitude(format, code);
-  int64_t one = int64_t(format.bias) << m, half = one - (int64_t(1) << m);
+  int64_t one = format.oneCode(), half = one - (int64_t(1) << m);
 
   // From 1 up, add to the fraction bits what makes them carry, and clear them.
   Int places = min(max((format.bias + m) - (size >> m), 0), m);

@@ -45,6 +45,7 @@ struct Format {
   }
   int64_t signMask() const { return uint64_t(signBits) << (width() - 1); }
   int64_t leastNormalCode() const { return int64_t(1) << mantissaBits; }
+  int64_t oneCode() const { return int64_t(bias) << mantissaBits; }
   /// The code of the largest finite value. The next one is infinity or NaN.
   int64_t maxCode() const;
   /// The code that stands in for NaN, which is `maxCode` if there is none.

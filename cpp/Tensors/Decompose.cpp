@@ -97,15 +97,15 @@ static LogicalResult decomposeReshape(tensor::ReshapeOp op) {
 
 static LogicalResult decomposePacking(Operation *op) {
   IRRewriter rewriter(op);
-  if (auto pack = dyn_cast<linalg::PackOp>(op)) {
-    if (failed(linalg::lowerPack(rewriter, pack,
-                                 /*lowerPadLikeWithInsertSlice=*/false)))
-      return op->emitOpError("needs tiles of a constant size");
-  } else if (failed(linalg::lowerUnPack(
-                 rewriter, cast<linalg::UnPackOp>(op),
-                 /*lowerUnpadLikeWithExtractSlice=*/false))) {
+  auto pack = dyn_cast<linalg::PackOp>(op);
+  bool isLowered =
+      pack ? succeeded(linalg::lowerPack(rewriter, pack,
+                                         /*lowerPadLikeWithInsertSlice=*/false))
+           : succeeded(
+                 linalg::lowerUnPack(rewriter, cast<linalg::UnPackOp>(op),
+                                     /*lowerUnpadLikeWithExtractSlice=*/false));
+  if (!isLowered)
     return op->emitOpError("needs tiles of a constant size");
-  }
   return success();
 }
 

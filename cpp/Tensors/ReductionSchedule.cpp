@@ -58,8 +58,7 @@ static Value identityOf(Emitter &e, const Combiner &combiner) {
   Type type = combiner.op->getResult(0).getType();
   const Format *format = Format::of(type);
   if (combiner.kind == Kind::MUL)
-    return fromBits(
-        e, format ? int64_t(format->bias) << format->mantissaBits : 1, type);
+    return fromBits(e, format ? format->oneCode() : 1, type);
   if (combiner.kind == Kind::ADD || combiner.kind == Kind::XOR)
     return fromBits(
         e, format && format->hasNegativeZero() ? format->signMask() : 0, type);

@@ -171,8 +171,8 @@ FailureOr<Shape> Shapes::sizesOf(Operation *op,
   if (llvm::is_contained(shape, AffineExpr()))
     return op->emitOpError()
            << "needs sizes that follow from those of the arguments and from "
-              "integer "
-              "arguments, by +, -, *, /, %, min, max and select, in at most "
+              "integer arguments, by +, -, *, /, %, min, max and select, in at "
+              "most "
            << kMaxSizeTerms << " terms";
   return shape;
 }

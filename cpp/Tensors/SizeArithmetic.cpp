@@ -39,15 +39,21 @@ struct SizeArithmetic {
 
   AffineExpr compare(arith::CmpIPredicate predicate, AffineExpr a,
                      AffineExpr b) {
-    StringRef name = stringifyEnum(predicate);
-    if (name.starts_with("u"))
+    using P = arith::CmpIPredicate;
+    if (llvm::is_contained({P::ult, P::ule, P::ugt, P::uge}, predicate))
       natural(a), natural(b);
-    name = name.take_back(2);
-    AffineExpr strict = name == "lt" || name == "ge" ? less(a, b)
-                        : name == "gt" || name == "le"
-                            ? less(b, a)
-                            : less(a, b) + less(b, a);
-    return name == "lt" || name == "gt" || name == "ne" ? strict : 1 - strict;
+    switch (predicate) {
+    case P::slt:
+    case P::ult:
+      return less(a, b);
+    case P::sgt:
+    case P::ugt:
+      return less(b, a);
+    case P::ne:
+      return less(a, b) + less(b, a);
+    default:
+      return 1 - compare(arith::invertPredicate(predicate), a, b);
+    }
   }
 
   static AffineExpr choose(AffineExpr flag, AffineExpr a, AffineExpr b) {

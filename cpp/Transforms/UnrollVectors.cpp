@@ -23,7 +23,7 @@ static int64_t emptyReduction(vector::CombiningKind kind, Type type) {
   const Format *format = Format::of(type);
   switch (kind) {
   case Kind::MUL:
-    return format ? int64_t(format->bias) << format->mantissaBits : 1;
+    return format ? format->oneCode() : 1;
   case Kind::AND:
   case Kind::MINUI:
     return -1;
