@@ -24,6 +24,14 @@ def is_opencl(target):
     return target == "opencl" or "Kernel" in target
 
 
+def validate(binary, target):
+    preset = target if target.startswith("vulkan") else "vulkan1.4"
+    environment = "opencl2.2" if is_opencl(target) else preset
+    command = [VULKAN / "bin/spirv-val", "--target-env", environment, "-"]
+    validation = subprocess.run(command, input=binary, capture_output=True, check=False)
+    assert validation.returncode == 0, (validation.stdout + validation.stderr).decode()
+
+
 @pytest.fixture(scope="session")
 def validation_log(tmp_path_factory):
     """Start Vulkan under the validation layer, and give the file of its messages."""
@@ -76,11 +84,7 @@ def build(run_on):
 
     def build(source, target="vulkan1.2", **options):
         program = mlir_spirv_ext.compile(source, target=target, **options)
-        preset = target if target.startswith("vulkan") else "vulkan1.4"
-        environment = "opencl2.2" if is_opencl(target) else preset
-        command = [VULKAN / "bin/spirv-val", "--target-env", environment, "-"]
-        validation = subprocess.run(command, input=program.spirv, capture_output=True, check=False)
-        assert validation.returncode == 0, (validation.stdout + validation.stderr).decode()
+        validate(program.spirv, target)
         return run_on(target).load(program)
 
     return build

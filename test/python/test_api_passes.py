@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import validate
 from mlir import ir
 from mlir.dialects import arith, func
 from mlir.passmanager import PassManager
@@ -148,7 +149,7 @@ def test_attributes_built_in_python_reach_the_binary():
         function.attributes["spirv_ext.fastmath_defaults"] = ir.ArrayAttr.get([strict])
         add.attributes["spirv_ext.fastmath_mode"] = mode
     binary = spirv_ext.serialize(module)
-    subprocess.run(["spirv-val", "--target-env", "vulkan1.4", "-"], input=binary, check=True)
+    validate(binary, "vulkan1.4")
     listing = subprocess.check_output(["spirv-dis", "-"], input=binary).decode()
     assert "FPFastMathMode NotNaN|AllowContract" in listing
     assert "FPFastMathDefault %float %uint_0" in listing

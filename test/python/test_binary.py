@@ -7,6 +7,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from conftest import validate
 
 import mlir_spirv_ext as spirv_ext
 from mlir_spirv_runtime import ArgumentValueError, Program
@@ -53,11 +54,6 @@ spirv.module Physical64 OpenCL requires #spirv.vce<v1.2, [Kernel, Addresses], []
 
 def stock(flag, input):
     return subprocess.check_output([STOCK, "--no-implicit-module", flag], input=input)
-
-
-def validate(binary, target):
-    environment = "opencl2.2" if target == "opencl" else target
-    subprocess.run(["spirv-val", "--target-env", environment, "-"], input=binary, check=True)
 
 
 @pytest.mark.parametrize("source", PLAIN_MODULES.values(), ids=PLAIN_MODULES)

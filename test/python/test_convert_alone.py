@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from conftest import VULKAN
+from conftest import VULKAN, is_opencl, validate
 from kernel_checks import assert_same, noise
 from mlir import ir
 from mlir.passmanager import PassManager
@@ -39,8 +39,7 @@ def run(run_on):
                 "spirv.module(spirv-lower-abi-attrs),spirv-ext-update-vce)"
             ).run(module.operation)
             binary = spirv_ext.serialize(module)
-        is_opencl = target == "opencl"
-        tool("spirv-val", "--target-env", "opencl2.2" if is_opencl else target, given=binary)
+        validate(binary, target)
 
         # For one static memref, the stock calling convention is ours.
         kernel = {
@@ -51,7 +50,7 @@ def run(run_on):
                 {"entry_point": "f", "workgroup_size": [8, 1, 1], "workgroup_memory": 0}
             ],
         }
-        api = "opencl" if is_opencl else "vulkan"
+        api = "opencl" if is_opencl(target) else "vulkan"
         description = json.dumps({"mlir_spirv_ext": 1, "api": api, "kernels": [kernel]})
         # PoCL takes only 64-bit pointers.
         text = tool("spirv-dis", given=binary).decode().replace("Physical32", "Physical64")

@@ -1,12 +1,11 @@
 """Reads from the binary what each set of `fastmath` flags becomes on each target."""
 
 import itertools
-import subprocess
 from collections import defaultdict
 
 import numpy as np
 import pytest
-from conftest import VULKAN
+from conftest import validate
 
 import mlir_spirv_ext
 from conformance.function import Function
@@ -30,9 +29,7 @@ class Binary:
 
     def __init__(self, function, target):
         spirv = mlir_spirv_ext.compile(function.mlir(), target=target).spirv
-        environment = "opencl2.2" if target == "opencl" else target
-        command = [VULKAN / "bin/spirv-val", "--target-env", environment, "-"]
-        subprocess.run(command, input=spirv, check=True)
+        validate(spirv, target)
         words, at = np.frombuffer(spirv, "<u4").tolist(), 5
         self.operands = defaultdict(list)
         while at < len(words):
