@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, final
+from typing import final
 
 from numpy.typing import DTypeLike
 
+from ._connection import Connection
 from ._errors import ArgumentValueError
 from ._resources import Lease
 from ._values import Array, DType, Shape, byte_count, device_dtype, storage_bits, to_sizes
-
-if TYPE_CHECKING:
-    from ._device import Device
 
 
 @final
@@ -21,10 +19,10 @@ class DeviceArray:
     Its memory is released when it and all its views are closed or garbage collected.
     """
 
-    __slots__ = ("__weakref__", "_device", "_dtype", "_lease", "_shape")
+    __slots__ = ("__weakref__", "_connection", "_dtype", "_lease", "_shape")
 
-    def __init__(self, device: "Device", lease: Lease, shape: Shape, dtype: DType) -> None:
-        self._device = device
+    def __init__(self, connection: Connection, lease: Lease, shape: Shape, dtype: DType) -> None:
+        self._connection = connection
         self._lease: Lease | None = lease
         self._shape = shape
         self._dtype = dtype
@@ -44,7 +42,7 @@ class DeviceArray:
 
     def numpy(self) -> Array:
         """Copy the array to the host."""
-        return self._device._download(self._open_lease(), self._shape, self._dtype)
+        return self._connection.download(self._open_lease(), self._shape, self._dtype)
 
     def reshape(self, shape: int | Sequence[int], *more_sizes: int) -> "DeviceArray":
         """Return the same memory with another shape, in which one size may be -1."""
@@ -56,7 +54,7 @@ class DeviceArray:
         byte_count(sizes, self._dtype)
         if math.prod(sizes) != count:
             raise ArgumentValueError(f"cannot reshape an array of shape {self._shape} to {wanted}")
-        return DeviceArray(self._device, self._open_lease(), sizes, self._dtype)
+        return DeviceArray(self._connection, self._open_lease(), sizes, self._dtype)
 
     def view(self, dtype: DTypeLike) -> "DeviceArray":
         """Return the same bits as another dtype. A change of width scales the last size."""
@@ -71,7 +69,7 @@ class DeviceArray:
                 )
             shape = (*shape[:-1], shape[-1] * old_bits // new_bits)
             byte_count(shape, dtype)
-        return DeviceArray(self._device, self._open_lease(), shape, dtype)
+        return DeviceArray(self._connection, self._open_lease(), shape, dtype)
 
     def close(self) -> None:
         """Give up the memory now. Any later use of this array raises."""
@@ -89,7 +87,7 @@ class DeviceArray:
         return self.numpy().astype(self._dtype if dtype is None else dtype, copy=False)
 
     def __repr__(self) -> str:
-        place = f"on {self._device.name}" if self._lease else "closed"
+        place = f"on {self._connection.name}" if self._lease else "closed"
         return f"<DeviceArray {self._dtype} {self._shape}, {place}>"
 
     def _open_lease(self) -> Lease:

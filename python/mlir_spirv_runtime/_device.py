@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias, final
 
@@ -10,20 +9,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._array import DeviceArray
+from ._connection import Connection
 from ._driver import Candidate, Driver
 from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError
 from ._kernel import Kernel
 from ._llvm_isolation import isolated_llvm, preload_compiler
 from ._program import Program
-from ._resources import Lease, Resources
-from ._values import Array, DType, Shape, byte_count, device_dtype, pack, to_sizes, unpack
+from ._values import Array, device_dtype, to_sizes
 
 _Api: TypeAlias = Literal["vulkan", "opencl"]
 _INSTALL_HINTS = {
     "vulkan": "the `vulkan` package, the Vulkan loader and a driver, such as Mesa's lavapipe",
     "opencl": "the `pyopencl` package and an OpenCL driver that takes SPIR-V, such as PoCL",
 }
-_BUFFER_ALIGNMENT = 256
 
 
 def _candidates(api: str) -> list[Candidate]:
@@ -46,10 +44,8 @@ class Device:
     """A Vulkan or OpenCL device, from `Device.open`. Several threads may share it."""
 
     def __init__(self, driver: Driver) -> None:
+        self._connection = Connection(driver)
         self._features = driver.features
-        self._resources = Resources(driver)
-        self._lock = self._resources.driver_lock
-        weakref.finalize(self, self._resources.close)
 
     @staticmethod
     def names(api: _Api = "vulkan") -> list[str]:
@@ -91,7 +87,7 @@ class Device:
     @property
     def max_array_bytes(self) -> int:
         """The size of the largest array that the device can give a kernel."""
-        return self._features.max_buffer_bytes // _BUFFER_ALIGNMENT * _BUFFER_ALIGNMENT
+        return self._connection.max_array_bytes
 
     def load(self, program: Program) -> Mapping[str, Kernel]:
         """Return a program's kernels by name. The driver compiles each at its first launch.
@@ -104,26 +100,29 @@ class Device:
             raise ArgumentTypeError(f"expected a Program, got {type(program).__name__}")
         program._check_complete()
         self._features.check(program)
-        with self._lock:
-            module = self._resources.adopt(self._driver().create_module(program.spirv))
+        connection = self._connection
+        with connection.lock:
+            module = connection.resources.adopt(connection.driver().create_module(program.spirv))
         descriptions = program._description.kernels.items()
-        return _Kernels({name: Kernel(self, module, kernel) for name, kernel in descriptions})
+        return _Kernels({name: Kernel(connection, module, kernel) for name, kernel in descriptions})
 
     def to_device(self, array: Array | np.generic) -> DeviceArray:
         """Copy a NumPy array to the device."""
         if not isinstance(array, np.ndarray | np.generic):
             raise ArgumentTypeError(f"expected a NumPy array, got {type(array).__name__}")
         dtype = device_dtype(array.dtype)
-        return DeviceArray(self, self._upload(np.asarray(array)), array.shape, dtype)
+        lease = self._connection.upload(np.asarray(array))
+        return DeviceArray(self._connection, lease, array.shape, dtype)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """Allocate an array on the device, with undefined content."""
         sizes, dtype = to_sizes(shape, "shape"), device_dtype(dtype)
-        return DeviceArray(self, self._allocate(self._buffer_size(sizes, dtype)), sizes, dtype)
+        lease = self._connection.allocate(self._connection.buffer_size(sizes, dtype))
+        return DeviceArray(self._connection, lease, sizes, dtype)
 
     def close(self) -> None:
         """Release the device, with all its arrays and kernels. Any later use of them raises."""
-        self._resources.close()
+        self._connection.resources.close()
 
     def __enter__(self) -> "Device":
         return self
@@ -133,39 +132,6 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<Device {self.api}: {self.name}>"
-
-    def _driver(self) -> Driver:
-        """Return the driver, to a caller that holds the lock."""
-        if self._resources.closed:
-            raise DeviceError(f"{self.name} is closed, or was opened before a fork")
-        return self._resources.driver
-
-    def _buffer_size(self, shape: Shape, dtype: DType) -> int:
-        size = byte_count(shape, dtype)
-        if size > self.max_array_bytes:
-            raise ArgumentValueError(
-                f"{dtype} of shape {shape} takes {size} bytes, past the buffer limit of "
-                f"{self.max_array_bytes} bytes on {self.name}"
-            )
-        return max(1, -(-size // _BUFFER_ALIGNMENT)) * _BUFFER_ALIGNMENT
-
-    def _allocate(self, size: int) -> Lease:
-        with self._lock:
-            self._driver()
-            return self._resources.buffer(size)
-
-    def _upload(self, array: Array) -> Lease:
-        lease = self._allocate(self._buffer_size(array.shape, device_dtype(array.dtype)))
-        packed = pack(array)
-        with self._lock:
-            self._driver().write(lease.resource, packed)
-        return lease
-
-    def _download(self, lease: Lease, shape: Shape, dtype: DType) -> Array:
-        packed = np.empty(byte_count(shape, dtype), np.uint8)
-        with self._lock:
-            self._driver().read(lease.resource, packed)
-        return unpack(packed, shape, dtype)
 
 
 class _Kernels(Mapping[str, Kernel]):

@@ -1,19 +1,17 @@
 """Calls a kernel: checks its arguments, gives it buffers, launches it and returns its results."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ._array import DeviceArray
+from ._connection import Connection
 from ._description import KernelDescription, Value
 from ._errors import ArgumentTypeError, ArgumentValueError
 from ._plan import Allocation, Plan, make_plan
 from ._resources import Lease
 from ._values import DTYPES, Array, DType, Shape, native, scalar_bits, to_sizes
-
-if TYPE_CHECKING:
-    from ._device import Device
 
 _Grid: TypeAlias = int | Sequence[int] | None
 _Out: TypeAlias = DeviceArray | Sequence[DeviceArray | None] | None
@@ -23,8 +21,10 @@ _MAX_PLANS = 64
 class Kernel:
     """A tensor function or a `gpu.func`, from `Device.load`."""
 
-    def __init__(self, device: "Device", module: Lease, description: KernelDescription) -> None:
-        self._device = device
+    def __init__(
+        self, connection: Connection, module: Lease, description: KernelDescription
+    ) -> None:
+        self._connection = connection
         self._module = module
         self._description = description
         self._array_count = sum(value.shape is not None for value in description.arguments)
@@ -62,23 +62,23 @@ class Kernel:
             ArgumentValueError: A shape, size or value is wrong, or an array is closed or foreign.
             DeviceError: The device is closed, out of memory, or failed.
         """
-        device = self._device
+        connection = self._connection
         plan, leases, host_arrays = self._bind(arguments, grid, out)
-        with device._lock:
-            device._driver().run(plan.launch, [lease.resource for lease in leases])
+        with connection.lock:
+            connection.driver().run(plan.launch, [lease.resource for lease in leases])
 
         for slot, array, written in host_arrays:
             if written:
-                array[...] = device._download(leases[slot], array.shape, native(array.dtype))
+                array[...] = connection.download(leases[slot], array.shape, native(array.dtype))
         resident = out is not None or len(host_arrays) < self._array_count
         results: list[object] = []
         for slot, (shape, dtype, _, is_scalar) in enumerate(plan.results, self._array_count):
             if is_scalar:
-                results.append(device._download(leases[slot], shape, dtype)[()])
+                results.append(connection.download(leases[slot], shape, dtype)[()])
             elif resident:
-                results.append(DeviceArray(device, leases[slot], shape, dtype))
+                results.append(DeviceArray(connection, leases[slot], shape, dtype))
             else:
-                results.append(device._download(leases[slot], shape, dtype))
+                results.append(connection.download(leases[slot], shape, dtype))
         if out is not None:
             pairs = zip(self._outputs(out), results, strict=True)
             results = [result if given is None else given for given, result in pairs]
@@ -97,14 +97,14 @@ class Kernel:
             raise ArgumentValueError(f"repeat must be at least 1, not {repeat}")
         plan, leases, _ = self._bind(arguments, grid, out)
         buffers = [lease.resource for lease in leases]
-        with self._device._lock:
-            return self._device._driver().time(plan.launch, buffers, int(repeat))
+        with self._connection.lock:
+            return self._connection.driver().time(plan.launch, buffers, int(repeat))
 
     def _bind(
         self, arguments: tuple[object, ...], grid: _Grid, out: _Out
     ) -> tuple[Plan, list[Lease], list[tuple[int, Array, bool]]]:
         """Return the plan, all buffers in order, and the slot and use of each host array."""
-        device, values = self._device, self._description.arguments
+        connection, values = self._connection, self._description.arguments
         if len(arguments) != len(values):
             raise ArgumentTypeError(
                 f"{self.name}{self.signature} takes {len(values)} "
@@ -138,15 +138,15 @@ class Kernel:
             self._upload(host_arrays, leases)
         if out is None:
             for result in plan.results:
-                leases.append(device._allocate(result.size))
+                leases.append(connection.allocate(result.size))
         else:
             for given, result in zip(self._outputs(out), plan.results, strict=True):
                 leases.append(self._output_lease(given, result, leases))
         for temporary in plan.temporaries:
-            leases.append(device._allocate(temporary.size))
+            leases.append(connection.allocate(temporary.size))
         leases += self._constants
         if plan.parameter_buffer is not None:
-            leases.append(device._upload(plan.parameter_buffer))
+            leases.append(connection.upload(plan.parameter_buffer))
         return plan, leases, host_arrays
 
     def _locate(self, error: Exception, position: int | None = None) -> Exception:
@@ -157,14 +157,16 @@ class Kernel:
         return type(error)(f"{place}: {error}")
 
     def _lease_of(self, array: DeviceArray) -> Lease:
-        if array._device is not self._device:
-            raise ArgumentValueError(f"the array belongs to another Device, {array._device.name}")
+        if array._connection is not self._connection:
+            raise ArgumentValueError(
+                f"the array belongs to another Device, {array._connection.name}"
+            )
         return array._open_lease()
 
     def _add_plan(
         self, key: tuple[Any, ...], facts: list[Any], dtypes: list[DType], grid: Shape | None
     ) -> Plan:
-        device, kernel = self._device, self._description
+        connection, kernel = self._connection, self._description
         if grid is not None and kernel.kind == "tensor":
             raise ArgumentTypeError(f"{self.name} is a tensor function, which takes no grid")
         remaining_dtypes = iter(dtypes)
@@ -173,18 +175,18 @@ class Kernel:
                 dtype = native(next(remaining_dtypes))
                 try:
                     _check_array(value, fact, dtype)
-                    device._buffer_size(fact, dtype)
+                    connection.buffer_size(fact, dtype)
                 except (ArgumentTypeError, ArgumentValueError) as error:
                     raise self._locate(error, position) from None
 
-        with device._lock:
+        with connection.lock:
             if self._pipeline is None:
                 constants = (np.frombuffer(data, np.uint8) for data in kernel.constants)
-                self._constants = list(map(device._upload, constants))
-                pipeline = device._driver().create_pipeline(self._module.resource, kernel)
-                self._pipeline = device._resources.adopt(pipeline)
+                self._constants = list(map(connection.upload, constants))
+                pipeline = connection.driver().create_pipeline(self._module.resource, kernel)
+                self._pipeline = connection.resources.adopt(pipeline)
             try:
-                plan = make_plan(device, kernel, self._pipeline.resource, facts, grid)
+                plan = make_plan(connection, kernel, self._pipeline.resource, facts, grid)
             except (ArgumentTypeError, ArgumentValueError) as error:
                 raise self._locate(error) from None
             if len(self._plans) >= _MAX_PLANS:
@@ -205,7 +207,7 @@ class Kernel:
                     f"{self.name}: an array that the kernel writes overlaps another argument"
                 )
             if layout not in uploaded:
-                uploaded[layout] = self._device._upload(array)
+                uploaded[layout] = self._connection.upload(array)
             leases[slot] = uploaded[layout]
 
     def _outputs(self, out: _Out) -> Sequence[object]:
@@ -218,7 +220,7 @@ class Kernel:
 
     def _output_lease(self, given: object, result: Allocation, others: list[Lease]) -> Lease:
         if given is None:
-            return self._device._allocate(result.size)
+            return self._connection.allocate(result.size)
         if not isinstance(given, DeviceArray) or given._dtype != result.dtype:
             raise ArgumentTypeError(f"{self.name}: out must be a device array of {result.dtype}")
         if given._shape != result.shape:

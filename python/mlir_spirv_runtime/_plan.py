@@ -1,18 +1,16 @@
 """Works out a launch from the shapes and scalars of its arguments."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._connection import Connection
 from ._description import RELATIONS, Dispatch, Expression, KernelDescription, Value, evaluate
 from ._driver import Launch, Resource
 from ._elements import INDEX_LIMIT
 from ._errors import ArgumentTypeError, ArgumentValueError
 from ._values import DTYPES, Array, DType, Shape
-
-if TYPE_CHECKING:
-    from ._device import Device
 
 
 class Allocation(NamedTuple):
@@ -30,7 +28,7 @@ class Plan(NamedTuple):
 
 
 def make_plan(
-    device: "Device",
+    connection: Connection,
     kernel: KernelDescription,
     pipeline: Resource,
     facts: Sequence[Any],
@@ -46,7 +44,7 @@ def make_plan(
 
     def allocation(value: Value) -> Allocation:
         shape, dtype = tuple(map(value_of, value.shape or ())), DTYPES[value.element.name][0]
-        return Allocation(shape, dtype, device._buffer_size(shape, dtype), value.shape is None)
+        return Allocation(shape, dtype, connection.buffer_size(shape, dtype), value.shape is None)
 
     for left, relation, right, message in kernel.checks:
         left, right = value_of(left), value_of(right)
@@ -56,7 +54,7 @@ def make_plan(
     results = list(map(allocation, kernel.results))
     temporaries = list(map(allocation, kernel.temporaries))
     words = [_word(value_of(parameter)) for parameter in kernel.parameters]
-    max_grid = device._features.max_grid
+    max_grid = connection.features.max_grid
     grids = [
         _chosen_grid(grid, dispatch, max_grid)
         if dispatch.workgroups is None

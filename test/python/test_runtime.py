@@ -352,7 +352,7 @@ def test_buffer_limit(vulkan):
 def test_spare_buffers_give_way_when_memory_runs_out(device, monkeypatch):
     with Device.open(device.api) as fresh:
         fresh.empty(1 << 20, np.uint8).close()
-        resources = fresh._resources
+        resources = fresh._connection.resources
         create_buffer = resources.driver.create_buffer
 
         def create_if_alone(size):
