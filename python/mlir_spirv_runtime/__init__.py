@@ -3,7 +3,14 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError, Error, ProgramError
+from ._errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    DeviceError,
+    Error,
+    KernelAssertionError,
+    ProgramError,
+)
 from ._program import Program
 
 __all__ = [
@@ -14,6 +21,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "Kernel",
+    "KernelAssertionError",
     "Program",
     "ProgramError",
 ]

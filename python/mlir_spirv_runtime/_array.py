@@ -37,7 +37,7 @@ class DeviceArray:
 
     @property
     def nbytes(self) -> int:
-        """The size on the device, where 4-bit elements are packed two to a byte."""
+        """The size on the device, where 2-bit and 4-bit elements are packed."""
         return byte_count(self._shape, self._dtype)
 
     def numpy(self) -> Array:
@@ -89,6 +89,12 @@ class DeviceArray:
     def __repr__(self) -> str:
         place = f"on {self._connection.name}" if self._lease else "closed"
         return f"<DeviceArray {self._dtype} {self._shape}, {place}>"
+
+    def _lease_on(self, connection: Connection) -> Lease:
+        if self._connection is not connection:
+            name = self._connection.name
+            raise ArgumentValueError(f"the array belongs to another Device, {name}")
+        return self._open_lease()
 
     def _open_lease(self) -> Lease:
         lease = self._lease

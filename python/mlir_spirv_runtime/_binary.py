@@ -57,7 +57,6 @@ class Preamble(NamedTuple):
     float_modes: set[tuple[str, int]]  # An execution mode and the float width that it is set for.
     entry_points: dict[str, EntryPoint]
     workgroup_sizes: dict[int, tuple[int, ...]]  # By function.
-    description: bytes
 
 
 def _instructions(spirv: bytes) -> Iterator[tuple[int, memoryview]]:
@@ -81,14 +80,14 @@ def _string(words: memoryview) -> bytes:
     return text
 
 
-def read_preamble(spirv: bytes) -> Preamble:
-    """Read as far as the launch description, so that the size of the code costs nothing."""
+def read_preamble(spirv: bytes) -> tuple[Preamble, bytes]:
+    """Return the preamble and the launch description. The size of the code costs nothing."""
     if not spirv.startswith(_MAGIC):
         raise ProgramError("not a little-endian SPIR-V binary" if spirv else "the binary is empty")
     if len(spirv) % 4 or len(spirv) <= 4 * _HEADER_WORDS:
         raise ProgramError(f"the binary is truncated after {len(spirv)} bytes")
 
-    found = Preamble((spirv[6], spirv[5]), set(), set(), set(), {}, {}, b"")
+    found = Preamble((spirv[6], spirv[5]), set(), set(), set(), {}, {})
     pieces: list[bytes] = []
     for opcode, operands in _instructions(spirv):
         if opcode == _OP_STRING:
@@ -117,7 +116,7 @@ def read_preamble(spirv: bytes) -> Preamble:
             "the binary has no launch description: mlir-spirv-ext's compiler did not make it, "
             "or its debug instructions were stripped"
         )
-    return found._replace(description=b"".join(pieces))
+    return found, b"".join(pieces)
 
 
 def check_complete(spirv: bytes, preamble: Preamble, bindings: int) -> None:

@@ -9,7 +9,7 @@ from ._errors import ArgumentValueError, DeviceError
 from ._resources import Lease, Resources
 from ._values import Array, DType, Shape, byte_count, device_dtype, pack, unpack
 
-_BUFFER_ALIGNMENT = 256
+_PADDING = 256
 
 
 class Connection:
@@ -18,9 +18,9 @@ class Connection:
     def __init__(self, driver: Driver) -> None:
         self.features = driver.features
         self.name = self.features.name
-        self.max_array_bytes = (
-            self.features.max_buffer_bytes // _BUFFER_ALIGNMENT * _BUFFER_ALIGNMENT
-        )
+        # Of the offsets at which a buffer can be bound.
+        self.alignment = max(_PADDING, self.features.offset_alignment)
+        self.max_array_bytes = self.features.max_buffer_bytes // self.alignment * self.alignment
         self.resources = Resources(driver)
         self.lock = self.resources.driver_lock
         weakref.finalize(self, self.resources.close)
@@ -39,7 +39,7 @@ class Connection:
                 f"{dtype} of shape {shape} takes {size} bytes, past the buffer limit of "
                 f"{self.max_array_bytes} bytes on {self.name}"
             )
-        return max(1, -(-size // _BUFFER_ALIGNMENT)) * _BUFFER_ALIGNMENT
+        return max(1, -(-size // _PADDING)) * _PADDING
 
     def allocate(self, size: int) -> Lease:
         with self.lock:

@@ -2,82 +2,52 @@
 
 import base64
 import json
-import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ._elements import ELEMENTS, INDEX_LIMIT, Element
+from ._elements import ELEMENTS, Value
 from ._errors import ProgramError
+from ._expressions import Expression, parse_expression
+from ._node import Node
+from ._step_parser import StepParser, parse_check
+from ._steps import Allocate, Dispatch, Step, Steps
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_DIRECT_PARAMETERS = 32
-_MAX_EXPRESSION_DEPTH = 256
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "mul": operator.mul,
-    "floordiv": operator.floordiv,
-    "ceildiv": lambda x, y: -(-x // y),
-    "mod": operator.mod,
-}
-RELATIONS: dict[str, Callable[[int, int], bool]] = {"==": operator.eq, "<=": operator.le}
-
-Expression: TypeAlias = int | tuple[Any, ...]
-_T = TypeVar("_T")
 
 
-class Value(NamedTuple):
-    """An argument, a result or a temporary."""
-
-    element: Element
-    shape: tuple[Any, ...] | None  # Sizes or None for an argument, else expressions.
-    written: bool = False
-
-    def spell(self, container: str) -> str:
-        if self.shape is None:
-            return self.element.name
-        sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in self.shape)
-        return f"{container}<{sizes}{self.element.name}>"
-
-
-class Check(NamedTuple):
-    left: Expression
-    relation: str
-    right: Expression
-    message: str
-
-
-class Dispatch(NamedTuple):
-    entry_point: str
+class EntryPoint(NamedTuple):
+    name: str
     workgroup_size: tuple[int, ...]
     workgroup_memory: int
-    workgroups: Expression | None  # None in a gpu.func, whose caller chooses the grid.
-    grid: tuple[int, ...] | None
+    bindings: int  # With the buffer of parameters, if there is one.
+    direct_parameters: int
 
 
 class KernelDescription(NamedTuple):
+    """A kernel of any format version.
+
+    Buffers are numbered: array arguments, results, constants, weights, the assertion flag if
+    there are assertions, and temporaries.
+    """
+
     name: str
     kind: str
     arguments: tuple[Value, ...]
     results: tuple[Value, ...]
-    temporaries: tuple[Value, ...]
     constants: tuple[bytes, ...]
-    checks: tuple[Check, ...]
-    parameters: tuple[Expression, ...]
-    dispatches: tuple[Dispatch, ...]
+    entry_points: tuple[EntryPoint, ...]
+    steps: Steps
+    weights: tuple[tuple[str, Value], ...] = ()
+    assertions: tuple[str, ...] = ()
+    updates: tuple[tuple[int, int], ...] = ()  # A result, and the argument that it may overwrite.
+    has_reads: bool = False
+    undispatched: frozenset[int] = frozenset()  # Entry points, whose interfaces are thus unknown.
+    known_grid: tuple[int, ...] | None = None
 
     @property
-    def has_parameter_buffer(self) -> bool:
-        return len(self.parameters) > MAX_DIRECT_PARAMETERS
-
-    @property
-    def direct_parameter_count(self) -> int:
-        return 0 if self.has_parameter_buffer else len(self.parameters)
-
-    @property
-    def buffer_count(self) -> int:
-        arrays = sum(argument.shape is not None for argument in self.arguments)
-        own = len(self.results) + len(self.temporaries) + len(self.constants)
-        return arrays + own + self.has_parameter_buffer
+    def max_bindings(self) -> int:
+        return max((entry_point.bindings for entry_point in self.entry_points), default=0)
 
     def spell(self, value: Value) -> str:
         """Return the MLIR type of an argument or a result."""
@@ -95,99 +65,14 @@ class KernelDescription(NamedTuple):
 class Description(NamedTuple):
     api: str
     kernels: dict[str, KernelDescription]
+    weights: dict[str, Value]  # Of all kernels.
 
 
-def evaluate(expression: Expression, kernel: KernelDescription, facts: Sequence[Any]) -> int:
-    """Evaluate an expression. `facts` has the shape of each array and the bits of each scalar."""
-    if isinstance(expression, int):
-        return expression
-    name, first, last = expression[0], expression[1], expression[-1]
-    if name in _OPERATORS:
-        return _OPERATORS[name](evaluate(first, kernel, facts), evaluate(last, kernel, facts))
-    fact = facts[first]
-    if name == "dim":
-        return int(fact[last])
-    if name == "bits":
-        return int(fact >> 32 * last & 0xFFFFFFFF)
-    sign = 1 << (kernel.arguments[first].element.bits - 1)
-    return int((fact ^ sign) - sign)
+def count_arrays(values: Sequence[Value]) -> int:
+    return sum(value.shape is not None for value in values)
 
 
-class _Node:
-    """A JSON value that knows its place, so that an error can name it."""
-
-    def __init__(self, value: Any, path: str) -> None:
-        self.value = value
-        self.path = path
-
-    def error(self, problem: str) -> ProgramError:
-        return ProgramError(f"invalid launch description: {self.path or 'the top level'} {problem}")
-
-    def typed(self, kind: type[_T], name: str) -> _T:
-        if type(self.value) is not kind:
-            raise self.error(f"must be {name}")
-        return self.value
-
-    def __contains__(self, key: str) -> bool:
-        return key in self.typed(dict, "an object")
-
-    def __getitem__(self, key: str) -> "_Node":
-        if key not in self:
-            raise self.error(f'has no "{key}"')
-        return _Node(self.value[key], f"{self.path}.{key}" if self.path else key)
-
-    def items(self) -> list["_Node"]:
-        values = self.typed(list, "a list")
-        return [_Node(value, f"{self.path}[{index}]") for index, value in enumerate(values)]
-
-    def list_field(self, key: str) -> list["_Node"]:
-        return self[key].items() if key in self else []
-
-    def text(self) -> str:
-        return self.typed(str, "a string")
-
-    def choice(self, choices: Collection[str]) -> str:
-        if self.text() not in choices:
-            raise self.error(f"is {self.value!r:.60}, not one of {', '.join(choices)}")
-        return self.text()
-
-    def integer(self, least: int, limit: int) -> int:
-        value = self.typed(int, "an integer")
-        if not least <= value < limit:
-            raise self.error(f"must be at least {least} and less than {limit}")
-        return value
-
-    def triple(self, least: int) -> tuple[int, ...]:
-        if len(self.items()) != 3:
-            raise self.error("must have three items")
-        return tuple(item.integer(least, INDEX_LIMIT) for item in self.items())
-
-
-def _expression(node: _Node, arguments: Sequence[Value], depth: int = 0) -> Expression:
-    if not isinstance(node.value, list):
-        return node.integer(-(1 << 63), 1 << 64)
-    if depth > _MAX_EXPRESSION_DEPTH:
-        raise ProgramError("invalid launch description: an expression is nested too deeply")
-    if not node.value:
-        raise node.error("is empty")
-    head, *operands = node.items()
-    name = head.choice(["dim", "value", "bits", *_OPERATORS])
-    if len(operands) != (1 if name == "value" else 2):
-        raise node.error(f'has the wrong number of operands for "{name}"')
-    if name in _OPERATORS:
-        return (name, *(_expression(operand, arguments, depth + 1) for operand in operands))
-
-    position = operands[0].integer(0, len(arguments))
-    element, shape, _ = arguments[position]
-    if (name == "dim") != (shape is not None) or (name == "value" and element.integers is None):
-        raise node.error(f'cannot take "{name}" of argument {position}')
-    if name == "value":
-        return (name, position)
-    limit = (element.bits + 31) // 32 if shape is None else len(shape)
-    return (name, position, operands[1].integer(0, limit))
-
-
-def _value(node: _Node, size: Callable[[_Node], Expression | None]) -> Value:
+def _value(node: Node, size: Callable[[Node], Expression | None]) -> Value:
     return Value(
         ELEMENTS[node["type"].choice(ELEMENTS)],
         tuple(map(size, node["shape"].items())) if "shape" in node else None,
@@ -195,11 +80,15 @@ def _value(node: _Node, size: Callable[[_Node], Expression | None]) -> Value:
     )
 
 
-def _argument_size(node: _Node) -> int | None:
-    return None if node.value is None else node.integer(0, 1 << 63)
+def _size(node: Node) -> int:
+    return node.integer(0, 1 << 63)
 
 
-def _constant(node: _Node) -> bytes:
+def _argument_size(node: Node) -> int | None:
+    return None if node.value is None else _size(node)
+
+
+def _constant(node: Node) -> bytes:
     text = node.text()
     try:
         return base64.b64decode(text, validate=True)
@@ -207,42 +96,114 @@ def _constant(node: _Node) -> bytes:
         raise node.error("is not base64") from None
 
 
-def _kernel(node: _Node) -> KernelDescription:
+def _weight(node: Node) -> tuple[str, Value]:
+    element = ELEMENTS[node["type"].choice(ELEMENTS)]
+    return node["name"].text(), Value(element, tuple(map(_size, node["shape"].items())))
+
+
+def _entry_point(node: Node, name: Node, buffers: int, parameters: int) -> EntryPoint:
+    is_direct = parameters <= MAX_DIRECT_PARAMETERS
+    return EntryPoint(
+        name.text(),
+        node["workgroup_size"].triple(least=1),
+        _size(node["workgroup_memory"]),
+        buffers if is_direct else buffers + 1,
+        parameters if is_direct else 0,
+    )
+
+
+def _with_dispatches(node: Node, kernel: KernelDescription) -> KernelDescription:
+    """Complete a kernel of version 1, by spelling its fixed order of work as steps."""
+
+    def expression(item: Node) -> Expression:
+        return parse_expression(item, kernel.arguments, variables=())
+
+    results = tuple(_value(item, expression) for item in node.list_field("results"))
+    temporaries = [_value(item, expression) for item in node.list_field("temporaries")]
+    parameters = tuple(map(expression, node.list_field("parameters")))
+    dispatches = node["dispatches"].items()
+    if kernel.kind == "gpu" and (results or len(dispatches) != 1):
+        raise node.error("is a gpu.func, so it must have no results and one dispatch")
+
+    first_result = count_arrays(kernel.arguments)
+    first_constant = first_result + len(results)
+    first_temporary = first_constant + len(kernel.constants)
+    # Version 1 binds temporaries before constants.
+    bound = (
+        *range(first_constant),
+        *range(first_temporary, first_temporary + len(temporaries)),
+        *range(first_constant, first_temporary),
+    )
+    steps = [Step(parse_check(item, expression), item.path) for item in node.list_field("checks")]
+    for buffer, value in zip(bound[first_result:], [*results, *temporaries], strict=False):
+        steps.append(Step(Allocate(buffer, value.element, value.shape or ()), node.path))
+    known_grid = None
+    for number, item in enumerate(dispatches):
+        workgroups = expression(item["workgroups"]) if kernel.kind == "tensor" else None
+        steps.append(Step(Dispatch(number, bound, parameters, workgroups), item.path))
+        known_grid = item["grid"].triple(least=0) if "grid" in item else None
+    entry_points = tuple(
+        _entry_point(item, item["entry_point"], len(bound), len(parameters)) for item in dispatches
+    )
+    return kernel._replace(
+        results=results, entry_points=entry_points, steps=tuple(steps), known_grid=known_grid
+    )
+
+
+def _with_steps(node: Node, kernel: KernelDescription) -> KernelDescription:
+    """Complete a kernel of version 2."""
+    if kernel.kind != "tensor":
+        raise node.error('is a gpu.func, so it cannot have "steps"')
+    result_nodes = node.list_field("results")
+    weights = tuple(map(_weight, node.list_field("weights")))
+    assertions = tuple(item.text() for item in node.list_field("assertions"))
+    first_result = count_arrays(kernel.arguments)
+    result_buffers = range(first_result, first_result + len(result_nodes))
+    first_temporary = result_buffers.stop + len(kernel.constants) + len(weights) + bool(assertions)
+
+    parser = StepParser(node, kernel.arguments, result_buffers, first_temporary)
+    steps = parser.parse(node["steps"])
+    results = tuple(_value(item, parser.expression) for item in result_nodes)
+    entry_points = tuple(
+        _entry_point(item, item["name"], *parser.interfaces.get(number, (0, 0)))
+        for number, item in enumerate(node.list_field("entry_points"))
+    )
+    return kernel._replace(
+        results=results,
+        entry_points=entry_points,
+        steps=steps,
+        weights=weights,
+        assertions=assertions,
+        updates=tuple(
+            (position, _updated(item["updates"], results[position], kernel.arguments))
+            for position, item in enumerate(result_nodes)
+            if "updates" in item
+        ),
+        has_reads=parser.has_reads,
+        undispatched=frozenset(range(len(entry_points))).difference(parser.interfaces),
+    )
+
+
+def _updated(node: Node, result: Value, arguments: Sequence[Value]) -> int:
+    position = node.integer(0, len(arguments))
+    element, shape, _ = arguments[position]
+    if shape is None or result.shape is None or element.bits != result.element.bits:
+        raise node.error("must join an array argument and an array result of one element width")
+    return position
+
+
+def _kernel(node: Node, version: int) -> KernelDescription:
     kind = node["kind"].choice(["tensor", "gpu"])
     arguments = tuple(_value(item, _argument_size) for item in node["arguments"].items())
-
-    def expression(item: _Node) -> Expression:
-        return _expression(item, arguments)
-
-    def check(item: _Node) -> Check:
-        left, right = expression(item["left"]), expression(item["right"])
-        return Check(left, item["relation"].choice(RELATIONS), right, item["message"].text())
-
-    def dispatch(item: _Node) -> Dispatch:
-        return Dispatch(
-            item["entry_point"].text(),
-            item["workgroup_size"].triple(least=1),
-            item["workgroup_memory"].integer(0, 1 << 63),
-            expression(item["workgroups"]) if kind == "tensor" else None,
-            item["grid"].triple(least=0) if "grid" in item else None,
-        )
-
-    kernel = KernelDescription(
-        node["name"].text(),
-        kind,
-        arguments,
-        tuple(_value(item, expression) for item in node.list_field("results")),
-        tuple(_value(item, expression) for item in node.list_field("temporaries")),
-        tuple(map(_constant, node.list_field("constants"))),
-        tuple(map(check, node.list_field("checks"))),
-        tuple(map(expression, node.list_field("parameters"))),
-        tuple(map(dispatch, node["dispatches"].items())),
-    )
-    if kind == "gpu" and (kernel.results or len(kernel.dispatches) != 1):
-        raise node.error("is a gpu.func, so it must have no results and one dispatch")
     if any(value.written and (kind != "gpu" or value.shape is None) for value in arguments):
         raise node.error('has a "written" argument that is not an array of a gpu.func')
-    return kernel
+    constants = tuple(map(_constant, node.list_field("constants")))
+    kernel = KernelDescription(node["name"].text(), kind, arguments, (), constants, (), ())
+    if "steps" not in node:
+        return _with_dispatches(node, kernel)
+    if version < 2:
+        raise node.error('has "steps", which need format version 2')
+    return _with_steps(node, kernel)
 
 
 def parse_description(text: bytes) -> Description:
@@ -251,16 +212,19 @@ def parse_description(text: bytes) -> Description:
         document: Mapping[str, Any] = json.JSONDecoder().raw_decode(text.decode())[0]
     except (ValueError, RecursionError) as error:
         raise ProgramError(f"the launch description is not valid JSON: {error}") from None
-    root = _Node(document, "")
+    root = Node(document, "")
     version = root["mlir_spirv_ext"].integer(1, 1 << 63)
     if version > FORMAT_VERSION:
         raise ProgramError(
             f"the program has format version {version}, and this runtime reads up to version "
             f"{FORMAT_VERSION}: upgrade mlir-spirv-ext"
         )
-    description = Description(root["api"].choice(["vulkan", "opencl"]), {})
+    description = Description(root["api"].choice(["vulkan", "opencl"]), {}, {})
     for node in root["kernels"].items():
-        kernel = _kernel(node)
+        kernel = _kernel(node, version)
         if description.kernels.setdefault(kernel.name, kernel) is not kernel:
             raise node.error(f"repeats the name {kernel.name!r}")
+        for name, weight in kernel.weights:
+            if description.weights.setdefault(name, weight) != weight:
+                raise node.error(f"gives the weight {name!r} a second type")
     return description

@@ -14,8 +14,10 @@ from ._driver import Candidate, Driver
 from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError
 from ._kernel import Kernel
 from ._llvm_isolation import isolated_llvm, preload_compiler
+from ._module import Module
 from ._program import Program
 from ._values import Array, device_dtype, to_sizes
+from ._weights import WeightSource, upload_weights
 
 _Api: TypeAlias = Literal["vulkan", "opencl"]
 _INSTALL_HINTS = {
@@ -89,22 +91,28 @@ class Device:
         """The size of the largest array that the device can give a kernel."""
         return self._connection.max_array_bytes
 
-    def load(self, program: Program) -> Mapping[str, Kernel]:
+    def load(self, program: Program, weights: WeightSource = None) -> Mapping[str, Kernel]:
         """Return a program's kernels by name. The driver compiles each at its first launch.
+
+        Args:
+            program: What to load.
+            weights: NumPy or device arrays by name, or the path of a .safetensors file. They add
+                to `program.weights` or override them. Names that it does not use are ignored.
 
         Raises:
             DeviceError: The device lacks something that the program needs.
-            ProgramError: The program is truncated.
+            ProgramError: The program or the file of weights is truncated.
+            ArgumentTypeError: A weight has the wrong dtype.
+            ArgumentValueError: A weight is missing, or has the wrong shape.
         """
         if not isinstance(program, Program):
             raise ArgumentTypeError(f"expected a Program, got {type(program).__name__}")
         program._check_complete()
         self._features.check(program)
         connection = self._connection
-        with connection.lock:
-            module = connection.resources.adopt(connection.driver().create_module(program.spirv))
+        module = Module(connection, program.spirv, upload_weights(connection, program, weights))
         descriptions = program._description.kernels.items()
-        return _Kernels({name: Kernel(connection, module, kernel) for name, kernel in descriptions})
+        return _Kernels({name: Kernel(module, kernel) for name, kernel in descriptions})
 
     def to_device(self, array: Array | np.generic) -> DeviceArray:
         """Copy a NumPy array to the device."""

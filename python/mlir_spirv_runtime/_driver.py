@@ -2,35 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ._description import KernelDescription
+from ._commands import Launch, Resource
+from ._description import EntryPoint
 from ._errors import DeviceError
 from ._features import Features
-from ._values import Bytes, Shape
+from ._values import Bytes
+
+_MAX_RECORDINGS = 256
+_MAX_RECORDED_COMMANDS = 1 << 15
 
 
 class OutOfMemoryError(DeviceError):
     """An allocation failed, and may succeed once memory is freed."""
-
-
-@dataclass(eq=False, slots=True)
-class Resource:
-    """A driver's object. It compares by identity, since a driver reuses its handles."""
-
-    handle: Any
-    destroy: Callable[[], None]
-    size: int = 0  # In bytes for a buffer, which is never empty.
-
-
-@dataclass(eq=False, slots=True)
-class Launch:
-    """All of a launch but its buffers. It compares by identity, to make a quick cache key."""
-
-    pipeline: Resource
-    words: Sequence[int]  # The parameters that are passed directly.
-    grids: Sequence[tuple[int, Shape]]  # The number and the grid of each dispatch that has work.
 
 
 class Driver(ABC):
@@ -41,6 +26,10 @@ class Driver(ABC):
 
     features: Features
 
+    def __init__(self) -> None:
+        self._recordings: dict[tuple[object, ...], Any] = {}  # By launch and buffers.
+        self._recorded_commands = 0
+
     @abstractmethod
     def create_buffer(self, size: int) -> Resource: ...
 
@@ -48,8 +37,7 @@ class Driver(ABC):
     def create_module(self, spirv: bytes) -> Resource: ...
 
     @abstractmethod
-    def create_pipeline(self, module: Resource, kernel: KernelDescription) -> Resource:
-        """Compile every dispatch of a kernel."""
+    def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource: ...
 
     @abstractmethod
     def write(self, buffer: Resource, source: Bytes) -> None: ...
@@ -65,8 +53,36 @@ class Driver(ABC):
         """Run `repeat` times, back to back, and return the seconds that each run took."""
 
     @abstractmethod
+    def fetched(self, index: int) -> int:
+        """Return the unsigned value that a `Fetch` of the last launch brought to the host."""
+
+    @abstractmethod
     def close(self) -> None:
         """Release the device. Every resource is already destroyed."""
+
+    @abstractmethod
+    def _record(self, launch: Launch, buffers: Sequence[Resource]) -> Any:
+        """Do all the work of a launch that need not be done again when it is repeated."""
+
+    @abstractmethod
+    def _recycle(self) -> None:
+        """Take back all that `_record` has made."""
+
+    def _recording_of(self, launch: Launch, buffers: Sequence[Resource]) -> Any:
+        key = (launch, *buffers)
+        recording = self._recordings.get(key)
+        if recording is None:
+            self._recorded_commands += len(launch.commands)
+            if (
+                len(self._recordings) >= _MAX_RECORDINGS
+                or self._recorded_commands > _MAX_RECORDED_COMMANDS
+            ):
+                # Starting afresh is rare, and a pool that is only ever reset cannot fragment.
+                self._recordings.clear()
+                self._recorded_commands = len(launch.commands)
+                self._recycle()
+            recording = self._recordings[key] = self._record(launch, buffers)
+        return recording
 
 
 class Candidate(NamedTuple):

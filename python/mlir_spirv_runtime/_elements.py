@@ -1,6 +1,6 @@
-"""The table of element types. It names dtypes as text, so that reading it needs no NumPy."""
+"""The types of elements and of values. Dtypes are named as text, so this needs no NumPy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Element(NamedTuple):
@@ -8,6 +8,24 @@ class Element(NamedTuple):
     bits: int
     dtypes: tuple[str, ...]  # Those that an argument may have; a result has the first.
     integers: range | None = None  # The values that a scalar may have; None for a float.
+
+    @property
+    def is_complex(self) -> bool:
+        return self.name.startswith("complex")
+
+
+class Value(NamedTuple):
+    """An argument, a result or a weight."""
+
+    element: Element
+    shape: tuple[Any, ...] | None  # Expressions for a result, else sizes; None if dynamic.
+    written: bool = False
+
+    def spell(self, container: str) -> str:
+        if self.shape is None:
+            return self.element.name
+        sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in self.shape)
+        return f"{container}<{sizes}{self.element.name}>"
 
 
 def _integers(bits: int) -> list[Element]:
@@ -24,6 +42,8 @@ INDEX_LIMIT = 1 << 31
 ELEMENTS = {
     element.name: element
     for element in [
+        Element("complex<f64>", 128, ("complex128",)),
+        Element("complex<f32>", 64, ("complex64",)),
         Element("f64", 64, ("float64",)),
         Element("f32", 32, ("float32",)),
         Element("f16", 16, ("float16",)),
@@ -41,6 +61,6 @@ ELEMENTS = {
         Element("f4E2M1FN", 4, ("float4_e2m1fn",)),
         Element("i1", 1, ("bool",), range(2)),
         Element("index", 32, ("int32", "uint32"), range(-INDEX_LIMIT, INDEX_LIMIT)),
-        *(element for bits in (4, 8, 16, 32, 64) for element in _integers(bits)),
+        *(element for bits in (2, 4, 8, 16, 32, 64) for element in _integers(bits)),
     ]
 }

@@ -19,3 +19,7 @@ class ArgumentTypeError(Error, TypeError):
 
 class ArgumentValueError(Error, ValueError):
     """An argument has the right type, but a shape, size or value that cannot be used."""
+
+
+class KernelAssertionError(ArgumentValueError):
+    """A `cf.assert` on the data of the arguments failed on the device."""

@@ -73,6 +73,7 @@ class Features:
     max_grid: tuple[int, ...]
     max_buffers: int
     max_buffer_bytes: int
+    offset_alignment: int
 
     def target(self) -> str:
         """Spell the features as a `#spirv.target_env`."""
@@ -112,7 +113,7 @@ class Features:
                 f"the program is compiled for {program.api}, but {self.name} is open through "
                 f"{self.api}; compile with target=device.target"
             )
-        lacking = "; ".join(self._lacking(program))
+        lacking = "; ".join(dict.fromkeys(self._lacking(program)))
         if lacking:
             raise DeviceError(f"{self.name} lacks what the program needs: {lacking}")
 
@@ -130,9 +131,9 @@ class Features:
             yield f"{mode} for f{width}"
 
         for name, kernel in program._description.kernels.items():
-            if kernel.buffer_count > self.max_buffers:
-                yield f"{kernel.buffer_count} buffers for {name!r} (it has {self.max_buffers})"
-            for _, size, memory, *_ in kernel.dispatches:
+            if kernel.max_bindings > self.max_buffers:
+                yield f"{kernel.max_bindings} buffers for {name!r} (it has {self.max_buffers})"
+            for _, size, memory, *_ in kernel.entry_points:
                 if math.prod(size) > self.max_workgroup_invocations or any(
                     wanted > limit
                     for wanted, limit in zip(size, self.max_workgroup_size, strict=True)

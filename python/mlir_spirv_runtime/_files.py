@@ -1,11 +1,12 @@
-"""Writes a file completely or not at all."""
+"""Writes files completely or not at all."""
 
 import contextlib
 import os
 import stat
+from collections.abc import Iterator, Mapping, Sequence
 
 
-def _is_replaceable(path: str) -> bool:
+def is_replaceable(path: str) -> bool:
     """Tell a file on disk from a device, a pipe or an open descriptor such as /dev/stdout."""
     if os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")):
         return False
@@ -17,24 +18,42 @@ def _is_replaceable(path: str) -> bool:
 
 def write_file(path: str, content: bytes) -> None:
     """Write `content`. On failure an existing file keeps its old content."""
-    if not _is_replaceable(path):
-        # Appending keeps what a redirected stream already holds.
-        with open(path, "ab") as stream:
-            stream.write(content)
-        return
+    write_files({path: [content]})
 
-    target = os.path.realpath(path)  # Write through a symbolic link, not over it.
-    draft = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
+
+def write_files(files: Mapping[str, Sequence[bytes | memoryview]]) -> None:
+    """Write the pieces of each file. No file is replaced until all are written."""
+    with contextlib.ExitStack() as cleanup:
+        renames = []
+        for path, pieces in files.items():
+            if not is_replaceable(path):
+                # Appending keeps what a redirected stream already holds.
+                with open(path, "ab") as stream:
+                    stream.writelines(pieces)
+                continue
+            target = os.path.realpath(path)  # Write through a symbolic link, not over it.
+            draft = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
+            cleanup.callback(_discard, draft)
+            with _errors_naming(path), open(draft, "xb") as stream:
+                if os.path.exists(target):
+                    # A rename ignores the file's own permissions, so ask for them first.
+                    os.close(os.open(target, os.O_WRONLY))
+                    os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+                stream.writelines(pieces)
+            renames.append((path, draft, target))
+        for path, draft, target in renames:
+            with _errors_naming(path):
+                os.replace(draft, target)
+
+
+@contextlib.contextmanager
+def _errors_naming(path: str) -> Iterator[None]:
     try:
-        with open(draft, "xb") as stream:
-            if os.path.exists(target):
-                # A rename ignores the file's own permissions, so ask for them first.
-                os.close(os.open(target, os.O_WRONLY))
-                os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
-            stream.write(content)
-        os.replace(draft, target)
+        yield
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
+
+
+def _discard(draft: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(draft)

@@ -5,33 +5,39 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ._arena import MemoryUse
 from ._array import DeviceArray
-from ._connection import Connection
-from ._description import KernelDescription, Value
+from ._cache import BoundedCache
+from ._description import KernelDescription, count_arrays
+from ._elements import Value
 from ._errors import ArgumentTypeError, ArgumentValueError
-from ._plan import Allocation, Plan, make_plan
+from ._executor import Executor, Plan
+from ._module import Module
 from ._resources import Lease
+from ._trace import Call, Result
 from ._values import DTYPES, Array, DType, Shape, native, scalar_bits, to_sizes
 
 _Grid: TypeAlias = int | Sequence[int] | None
 _Out: TypeAlias = DeviceArray | Sequence[DeviceArray | None] | None
-_MAX_PLANS = 64
 
 
 class Kernel:
     """A tensor function or a `gpu.func`, from `Device.load`."""
 
-    def __init__(
-        self, connection: Connection, module: Lease, description: KernelDescription
-    ) -> None:
-        self._connection = connection
-        self._module = module
+    def __init__(self, module: Module, description: KernelDescription) -> None:
+        self._connection = module.connection
         self._description = description
-        self._array_count = sum(value.shape is not None for value in description.arguments)
-        self._pipeline: Lease | None = None
-        self._constants: list[Lease] = []
+        self._executor = Executor(module, description)
+        self._array_count = count_arrays(description.arguments)
+        self._no_outputs = [None] * len(description.results)
+        self._weights = {module.weights[name] for name, _ in description.weights}
+        # For each result that may be computed in place, the slot of the argument that it updates.
+        self._updated_slots = {
+            result: count_arrays(description.arguments[:argument])
+            for result, argument in description.updates
+        }
         # Planning also checks dtypes and shapes, so a launch that finds its plan here skips both.
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._plans: BoundedCache[Plan] = BoundedCache()
 
     @property
     def name(self) -> str:
@@ -51,7 +57,8 @@ class Kernel:
         Args:
             arguments: NumPy arrays, device arrays and numbers.
             grid: For a `gpu.func`, the count of workgroups along up to three axes.
-            out: For a tensor function, a device array to hold each result.
+            out: For a tensor function, a device array to hold each result. It may be the
+                argument that the result updates.
 
         Returns:
             The result, a tuple of several, or None. An array is a `DeviceArray` if any argument
@@ -60,19 +67,25 @@ class Kernel:
         Raises:
             ArgumentTypeError: The count, a type or a dtype of the arguments is wrong.
             ArgumentValueError: A shape, size or value is wrong, or an array is closed or foreign.
+            KernelAssertionError: A `cf.assert` failed on the data.
             DeviceError: The device is closed, out of memory, or failed.
         """
         connection = self._connection
         plan, leases, host_arrays = self._bind(arguments, grid, out)
-        with connection.lock:
-            connection.driver().run(plan.launch, [lease.resource for lease in leases])
+        try:
+            with connection.lock:
+                produced = self._executor.run(plan, leases)
+        except ArgumentValueError as error:
+            raise self._locate(error) from None
+        if out is not None and plan.results is None:
+            self._check_output_shapes(out, produced)
 
         for slot, array, written in host_arrays:
             if written:
                 array[...] = connection.download(leases[slot], array.shape, native(array.dtype))
         resident = out is not None or len(host_arrays) < self._array_count
         results: list[object] = []
-        for slot, (shape, dtype, _, is_scalar) in enumerate(plan.results, self._array_count):
+        for slot, (shape, dtype, _, is_scalar) in enumerate(produced, self._array_count):
             if is_scalar:
                 results.append(connection.download(leases[slot], shape, dtype)[()])
             elif resident:
@@ -96,14 +109,24 @@ class Kernel:
         if repeat < 1:
             raise ArgumentValueError(f"repeat must be at least 1, not {repeat}")
         plan, leases, _ = self._bind(arguments, grid, out)
-        buffers = [lease.resource for lease in leases]
+        try:
+            with self._connection.lock:
+                produced, seconds = self._executor.time(plan, leases, int(repeat))
+        except ArgumentValueError as error:
+            raise self._locate(error) from None
+        if out is not None:
+            self._check_output_shapes(out, produced)
+        return seconds
+
+    def _temporary_memory(self) -> MemoryUse:
+        """Return the bytes that the kernel keeps for temporaries, for tests and benchmarks."""
         with self._connection.lock:
-            return self._connection.driver().time(plan.launch, buffers, int(repeat))
+            return self._executor.arena.use
 
     def _bind(
         self, arguments: tuple[object, ...], grid: _Grid, out: _Out
-    ) -> tuple[Plan, list[Lease], list[tuple[int, Array, bool]]]:
-        """Return the plan, all buffers in order, and the slot and use of each host array."""
+    ) -> tuple[Plan, list[Any], list[tuple[int, Array, bool]]]:
+        """Return the plan, the leases for the executor, and the slot and use of each host array."""
         connection, values = self._connection, self._description.arguments
         if len(arguments) != len(values):
             raise ArgumentTypeError(
@@ -119,7 +142,7 @@ class Kernel:
                 if shape is None:
                     facts.append(scalar_bits(argument, element))
                 elif isinstance(argument, DeviceArray):
-                    leases.append(self._lease_of(argument))
+                    leases.append(argument._lease_on(connection))
                     dtypes.append(argument._dtype)
                     facts.append(argument._shape)
                 else:
@@ -137,16 +160,12 @@ class Kernel:
         if host_arrays:
             self._upload(host_arrays, leases)
         if out is None:
-            for result in plan.results:
-                leases.append(connection.allocate(result.size))
+            leases += self._no_outputs
         else:
-            for given, result in zip(self._outputs(out), plan.results, strict=True):
-                leases.append(self._output_lease(given, result, leases))
-        for temporary in plan.temporaries:
-            leases.append(connection.allocate(temporary.size))
-        leases += self._constants
-        if plan.parameter_buffer is not None:
-            leases.append(connection.upload(plan.parameter_buffer))
+            for position, given in enumerate(self._outputs(out)):
+                leases.append(None if given is None else self._output(given, position, leases))
+            if plan.results is not None:
+                self._check_output_shapes(out, plan.results)
         return plan, leases, host_arrays
 
     def _locate(self, error: Exception, position: int | None = None) -> Exception:
@@ -156,13 +175,6 @@ class Kernel:
             place += f", argument {position} ({expected})"
         return type(error)(f"{place}: {error}")
 
-    def _lease_of(self, array: DeviceArray) -> Lease:
-        if array._connection is not self._connection:
-            raise ArgumentValueError(
-                f"the array belongs to another Device, {array._connection.name}"
-            )
-        return array._open_lease()
-
     def _add_plan(
         self, key: tuple[Any, ...], facts: list[Any], dtypes: list[DType], grid: Shape | None
     ) -> Plan:
@@ -170,29 +182,25 @@ class Kernel:
         if grid is not None and kernel.kind == "tensor":
             raise ArgumentTypeError(f"{self.name} is a tensor function, which takes no grid")
         remaining_dtypes = iter(dtypes)
+        array_sizes = []
         for position, (value, fact) in enumerate(zip(kernel.arguments, facts, strict=True)):
             if value.shape is not None:
                 dtype = native(next(remaining_dtypes))
                 try:
                     _check_array(value, fact, dtype)
-                    connection.buffer_size(fact, dtype)
+                    array_sizes.append(connection.buffer_size(fact, dtype))
                 except (ArgumentTypeError, ArgumentValueError) as error:
                     raise self._locate(error, position) from None
 
         with connection.lock:
-            if self._pipeline is None:
-                constants = (np.frombuffer(data, np.uint8) for data in kernel.constants)
-                self._constants = list(map(connection.upload, constants))
-                pipeline = connection.driver().create_pipeline(self._module.resource, kernel)
-                self._pipeline = connection.resources.adopt(pipeline)
+            if key in self._plans:  # Another thread was quicker.
+                return self._plans[key]
             try:
-                plan = make_plan(connection, kernel, self._pipeline.resource, facts, grid)
+                plan = self._executor.plan(Call(facts, array_sizes, grid))
             except (ArgumentTypeError, ArgumentValueError) as error:
                 raise self._locate(error) from None
-            if len(self._plans) >= _MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
-            self._plans[key] = plan
-        return plan
+            cost = len(plan.segment.launch.commands) if plan.segment else 0
+            return self._plans.add(key, plan, cost)
 
     def _upload(self, host_arrays: list[tuple[int, Array, bool]], leases: list[Any]) -> None:
         """Fill the slots of host arrays. Views of just the same elements share one buffer."""
@@ -210,7 +218,7 @@ class Kernel:
                 uploaded[layout] = self._connection.upload(array)
             leases[slot] = uploaded[layout]
 
-    def _outputs(self, out: _Out) -> Sequence[object]:
+    def _outputs(self, out: _Out) -> Sequence[Any]:
         outputs = out if isinstance(out, tuple | list) else (out,)
         if len(outputs) != len(self._description.results):
             raise ArgumentTypeError(
@@ -218,21 +226,33 @@ class Kernel:
             )
         return outputs
 
-    def _output_lease(self, given: object, result: Allocation, others: list[Lease]) -> Lease:
-        if given is None:
-            return self._connection.allocate(result.size)
-        if not isinstance(given, DeviceArray) or given._dtype != result.dtype:
-            raise ArgumentTypeError(f"{self.name}: out must be a device array of {result.dtype}")
-        if given._shape != result.shape:
-            raise ArgumentValueError(
-                f"{self.name}: out has shape {given._shape}, but the result has {result.shape}"
-            )
-        lease = self._lease_of(given)
-        if lease in others:
+    def _output(self, given: object, position: int, others: list[Lease]) -> Lease:
+        """Return the memory of an item of `out`, which must be free for the kernel to write."""
+        dtypes = DTYPES[self._description.results[position].element.name]
+        if not isinstance(given, DeviceArray) or given._dtype not in dtypes:
+            raise self._wrong_output_type(dtypes[0])
+        lease = given._lease_on(self._connection)
+        slot = self._updated_slots.get(position)
+        is_in_place = slot is not None and others[slot] is lease
+        if given._dtype != dtypes[0] and not is_in_place:  # Only an argument may be unsigned.
+            raise self._wrong_output_type(dtypes[0])
+        if others.count(lease) > is_in_place:
             raise ArgumentValueError(
                 f"{self.name}: out shares its memory with an argument or another result"
             )
+        if lease in self._weights:
+            raise ArgumentValueError(f"{self.name}: out shares its memory with a weight")
         return lease
+
+    def _wrong_output_type(self, dtype: DType) -> Exception:
+        return ArgumentTypeError(f"{self.name}: out must be a device array of {dtype}")
+
+    def _check_output_shapes(self, out: _Out, results: Sequence[Result]) -> None:
+        for given, result in zip(self._outputs(out), results, strict=True):
+            if given is not None and given._shape != result.shape:
+                raise ArgumentValueError(
+                    f"{self.name}: out has shape {given._shape}, but the result has {result.shape}"
+                )
 
 
 def _host_array(argument: object, written: bool) -> Array:

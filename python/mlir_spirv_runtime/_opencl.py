@@ -2,21 +2,23 @@
 
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import pyopencl
 
-from ._description import MAX_DIRECT_PARAMETERS, KernelDescription
-from ._driver import Candidate, Driver, Launch, OutOfMemoryError, Resource
+from ._commands import FETCH_BYTES, Copy, Dispatch, Launch, Region, Resource, Write
+from ._description import MAX_DIRECT_PARAMETERS, EntryPoint
+from ._driver import Candidate, Driver, OutOfMemoryError
 from ._elements import INDEX_LIMIT
 from ._errors import DeviceError, ProgramError
 from ._features import Features
 from ._values import Bytes
 
 cl: Any = pyopencl
+_Enqueue: TypeAlias = Callable[[], Any]  # Enqueues one command, and returns its event.
 
 _BASE_CAPABILITIES = {
     "Addresses",
@@ -92,11 +94,32 @@ def _features(device: Any, spirv_version: tuple[int, int]) -> Features:
         max_grid=(INDEX_LIMIT - 1,) * 3,
         max_buffers=(device.max_parameter_size - 4 * MAX_DIRECT_PARAMETERS) // 8,
         max_buffer_bytes=device.max_mem_alloc_size,
+        offset_alignment=device.mem_base_addr_align // 8,
     )
+
+
+class _Buffer(NamedTuple):
+    whole: Any
+    parts: dict[tuple[int, int], Any]  # Sub-buffers, by offset and size.
+
+    def release(self) -> None:
+        self.parts.clear()  # Each would keep the memory of the whole.
+        self.whole.release()
+
+
+class _Pipeline(NamedTuple):
+    module: Resource
+    entry_point: EntryPoint
+    idle_kernels: list[Any]
 
 
 class OpenCLDriver(Driver):
     def __init__(self, device: Any, spirv_version: tuple[int, int]) -> None:
+        super().__init__()
+        # A kernel object holds its arguments, so with one for each dispatch they are set once.
+        self._bound_kernels: dict[tuple[Resource, tuple[Region, ...], tuple[int, ...]], Any] = {}
+        self._split_buffers: set[Resource] = set()
+        self._fetched: dict[int, bytearray] = {}
         with _translated_errors("open the device"):
             self.features = _features(device, spirv_version)
             self._context = cl.Context([device])
@@ -104,11 +127,13 @@ class OpenCLDriver(Driver):
             self._queue = cl.CommandQueue(self._context, properties=profiling)
 
     def close(self) -> None:
+        self._recordings.clear()
+        self._bound_kernels.clear()
         del self._queue, self._context
 
     def create_buffer(self, size: int) -> Resource:
         with _translated_errors(f"allocate {size} bytes"):
-            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+            buffer = _Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), {})
         return Resource(buffer, buffer.release, size)
 
     def create_module(self, spirv: bytes) -> Resource:
@@ -117,54 +142,114 @@ class OpenCLDriver(Driver):
             programs = [cl.Program(self._context, spirv).build()]
         return Resource(programs, programs.clear)
 
-    def create_pipeline(self, module: Resource, kernel: KernelDescription) -> Resource:
-        with _translated_errors(f"compile {kernel.name!r}"):
-            dispatches = [
-                (cl.Kernel(module.handle[0], dispatch.entry_point), dispatch.workgroup_size)
-                for dispatch in kernel.dispatches
-            ]
-        expected = kernel.buffer_count + kernel.direct_parameter_count
-        if any(entry.num_args != expected for entry, _ in dispatches):
+    def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource:
+        with _translated_errors(f"compile {entry_point.name!r}"):
+            kernels = [cl.Kernel(module.handle[0], entry_point.name)]
+        if kernels[0].num_args != entry_point.bindings + entry_point.direct_parameters:
             raise ProgramError(
-                f"the binary and its launch description differ on the arguments of {kernel.name!r}"
+                "the binary and its launch description differ on the arguments of "
+                f"{entry_point.name!r}"
             )
-        return Resource(dispatches, dispatches.clear)
+        return Resource(_Pipeline(module, entry_point, kernels), kernels.clear)
 
     def write(self, buffer: Resource, source: Bytes) -> None:
         if source.size:
             with _translated_errors("copy to the device"):
-                cl.enqueue_copy(self._queue, buffer.handle, source)
+                cl.enqueue_copy(self._queue, buffer.handle.whole, source)
 
     def read(self, buffer: Resource, destination: Bytes) -> None:
         if destination.size:
             with _translated_errors("copy from the device"):
-                cl.enqueue_copy(self._queue, destination, buffer.handle)
+                cl.enqueue_copy(self._queue, destination, buffer.handle.whole)
 
     def run(self, launch: Launch, buffers: Sequence[Resource]) -> None:
         self._run(launch, buffers, 1)
 
     def time(self, launch: Launch, buffers: Sequence[Resource], repeat: int) -> list[float]:
-        return [
-            (events[-1].profile.end - events[0].profile.start) * 1e-9 if events else 0.0
-            for events in self._run(launch, buffers, repeat)
-        ]
+        runs = self._run(launch, buffers, repeat)
+        seconds = [(last.profile.end - first.profile.start) * 1e-9 for first, last in runs]
+        return seconds or [0.0] * repeat
 
-    def _run(self, launch: Launch, buffers: Sequence[Resource], repeat: int) -> list[list[Any]]:
-        """Return the events of each run's dispatches, all complete."""
-        arguments = [buffer.handle for buffer in buffers]
-        arguments += [struct.pack("<I", word) for word in launch.words]
+    def fetched(self, index: int) -> int:
+        return int.from_bytes(self._fetched[index], "little")
+
+    def _run(
+        self, launch: Launch, buffers: Sequence[Resource], repeat: int
+    ) -> list[tuple[Any, Any]]:
+        """Return the first and the last event of each run, all complete."""
+        runs = []
         with _translated_errors("run the kernel"):
-            dispatches = []
-            for number, grid in launch.grids:
-                entry, size = launch.pipeline.handle[number]
-                for position, argument in enumerate(arguments):
-                    entry.set_arg(position, argument)
-                threads = tuple(count * each for count, each in zip(grid, size, strict=True))
-                dispatches.append((entry, threads, size))
-            runs = [
-                [cl.enqueue_nd_range_kernel(self._queue, *dispatch) for dispatch in dispatches]
-                for _ in range(repeat)
-            ]
-            if dispatches:
-                cl.wait_for_events(runs[-1])  # Unlike finish(), this reports a failed dispatch.
+            recording = self._recording_of(launch, buffers)
+            if recording:
+                for _ in range(repeat):
+                    events = [enqueue() for enqueue in recording]
+                    runs.append((events[0], events[-1]))
+                cl.wait_for_events(events)  # Unlike finish(), this reports a failed dispatch.
         return runs
+
+    def _record(self, launch: Launch, buffers: Sequence[Resource]) -> list[_Enqueue]:
+        regions = launch.resolve(buffers)
+        recording: list[_Enqueue] = []
+        fetches = 0
+        for command in launch.commands:
+            if isinstance(command, Dispatch):
+                recording.append(self._record_dispatch(command, regions))
+            elif isinstance(command, Copy):
+                if not command.is_in_place(regions):
+                    source, target = regions[command.source], regions[command.target]
+                    recording.append(partial(self._copy, source, target))
+            elif isinstance(command, Write):
+                target = regions[command.target]
+                recording.append(partial(self._write, target, command.content))
+            else:
+                landing = self._fetched.setdefault(fetches, bytearray(FETCH_BYTES))
+                recording.append(partial(self._fetch, regions[command.source], landing))
+                fetches += 1
+        return recording
+
+    def _recycle(self) -> None:
+        for (pipeline, _, _), kernel in self._bound_kernels.items():
+            pipeline.handle.idle_kernels.append(kernel)
+        self._bound_kernels.clear()
+        while self._split_buffers:
+            self._split_buffers.pop().handle.parts.clear()
+
+    def _record_dispatch(self, dispatch: Dispatch, regions: Sequence[Region]) -> _Enqueue:
+        module, entry_point, idle_kernels = dispatch.pipeline.handle
+        bound = tuple(map(regions.__getitem__, dispatch.regions))
+        key = (dispatch.pipeline, bound, dispatch.words)
+        kernel = self._bound_kernels.get(key)
+        if kernel is None:
+            kernel = (
+                idle_kernels.pop()
+                if idle_kernels
+                else cl.Kernel(module.handle[0], entry_point.name)
+            )
+            words = (struct.pack("<I", word) for word in dispatch.words)
+            for position, argument in enumerate([*map(self._memory_of, bound), *words]):
+                kernel.set_arg(position, argument)
+            self._bound_kernels[key] = kernel
+        size = entry_point.workgroup_size
+        threads = tuple(count * each for count, each in zip(dispatch.grid, size, strict=True))
+        return partial(cl.enqueue_nd_range_kernel, self._queue, kernel, threads, size)
+
+    # These look their sub-buffers up late, so that a recording keeps no memory alive.
+    def _copy(self, source: Region, target: Region) -> Any:
+        memories = self._memory_of(target), self._memory_of(source)
+        return cl.enqueue_copy(self._queue, *memories, byte_count=source.size)
+
+    def _write(self, target: Region, content: bytes) -> Any:
+        return cl.enqueue_copy(self._queue, self._memory_of(target), content, is_blocking=False)
+
+    def _fetch(self, source: Region, landing: bytearray) -> Any:
+        return cl.enqueue_copy(self._queue, landing, self._memory_of(source), is_blocking=False)
+
+    def _memory_of(self, region: Region) -> Any:
+        buffer, offset, size = region
+        whole, parts = buffer.handle
+        if size == buffer.size:
+            return whole
+        if (offset, size) not in parts:
+            parts[offset, size] = whole.get_sub_region(offset, size)
+            self._split_buffers.add(buffer)
+        return parts[offset, size]

@@ -1,34 +1,54 @@
 """A compiled program: a SPIR-V binary that carries its launch description."""
 
 import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
+from . import _safetensors
 from ._binary import check_complete, read_preamble
+from ._blobs import Blob, BlobArrays, to_blob
 from ._description import parse_description
-from ._errors import ArgumentTypeError, ProgramError
-from ._files import write_file
+from ._errors import ArgumentTypeError, ArgumentValueError, ProgramError
+from ._files import is_replaceable, write_files
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class Program:
     """A SPIR-V binary from `mlir_spirv_ext.compile`, which `Device.load` turns into kernels.
 
+    Args:
+        spirv: The binary.
+        weights: Some or all of its named weights, as NumPy arrays or as the bytes of such arrays.
+            They are not copied. Names that the program does not use are ignored.
+
     Raises:
         ProgramError: The bytes are not such a binary, or come from a newer version.
+        ArgumentTypeError, ArgumentValueError: A weight has the wrong dtype, shape or size.
     """
 
-    def __init__(self, spirv: bytes) -> None:
+    def __init__(self, spirv: bytes, weights: Mapping[str, Any] | None = None) -> None:
         if not isinstance(spirv, bytes | bytearray | memoryview):
             raise ArgumentTypeError(
                 f"Program takes bytes, not {type(spirv).__name__}; Program.load reads a file"
             )
+        if not isinstance(weights, Mapping | None):
+            raise ArgumentTypeError(f"weights must be a mapping, not {type(weights).__name__}")
         self._spirv = bytes(spirv)
-        self._preamble = read_preamble(self._spirv)
-        self._description = parse_description(self._preamble.description)
+        self._preamble, description = read_preamble(self._spirv)
+        self._description = parse_description(description)
         self._known_complete = False
         self._check_entry_points()
+        self._blobs: dict[str, Blob] = {
+            name: to_blob(name, weight, weights[name])
+            for name, weight in self._description.weights.items()
+            if weights and name in weights
+        }
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Program":
-        """Read a saved program.
+        """Read a saved program, with the weights in the .safetensors file beside it, if any.
 
         Raises:
             OSError: The file cannot be read.
@@ -41,11 +61,29 @@ class Program:
             program._check_complete()
         except ProgramError as error:
             raise ProgramError(f"{os.fspath(path)}: {error}") from None
+        wanted, weights_path = program._description.weights, _weights_path(os.fsdecode(path))
+        if wanted and os.path.exists(weights_path):
+            try:
+                program._blobs = dict(_safetensors.read(weights_path, wanted))
+            except (ArgumentTypeError, ArgumentValueError) as error:
+                raise ProgramError(f"{weights_path}: {error}") from None
         return program
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the binary to a file. If that fails, an existing file is left as it was."""
-        write_file(os.fsdecode(path), self._spirv)
+        """Write the binary to a file, and any weights to a .safetensors file of the same stem.
+
+        If that fails, existing files are left as they were.
+        """
+        path = os.fsdecode(path)
+        files: dict[str, list[bytes | memoryview]] = {path: [self._spirv]}
+        if self._blobs:
+            is_stream = not is_replaceable(path) and not os.path.isdir(path)
+            if is_stream or _weights_path(path) == path:
+                raise ArgumentValueError(
+                    f"cannot save to {path}: the weights need a .safetensors file beside it"
+                )
+            files[_weights_path(path)] = _safetensors.encode(self._blobs)
+        write_files(files)
 
     @property
     def spirv(self) -> bytes:
@@ -62,12 +100,17 @@ class Program:
         """Each kernel's name and its signature, such as `(tensor<?xf32>) -> tensor<?xbf16>`."""
         return {name: kernel.signature for name, kernel in self._description.kernels.items()}
 
+    @property
+    def weights(self) -> Mapping[str, "NDArray[Any]"]:
+        """The weights that the program holds outside its binary, as read-only arrays."""
+        return BlobArrays(self._blobs)
+
     def __repr__(self) -> str:
         return f"<Program for {self.api}: {', '.join(self._description.kernels)}>"
 
     def _check_entry_points(self) -> None:
         for kernel in self._description.kernels.values():
-            for name, size, *_ in kernel.dispatches:
+            for name, size, *_ in kernel.entry_points:
                 entry = self._preamble.entry_points.get(name)
                 if entry is None or entry.api != self.api:
                     raise ProgramError(f"the binary has no {self.api} entry point {name!r}")
@@ -79,6 +122,10 @@ class Program:
 
     def _check_complete(self) -> None:
         if not self._known_complete:
-            counts = (kernel.buffer_count for kernel in self._description.kernels.values())
+            counts = (kernel.max_bindings for kernel in self._description.kernels.values())
             check_complete(self._spirv, self._preamble, bindings=max(counts, default=0))
             self._known_complete = True
+
+
+def _weights_path(path: str) -> str:
+    return os.path.splitext(path)[0] + ".safetensors"

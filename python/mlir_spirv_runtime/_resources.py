@@ -6,7 +6,8 @@ import threading
 import weakref
 from collections import deque
 
-from ._driver import Driver, OutOfMemoryError, Resource
+from ._commands import Resource
+from ._driver import Driver, OutOfMemoryError
 
 # Allocating costs far more than a small launch, so small results must not need it.
 _MAX_SPARE_BUFFERS = 32

@@ -46,7 +46,7 @@ def to_sizes(sizes: int | Sequence[int], what: str) -> Shape:
 
 
 def storage_bits(dtype: DType) -> int:
-    return 4 if _BITS[dtype] == 4 else 8 * dtype.itemsize
+    return _BITS[dtype] if _BITS[dtype] in (2, 4) else 8 * dtype.itemsize
 
 
 def byte_count(shape: Shape, dtype: DType) -> int:
@@ -67,20 +67,32 @@ def pack(array: Array) -> Bytes:
     """Return the bytes of an array in the device's layout, without a copy if they already are."""
     dtype = native(array.dtype)
     codes: Bytes = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
-    if storage_bits(dtype) != 4:
+    bits = storage_bits(dtype)
+    if bits >= 8:
         return codes
-    packed: Bytes = codes[0::2] & np.uint8(0xF)
-    packed[: codes.size // 2] |= codes[1::2] << 4
+    per_byte, mask = 8 // bits, np.uint8((1 << bits) - 1)
+    packed: Bytes = codes[0::per_byte] & mask
+    for lane in range(1, per_byte):
+        lane_codes = codes[lane::per_byte]
+        packed[: lane_codes.size] |= (lane_codes & mask) << (lane * bits)
     return packed
 
 
 def unpack(packed: Bytes, shape: Shape, dtype: DType) -> Array:
-    if storage_bits(dtype) != 4:
+    bits = storage_bits(dtype)
+    if bits >= 8:
         return packed.view(dtype).reshape(shape)
+    per_byte = 8 // bits
     codes = np.empty(math.prod(shape), np.uint8)
-    np.bitwise_and(packed, 0xF, out=codes[0::2])
-    np.right_shift(packed[: codes.size // 2], 4, out=codes[1::2])
+    for lane in range(per_byte):
+        lane_codes = codes[lane::per_byte]
+        np.right_shift(packed[: lane_codes.size], lane * bits, out=lane_codes)
+    codes &= (1 << bits) - 1
     return codes.view(dtype).reshape(shape)
+
+
+def from_bytes(content: bytes | memoryview, shape: Shape, dtype: str) -> Array:
+    return np.frombuffer(content, np.uint8).view(dtype).reshape(shape)
 
 
 def scalar_bits(value: object, element: Element) -> int:
@@ -93,6 +105,9 @@ def scalar_bits(value: object, element: Element) -> int:
         value = value.item()
 
     if element.integers is None:
+        if element.is_complex and isinstance(value, int | float | complex):
+            part = ELEMENTS[f"f{element.bits // 2}"]
+            return _float_bits(value.real, part) | _float_bits(value.imag, part) << part.bits
         if not isinstance(value, int | float):
             raise ArgumentTypeError(f"expected a number, got {type(value).__name__}")
         return _float_bits(value, element)

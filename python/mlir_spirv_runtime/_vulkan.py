@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._description import KernelDescription
-from ._driver import Candidate, Driver, Launch, Resource
+from ._commands import FETCH_BYTES, Copy, Dispatch, Launch, Resource, Write
+from ._description import EntryPoint
+from ._driver import Candidate, Driver
 from ._errors import DeviceError
 from ._values import Bytes
 from ._vulkan_api import check, create, destroy, enumerate_all, ffi, lib, structure, vk
-from ._vulkan_features import API_VERSION, MAX_BUFFERS, PhysicalDevice
+from ._vulkan_descriptors import DescriptorSets
+from ._vulkan_features import API_VERSION, PhysicalDevice
 
 _DEVICE_TYPES_BY_SPEED = [
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
@@ -23,11 +25,13 @@ _DEVICE_TYPES_BY_SPEED = [
     vk.VK_PHYSICAL_DEVICE_TYPE_CPU,
 ]
 _STAGING_BYTES = 16 << 20
-_MAX_RECORDINGS = 256
+_MAX_UPDATE_BYTES = 1 << 16  # The limit of vkCmdUpdateBuffer.
 _MAX_TIMED_LAUNCHES = 1024  # In one submission.
+_MAX_TIMED_COMMANDS = 1 << 14  # Likewise.
 _GPU_POLLS = 256  # Some hundred microseconds: a short kernel ends sooner than a thread wakes.
 _FOREVER = (1 << 64) - 1
 _COMPUTE_STAGE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
+_TRANSFER_STAGE = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 _STORAGE_BUFFER = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
 _HOST_MEMORY = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 
@@ -60,7 +64,7 @@ def candidates() -> Iterator[Candidate]:
 class _Pipeline(NamedTuple):
     set_layout: Any
     layout: Any
-    dispatches: list[Any]
+    compiled: Any
 
 
 class _Commands(NamedTuple):
@@ -73,6 +77,7 @@ class _Commands(NamedTuple):
 
 class VulkanDriver(Driver):
     def __init__(self, physical: PhysicalDevice) -> None:
+        super().__init__()
         family, self._timestamp_bits = physical.compute_queues[0]
         self._tick_seconds: float = physical.properties.limits.timestampPeriod * 1e-9
         is_cpu = physical.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
@@ -94,13 +99,8 @@ class VulkanDriver(Driver):
                 flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                 queueFamilyIndex=family,
             )
-            self._descriptor_pool = self._create(
-                cleanup,
-                "DescriptorPool",
-                maxSets=_MAX_RECORDINGS,
-                poolSizeCount=1,
-                pPoolSizes=ffi.new("VkDescriptorPoolSize*", [_STORAGE_BUFFER, MAX_BUFFERS]),
-            )
+            self._descriptor_sets = DescriptorSets(self._device)
+            cleanup.callback(self._descriptor_sets.close)
             self._timestamps = self._create(
                 cleanup,
                 "QueryPool",
@@ -117,11 +117,8 @@ class VulkanDriver(Driver):
             self._scratch = self._allocate_commands()
             self._cleanup = cleanup.pop_all()
 
-        # Launches that are recorded and can be submitted again, by launch and buffers.
-        self._recordings: dict[tuple[object, ...], _Commands] = {}
+        self._used_commands: list[_Commands] = []
         self._idle_commands: list[_Commands] = []
-        self._descriptor_sets: dict[tuple[Resource, ...], Any] = {}  # By pipeline and buffers.
-        self._free_descriptors = MAX_BUFFERS
 
     def close(self) -> None:
         self._recordings.clear()
@@ -139,10 +136,10 @@ class VulkanDriver(Driver):
         module = create("ShaderModule", self._device, codeSize=len(spirv), pCode=code)
         return Resource(module, partial(destroy, "ShaderModule", self._device, module))
 
-    def create_pipeline(self, module: Resource, kernel: KernelDescription) -> Resource:
+    def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource:
         stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-        bindings = [(slot, _STORAGE_BUFFER, 1, stage) for slot in range(kernel.buffer_count)]
-        push_bytes = 4 * kernel.direct_parameter_count
+        bindings = [(slot, _STORAGE_BUFFER, 1, stage) for slot in range(entry_point.bindings)]
+        push_bytes = 4 * entry_point.direct_parameters
         with ExitStack() as cleanup:
             set_layout = self._create(
                 cleanup,
@@ -158,21 +155,18 @@ class VulkanDriver(Driver):
                 pushConstantRangeCount=int(push_bytes > 0),
                 pPushConstantRanges=ffi.new("VkPushConstantRange*", [stage, 0, push_bytes]),
             )
-            pipeline = _Pipeline(set_layout, layout, [])
-            for dispatch in kernel.dispatches:
-                name = ffi.new("char[]", dispatch.entry_point.encode())
-                shader = structure(
-                    "VkPipelineShaderStageCreateInfo", stage=stage, module=module.handle, pName=name
-                )
-                info = structure("VkComputePipelineCreateInfo", stage=shader[0], layout=layout)
-                handle = ffi.new("VkPipeline*")
-                check(
-                    lib.vkCreateComputePipelines(self._device, ffi.NULL, 1, info, ffi.NULL, handle),
-                    f"compile {kernel.name!r}",
-                )
-                cleanup.callback(destroy, "Pipeline", self._device, handle[0])
-                pipeline.dispatches.append(handle[0])
-            return Resource(pipeline, cleanup.pop_all().close)
+            name = ffi.new("char[]", entry_point.name.encode())
+            shader = structure(
+                "VkPipelineShaderStageCreateInfo", stage=stage, module=module.handle, pName=name
+            )
+            info = structure("VkComputePipelineCreateInfo", stage=shader[0], layout=layout)
+            handle = ffi.new("VkPipeline*")
+            check(
+                lib.vkCreateComputePipelines(self._device, ffi.NULL, 1, info, ffi.NULL, handle),
+                f"compile {entry_point.name!r}",
+            )
+            cleanup.callback(destroy, "Pipeline", self._device, handle[0])
+            return Resource(_Pipeline(set_layout, layout, handle[0]), cleanup.pop_all().close)
 
     def write(self, buffer: Resource, source: Bytes) -> None:
         for offset in range(0, source.size, _STAGING_BYTES):
@@ -189,36 +183,31 @@ class VulkanDriver(Driver):
             region = ffi.new("VkBufferCopy*", [offset, 0, piece.size])
             with self._recording(self._scratch) as commands:
                 lib.vkCmdCopyBuffer(commands, buffer.handle, self._staging, 1, region)
-                _barrier(commands, vk.VK_PIPELINE_STAGE_TRANSFER_BIT, vk.VK_PIPELINE_STAGE_HOST_BIT)
+                _barrier(commands, _TRANSFER_STAGE, vk.VK_PIPELINE_STAGE_HOST_BIT)
             self._submit(self._scratch)
             piece[:] = self._staged[: piece.size]
 
     def run(self, launch: Launch, buffers: Sequence[Resource]) -> None:
-        key = (launch, *buffers)
-        recording = self._recordings.get(key)
-        if recording is None:
-            descriptors = self._describe(launch, buffers)
-            idle = self._idle_commands
-            recording = idle.pop() if idle else self._allocate_commands()
-            with self._recording(recording) as commands:
-                _record_launch(commands, launch, descriptors)
-            self._recordings[key] = recording
-        self._submit(recording)
+        self._submit(self._recording_of(launch, buffers))
 
     def time(self, launch: Launch, buffers: Sequence[Resource], repeat: int) -> list[float]:
         if not self._timestamp_bits:
             raise DeviceError(f"{self.features.name} has no timers")
-        descriptors = self._describe(launch, buffers)
+        self._recording_of(launch, buffers)  # This makes the descriptor sets, within their budget.
+        batch = min(_MAX_TIMED_LAUNCHES, 1 + _MAX_TIMED_COMMANDS // (1 + len(launch.commands)))
+        stages = _COMPUTE_STAGE | _TRANSFER_STAGE
+        if all(isinstance(command, Dispatch) for command in launch.commands):
+            stages = _COMPUTE_STAGE
         finished = vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         seconds: list[float] = []
         while len(seconds) < repeat:
-            count = min(repeat - len(seconds), _MAX_TIMED_LAUNCHES) + 1
+            count = min(repeat - len(seconds), batch) + 1
             with self._recording(self._scratch) as commands:
                 lib.vkCmdResetQueryPool(commands, self._timestamps, 0, count)
                 lib.vkCmdWriteTimestamp(commands, finished, self._timestamps, 0)
                 for query in range(1, count):
-                    _barrier(commands, _COMPUTE_STAGE, _COMPUTE_STAGE)
-                    _record_launch(commands, launch, descriptors)
+                    _barrier(commands, stages, stages)
+                    self._record_launch(commands, launch, buffers)
                     lib.vkCmdWriteTimestamp(commands, finished, self._timestamps, query)
             self._submit(self._scratch)
             ticks = ffi.new("uint64_t[]", count)
@@ -232,6 +221,10 @@ class VulkanDriver(Driver):
                 for start, end in pairwise(ticks)
             ]
         return seconds
+
+    def fetched(self, index: int) -> int:
+        start = index * FETCH_BYTES
+        return int.from_bytes(self._staged[start : start + FETCH_BYTES].tobytes(), "little")
 
     def _create(self, cleanup: ExitStack, kind: str, **fields: object) -> Any:
         handle = create(kind, self._device, **fields)
@@ -273,44 +266,53 @@ class VulkanDriver(Driver):
         submission = structure("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=handle)
         return _Commands(handle[0], submission, handle)
 
-    def _describe(self, launch: Launch, buffers: Sequence[Resource]) -> Any:
-        """Return a pointer to a descriptor set, and leave room for one more recording."""
-        full = max(len(self._recordings), len(self._descriptor_sets)) >= _MAX_RECORDINGS
-        if full or self._free_descriptors < len(buffers):
-            # Starting afresh is rare and cheap, and a pool that is only ever reset cannot fragment.
-            forgotten, self._recordings, self._descriptor_sets = self._recordings, {}, {}
-            self._idle_commands += forgotten.values()
-            lib.vkResetDescriptorPool(self._device, self._descriptor_pool, 0)
-            self._free_descriptors = MAX_BUFFERS
-        key = (launch.pipeline, *buffers)
-        if key not in self._descriptor_sets:
-            self._free_descriptors -= len(buffers)
-            self._descriptor_sets[key] = self._create_descriptor_set(launch, buffers)
-        return self._descriptor_sets[key]
+    def _record(self, launch: Launch, buffers: Sequence[Resource]) -> _Commands:
+        recording = self._idle_commands.pop() if self._idle_commands else self._allocate_commands()
+        self._used_commands.append(recording)
+        with self._recording(recording) as commands:
+            self._record_launch(commands, launch, buffers)
+        return recording
 
-    def _create_descriptor_set(self, launch: Launch, buffers: Sequence[Resource]) -> Any:
-        set_layout = ffi.new("VkDescriptorSetLayout*", launch.pipeline.handle.set_layout)
-        info = structure(
-            "VkDescriptorSetAllocateInfo",
-            descriptorPool=self._descriptor_pool,
-            descriptorSetCount=1,
-            pSetLayouts=set_layout,
-        )
-        descriptors = ffi.new("VkDescriptorSet*")
-        check(lib.vkAllocateDescriptorSets(self._device, info, descriptors), "bind buffers")
-        if buffers:
-            ranges = [(buffer.handle, 0, buffer.size) for buffer in buffers]
-            infos = ffi.new("VkDescriptorBufferInfo[]", ranges)
-            # One write runs on through consecutive bindings.
-            write = structure(
-                "VkWriteDescriptorSet",
-                dstSet=descriptors[0],
-                descriptorCount=len(buffers),
-                descriptorType=_STORAGE_BUFFER,
-                pBufferInfo=infos,
-            )
-            lib.vkUpdateDescriptorSets(self._device, 1, write, 0, ffi.NULL)
-        return descriptors
+    def _recycle(self) -> None:
+        self._idle_commands += self._used_commands
+        self._used_commands.clear()
+        release = vk.VK_COMMAND_POOL_RESET_RELEASE_RESOURCES_BIT
+        lib.vkResetCommandPool(self._device, self._command_pool, release)
+        self._descriptor_sets.reset()
+
+    def _record_launch(self, commands: Any, launch: Launch, buffers: Sequence[Resource]) -> None:
+        regions = launch.resolve(buffers)
+        last_stage = fetched_bytes = 0
+        for command in launch.commands:
+            stage = _COMPUTE_STAGE if isinstance(command, Dispatch) else _TRANSFER_STAGE
+            if isinstance(command, Copy) and command.is_in_place(regions):
+                continue
+            if last_stage:
+                _barrier(commands, last_stage, stage)
+            last_stage = stage
+
+            if isinstance(command, Dispatch):
+                bound = tuple(map(regions.__getitem__, command.regions))
+                descriptors = self._descriptor_sets.get(command.pipeline, bound)
+                _record_dispatch(commands, command, descriptors)
+            elif isinstance(command, Copy):
+                source, target = regions[command.source], regions[command.target]
+                span = ffi.new("VkBufferCopy*", [source.offset, target.offset, source.size])
+                lib.vkCmdCopyBuffer(commands, source.buffer.handle, target.buffer.handle, 1, span)
+            elif isinstance(command, Write):
+                buffer, offset, _ = regions[command.target]
+                for start in range(0, len(command.content), _MAX_UPDATE_BYTES):
+                    piece = command.content[start : start + _MAX_UPDATE_BYTES]
+                    lib.vkCmdUpdateBuffer(
+                        commands, buffer.handle, offset + start, len(piece), ffi.from_buffer(piece)
+                    )
+            else:
+                buffer, offset, _ = regions[command.source]
+                span = ffi.new("VkBufferCopy*", [offset, fetched_bytes, FETCH_BYTES])
+                lib.vkCmdCopyBuffer(commands, buffer.handle, self._staging, 1, span)
+                fetched_bytes += FETCH_BYTES
+        if fetched_bytes:
+            _barrier(commands, _TRANSFER_STAGE, vk.VK_PIPELINE_STAGE_HOST_BIT)
 
     @contextmanager
     def _recording(self, commands: _Commands) -> Iterator[Any]:
@@ -355,16 +357,13 @@ def _barrier(commands: Any, before: int, after: int) -> None:
     )
 
 
-def _record_launch(commands: Any, launch: Launch, descriptors: Any) -> None:
-    _, layout, dispatches = launch.pipeline.handle
+def _record_dispatch(commands: Any, dispatch: Dispatch, descriptors: Any) -> None:
+    _, layout, compiled = dispatch.pipeline.handle
     compute = vk.VK_PIPELINE_BIND_POINT_COMPUTE
+    lib.vkCmdBindPipeline(commands, compute, compiled)
     lib.vkCmdBindDescriptorSets(commands, compute, layout, 0, 1, descriptors, 0, ffi.NULL)
-    if launch.words:
-        words = ffi.new("uint32_t[]", launch.words)
+    if dispatch.words:
+        words = ffi.new("uint32_t[]", dispatch.words)
         stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-        lib.vkCmdPushConstants(commands, layout, stage, 0, ffi.sizeof(words), words)
-    for position, (number, grid) in enumerate(launch.grids):
-        if position:
-            _barrier(commands, _COMPUTE_STAGE, _COMPUTE_STAGE)
-        lib.vkCmdBindPipeline(commands, compute, dispatches[number])
-        lib.vkCmdDispatch(commands, *grid)
+        lib.vkCmdPushConstants(commands, layout, stage, 0, 4 * len(dispatch.words), words)
+    lib.vkCmdDispatch(commands, *dispatch.grid)

@@ -207,4 +207,5 @@ class PhysicalDevice:
             max_buffer_bytes=min(
                 limits.maxStorageBufferRange, self._query("Maintenance3").maxMemoryAllocationSize
             ),
+            offset_alignment=limits.minStorageBufferOffsetAlignment,
         )

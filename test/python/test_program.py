@@ -4,12 +4,12 @@ import contextlib
 import json
 import os
 import random
-import struct
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from descriptions import description_of, description_span, instruction, paths_in, with_strings
 
 import mlir_spirv_ext
 from mlir_spirv_runtime import DeviceError, Error, Program, ProgramError
@@ -24,36 +24,12 @@ func.func @"größe"(%x: tensor<?xi32>, %y: tensor<?xi32>, %unused: f32) -> tens
   return %z : tensor<?xi32>
 }
 """
-OP_STRING, OP_EXTENSION, OP_EXECUTION_MODE, OP_CAPABILITY = 7, 10, 16, 17
+OP_EXTENSION, OP_EXECUTION_MODE, OP_CAPABILITY = 10, 16, 17
 
 
 @pytest.fixture(scope="module")
 def program():
     return mlir_spirv_ext.compile(SOURCE)
-
-
-def instruction(opcode, *words, text=None):
-    operands = struct.pack(f"<{len(words)}I", *words)
-    if text is not None:
-        operands += text + b"\0" * (4 - len(text) % 4)
-    return struct.pack("<HH", opcode, 1 + len(operands) // 4) + operands
-
-
-def description_span(program):
-    start = program.spirv.index(b'{"mlir_spirv_ext":') - 8
-    return start, start + 4 * struct.unpack_from("<H", program.spirv, start + 2)[0]
-
-
-def description_of(program):
-    start, end = description_span(program)
-    return json.loads(program.spirv[start + 8 : end].rstrip(b"\0"))
-
-
-def with_strings(program, *texts):
-    start, end = description_span(program)
-    (result_id,) = struct.unpack_from("<I", program.spirv, start + 4)
-    strings = b"".join(instruction(OP_STRING, result_id, text=text) for text in texts)
-    return program.spirv[:start] + strings + program.spirv[end:]
 
 
 def edited(program, path, value):
@@ -179,7 +155,7 @@ DISPATCH = (*QUANTIZE, "dispatches", 0)
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (("mlir_spirv_ext",), 2, "format version 2.*upgrade"),
+        (("mlir_spirv_ext",), 3, "format version 3.*upgrade"),
         (("api",), "metal", "api is 'metal'"),
         (("api",), "opencl", "no opencl entry point"),
         (("kernels", 1, "name"), "quantize", "repeats the name"),
@@ -276,13 +252,6 @@ def test_mutated_binaries_load_or_raise(program, tmp_path):
         except ProgramError:
             refused += 1
     assert 1000 < refused < 3000
-
-
-def paths_in(node, path=()):
-    keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
-    for key in keys:
-        yield (*path, key)
-        yield from paths_in(node[key], (*path, key))
 
 
 def test_any_value_anywhere_in_a_description_loads_or_raises(program):

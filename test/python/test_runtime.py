@@ -65,6 +65,7 @@ MATRIX = np.arange(35, dtype=np.float32).reshape(5, 7)
 DTYPES = [
     *["float4_e2m1fn", "int4", "uint4", "float6_e3m2fn", "float8_e8m0fnu", "bfloat16"],
     *["bool", "int8", "uint16", "int32", "uint64", "float16", "float32", "float64"],
+    *["int2", "uint2", "complex64", "complex128"],
 ]
 
 
@@ -307,12 +308,18 @@ def test_threads_share_a_device(kernels, device):
 
 @pytest.mark.parametrize("name", DTYPES)
 def test_arrays_round_trip(device, name):
-    array = (np.arange(15) % 4 + 1).astype(np.float32).astype(name).reshape(3, 5)
+    array = (np.arange(15) % 4 + 1).astype(name).reshape(3, 5)
     resident = device.to_device(array.T)
     assert (resident.shape, resident.dtype) == ((5, 3), array.dtype)
-    assert resident.nbytes == (8 if re.match("float4|u?int4", name) else array.nbytes)
+    packed_sizes = {"float4_e2m1fn": 8, "int4": 8, "uint4": 8, "int2": 4, "uint2": 4}
+    assert resident.nbytes == packed_sizes.get(name, array.nbytes)
     assert resident.numpy().dtype == array.dtype
     assert resident.numpy().tobytes() == array.T.tobytes()
+
+
+def test_packs_two_bit_elements_low_bits_first(device):
+    array = np.array([1, -2, -1, 0, -1, 1, 1, -2], ml_dtypes.int2)
+    assert device.to_device(array).view(np.uint8).numpy().tolist() == [0b00111001, 0b10010111]
 
 
 def test_large_arrays_round_trip(device):
@@ -333,8 +340,8 @@ def test_views_share_memory_and_outlive_their_source(kernels, device):
 
 
 def test_refuses_bad_arrays(device):
-    with pytest.raises(ArgumentTypeError, match="complex64"):
-        device.to_device(np.zeros(1, np.complex64))
+    with pytest.raises(ArgumentTypeError, match="datetime64"):
+        device.to_device(np.zeros(1, "datetime64[s]"))
     with pytest.raises(ArgumentTypeError, match="got list"):
         device.to_device([1.0])
     with pytest.raises(ArgumentValueError, match="negative"):

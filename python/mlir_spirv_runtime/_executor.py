@@ -1,0 +1,150 @@
+"""Plans the calls of one kernel, and runs them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._arena import Arena
+from ._cache import BoundedCache
+from ._commands import Fetch, Launch
+from ._description import KernelDescription, count_arrays
+from ._errors import ArgumentValueError, KernelAssertionError
+from ._module import Module
+from ._resources import Lease
+from ._segments import Segment, Storage
+from ._trace import NO_FAILURE, Call, PreparedKernel, Result, Trace
+
+
+class Plan(NamedTuple):
+    call: Call
+    segment: Segment | None  # All of the call, unless it must be traced again as it runs.
+    results: list[Result] | None  # None if they may depend on data.
+
+
+class Executor:
+    """Its user holds the connection's lock.
+
+    A call's `leases` are those of its array arguments and then of its results. A result that is
+    None is allocated here.
+    """
+
+    def __init__(self, module: Module, description: KernelDescription) -> None:
+        self._module = module
+        self._description = description
+        self._connection = module.connection
+        self._first_result = count_arrays(description.arguments)
+        self.arena = Arena(module.connection)
+        self._constants: list[Lease] = []
+        self._prepared: PreparedKernel | None = None
+        # By content, so that the driver knows a segment that a loop or a later call repeats.
+        self._launches: BoundedCache[Launch] = BoundedCache()
+
+    def plan(self, call: Call) -> Plan:
+        """Take every step that needs no data, so that a failed check launches nothing."""
+        kernel = self._prepare()
+        if self._description.has_reads:
+            return Plan(call, None, None)
+        is_whole = True
+
+        def discard(_segment: Segment, _result_sizes: Mapping[int, int]) -> int:
+            nonlocal is_whole
+            is_whole = False
+            return 0
+
+        segment, results = Trace(kernel, call, discard).run()
+        return Plan(call, segment if is_whole else None, results)
+
+    def run(self, plan: Plan, leases: list[Any]) -> list[Result]:
+        _, segment, results = plan
+        if segment is None or results is None:
+            return self._stream(plan.call, leases, seconds=None)
+        self._provide_all(results, leases)
+        self._launch(segment, leases)
+        return results
+
+    def time(self, plan: Plan, leases: list[Any], repeat: int) -> tuple[list[Result], list[float]]:
+        """Return the seconds of each run too. Those of a run in segments are their sum."""
+        seconds: list[float] = []
+        if plan.segment and plan.results is not None:
+            self._provide_all(plan.results, leases)
+            self._launch(plan.segment, leases, seconds, repeat)
+            return plan.results, seconds
+        for _ in range(repeat):
+            parts: list[float] = []
+            results = self._stream(plan.call, leases.copy(), parts)
+            seconds.append(sum(parts))
+        return results, seconds
+
+    def _prepare(self) -> PreparedKernel:
+        if self._prepared is None:
+            kernel, module, connection = self._description, self._module, self._connection
+            pipelines = {
+                number: module.pipeline(entry_point)
+                for number, entry_point in enumerate(kernel.entry_points)
+                if number not in kernel.undispatched
+            }
+            constants = (np.frombuffer(content, np.uint8) for content in kernel.constants)
+            self._constants = list(map(connection.upload, constants))
+            leases = [*self._constants, *(module.weights[name] for name, _ in kernel.weights)]
+            fixed = {
+                number: Storage(lease.resource.size, lease.resource)
+                for number, lease in enumerate(leases, self._first_result + len(kernel.results))
+            }
+            self._prepared = PreparedKernel(kernel, connection, self.arena, pipelines, fixed)
+        return self._prepared
+
+    def _stream(self, call: Call, leases: list[Any], seconds: list[float] | None) -> list[Result]:
+        """Launch each segment as soon as it is traced."""
+        has_begun = False
+
+        def submit(segment: Segment, result_sizes: Mapping[int, int]) -> int:
+            nonlocal has_begun
+            for position, size in result_sizes.items():
+                self._provide(position, size, leases)
+            launch = segment.launch
+            key = (*launch.commands, *launch.regions)
+            launch = self._launches.get(key) or self._launches.add(key, launch, len(key))
+            self._launch(segment._replace(launch=launch), leases, seconds, continues=has_begun)
+            has_begun = True
+            fetches = sum(isinstance(command, Fetch) for command in launch.commands[-2:])
+            return self._connection.driver().fetched(fetches - 1) if fetches else 0
+
+        last, results = Trace(self._prepare(), call, submit).run()
+        submit(last, {position: result.size for position, result in enumerate(results)})
+        return results
+
+    def _provide_all(self, results: Sequence[Result], leases: list[Any]) -> None:
+        for position, result in enumerate(results):
+            self._provide(position, result.size, leases)
+
+    def _provide(self, position: int, size: int, leases: list[Any]) -> None:
+        slot = self._first_result + position
+        if leases[slot] is None:
+            leases[slot] = self._connection.allocate(size)
+        elif leases[slot].resource.size < size:
+            raise ArgumentValueError(f"out is too small for result {position}, of {size} bytes")
+
+    def _launch(
+        self,
+        segment: Segment,
+        leases: Sequence[Any],
+        seconds: list[float] | None = None,
+        repeat: int = 1,
+        *,
+        continues: bool = False,
+    ) -> None:
+        """Run a segment; or, given `seconds`, time it and append to them."""
+        driver = self._connection.driver()
+        launch, placement = segment
+        buffers = [lease and lease.resource for lease in leases]
+        if placement:
+            buffers += self.arena.reserve(placement, keep_content=continues)
+        if seconds is None:
+            driver.run(launch, buffers)
+        else:
+            seconds += driver.time(launch, buffers, repeat)
+        assertions = self._description.assertions
+        if assertions and (failed := driver.fetched(0) & NO_FAILURE) != NO_FAILURE:
+            is_known = failed < len(assertions)
+            raise KernelAssertionError(assertions[failed] if is_known else "an assertion failed")

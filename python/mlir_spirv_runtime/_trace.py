@@ -1,0 +1,230 @@
+"""Interprets a kernel's steps for one call, and turns them into segments of commands."""
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import _commands as commands
+from . import _steps as steps
+from ._arena import Arena
+from ._connection import Connection
+from ._description import MAX_DIRECT_PARAMETERS, KernelDescription
+from ._elements import INDEX_LIMIT, Value
+from ._errors import ArgumentValueError, ProgramError
+from ._expressions import Expression, evaluate, signed
+from ._grid import chosen_grid, covering_grid
+from ._segments import Segment, SegmentBuilder, Storage
+from ._values import DTYPES, DType, Shape
+
+NO_FAILURE = 0xFFFFFFFF  # In the assertion flag.
+MAX_SEGMENT_COMMANDS = 1 << 14  # A long loop runs in pieces, so that its memory is bounded.
+_VARIABLE_LIMIT = 1 << 1024  # A loop that squares a variable would fill the host's memory.
+
+
+class PreparedKernel(NamedTuple):
+    """What all calls of a kernel share."""
+
+    description: KernelDescription
+    connection: Connection
+    arena: Arena
+    pipelines: Mapping[int, commands.Resource]  # By entry point.
+    fixed: Mapping[int, Storage]  # The constants and the weights, by buffer number.
+
+
+class Call(NamedTuple):
+    """All that the steps can know of the arguments without the device."""
+
+    facts: Sequence[Any]  # The shape of each array and the bits of each scalar.
+    array_sizes: Sequence[int]  # Padded.
+    grid: Shape | None
+
+
+class Result(NamedTuple):
+    shape: Shape
+    dtype: DType
+    size: int
+    is_scalar: bool
+
+
+# Takes a segment, and the sizes of the results that are allocated so far. If the segment ends in a
+# "read" step, it runs it and returns the bits that were fetched last.
+Submit = Callable[[Segment, Mapping[int, int]], int]
+
+
+class Trace:
+    """A segment of a kernel with assertions fetches the flag, before the value of any "read"."""
+
+    def __init__(self, kernel: PreparedKernel, call: Call, submit: Submit) -> None:
+        self._kernel = kernel
+        self._call = call
+        self._submit = submit
+        self._variables: dict[int, int] = {}
+        self._buffers = dict(kernel.fixed)
+        for slot, size in enumerate(call.array_sizes):
+            self._buffers[slot] = Storage(size, slot)
+        first_result = len(call.array_sizes)
+        self._results = range(first_result, first_result + len(kernel.description.results))
+        self._result_sizes: dict[int, int] = {}
+        self._temporaries: dict[int, Storage] = {}
+        self._builder = SegmentBuilder(kernel.arena, self._results.stop)
+        self._flag: Storage | None = None
+        if kernel.description.assertions:
+            self._flag = self._written([NO_FAILURE])
+            self._temporaries[self._results.stop + len(kernel.fixed)] = self._flag
+
+    def run(self) -> tuple[Segment, list[Result]]:
+        """Submit all segments but the last, and return that one with the results."""
+        try:
+            self._run(self._kernel.description.steps)
+            values = enumerate(self._kernel.description.results)
+            results = [self._result(position, value) for position, value in values]
+        except ZeroDivisionError:
+            raise ArgumentValueError("a size is divided by zero") from None
+        self._fetch(self._flag)
+        return self._builder.finish(kept=()), results
+
+    def _run(self, block: steps.Steps) -> None:
+        for action, path in block:
+            if len(self._builder.commands) >= MAX_SEGMENT_COMMANDS:
+                self._flush()
+            try:
+                _HANDLERS[type(action)](self, action)
+            except _UnallocatedError as error:
+                raise ProgramError(
+                    f"invalid launch description: {path} uses buffer {error}, which is not "
+                    "allocated"
+                ) from None
+
+    def _flush(self, wanted: Storage | None = None) -> int:
+        self._fetch(self._flag)
+        self._fetch(wanted)
+        segment = self._builder.finish(kept=self._temporaries.values())
+        self._builder = SegmentBuilder(self._kernel.arena, self._results.stop)
+        return self._submit(segment, self._result_sizes)
+
+    def _value(self, expression: Expression) -> int:
+        return evaluate(expression, self._call.facts, self._variables)
+
+    def _storage(self, buffer: int) -> Storage:
+        storage = self._temporaries.get(buffer) or self._buffers.get(buffer)
+        if storage is None:
+            raise _UnallocatedError(buffer)
+        return storage
+
+    def _define(self, buffer: int, size: int) -> Storage:
+        if buffer in self._results:
+            self._result_sizes[buffer - self._results.start] = size
+            storage = self._buffers[buffer] = Storage(size, buffer)
+        else:
+            storage = self._temporaries[buffer] = Storage(size)
+        return storage
+
+    def _written(self, words: Sequence[int]) -> Storage:
+        """Return a new temporary that holds these words."""
+        storage = Storage(self._kernel.connection.buffer_size((len(words),), DTYPES["ui32"][0]))
+        content = struct.pack(f"<{len(words)}I", *words)
+        self._builder.commands.append(commands.Write(self._builder.use(storage), content))
+        return storage
+
+    def _fetch(self, storage: Storage | None) -> None:
+        if storage:
+            self._builder.commands.append(commands.Fetch(self._builder.use(storage)))
+
+    def _result(self, position: int, value: Value) -> Result:
+        shape, dtype = tuple(map(self._value, value.shape or ())), DTYPES[value.element.name][0]
+        size = self._result_sizes[position]
+        if self._kernel.connection.buffer_size(shape, dtype) > size:
+            raise ProgramError(
+                f"invalid launch description: result {position} of "
+                f"{self._kernel.description.name!r} has shape {shape}, but only {size} bytes"
+            )
+        return Result(shape, dtype, size, value.shape is None)
+
+    def _set(self, step: steps.Set) -> None:
+        values = {variable: self._value(value) for variable, value in step.assignments}
+        if max(map(abs, values.values()), default=0) >= _VARIABLE_LIMIT:
+            raise ArgumentValueError("a size is far past the 32-bit index type")
+        self._variables.update(values)
+
+    def _check(self, step: steps.Check) -> None:
+        left, right = self._value(step.left), self._value(step.right)
+        if not steps.RELATIONS[step.relation](left, right):
+            raise ArgumentValueError(f"{step.message} ({left} {step.relation} {right} is false)")
+
+    def _allocate(self, step: steps.Allocate) -> None:
+        shape, dtype = tuple(map(self._value, step.shape)), DTYPES[step.element.name][0]
+        self._define(step.buffer, self._kernel.connection.buffer_size(shape, dtype))
+
+    def _copy(self, step: steps.Copy) -> None:
+        source = self._storage(step.source)
+        target = self._define(step.target, source.size)
+        builder = self._builder
+        builder.commands.append(commands.Copy(builder.use(source), builder.use(target)))
+
+    def _free(self, step: steps.Free) -> None:
+        self._temporaries.pop(step.buffer, None)
+
+    def _move(self, step: steps.Move) -> None:
+        moved = list(map(self._storage, step.sources))
+        for source in step.sources:
+            del self._temporaries[source]
+        self._temporaries.update(zip(step.targets, moved, strict=True))
+
+    def _dispatch(self, step: steps.Dispatch) -> None:
+        kernel, builder = self._kernel, self._builder
+        max_grid = kernel.connection.features.max_grid
+        try:
+            words = tuple([_word(self._value(parameter)) for parameter in step.parameters])
+            if step.workgroups is None:
+                grid = chosen_grid(self._call.grid, kernel.description, max_grid)
+            else:
+                grid = covering_grid(self._value(step.workgroups), max_grid)
+        except ArgumentValueError as error:
+            place = f"{step.place}: " if step.place else ""
+            raise ArgumentValueError(f"{place}{error}") from None
+        if 0 in grid:
+            return
+        storages = list(map(self._storage, step.buffers))
+        if len(words) > MAX_DIRECT_PARAMETERS:
+            storages.append(self._written(words))
+            words = ()
+        regions = tuple(map(builder.use, storages))
+        pipeline = kernel.pipelines[step.entry_point]
+        builder.commands.append(commands.Dispatch(pipeline, regions, words, grid))
+
+    def _read(self, step: steps.Read) -> None:
+        code, bits = self._flush(self._storage(step.buffer)), step.element.bits
+        self._variables[step.variable] = code & 1 if bits == 1 else signed(code, bits)
+
+    def _if(self, step: steps.If) -> None:
+        self._run(step.then if self._value(step.condition) else step.otherwise)
+
+    def _loop(self, step: steps.Loop) -> None:
+        self._run(step.before)
+        while self._value(step.condition):
+            self._run(step.body)
+            self._run(step.before)
+
+
+class _UnallocatedError(Exception):
+    """A step uses a temporary that is freed or moved, or that only another branch allocates."""
+
+
+_HANDLERS: dict[type, Callable[[Trace, Any], None]] = {
+    steps.Set: Trace._set,
+    steps.Check: Trace._check,
+    steps.Allocate: Trace._allocate,
+    steps.Copy: Trace._copy,
+    steps.Free: Trace._free,
+    steps.Move: Trace._move,
+    steps.Dispatch: Trace._dispatch,
+    steps.Read: Trace._read,
+    steps.If: Trace._if,
+    steps.Loop: Trace._loop,
+}
+
+
+def _word(value: int) -> int:
+    if not -INDEX_LIMIT <= value < 2 * INDEX_LIMIT:
+        raise ArgumentValueError(f"a size of {value} is past the 32-bit index type")
+    return value & 0xFFFFFFFF

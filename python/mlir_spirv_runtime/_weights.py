@@ -1,0 +1,60 @@
+"""Brings the weights of a program to a device."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from . import _safetensors
+from ._array import DeviceArray
+from ._blobs import check_weight, spell_weight, to_blob
+from ._connection import Connection
+from ._errors import ArgumentTypeError, ArgumentValueError
+from ._program import Program
+from ._resources import Lease
+
+WeightSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | None
+_MAX_NAMED = 8  # In the message on missing weights.
+
+
+def upload_weights(
+    connection: Connection, program: Program, source: WeightSource
+) -> dict[str, Lease]:
+    """Take each weight from `source` if it is there, and else from the program."""
+    wanted = program._description.weights
+    leases: dict[str, Lease] = {}
+
+    def add(name: str, given: Any) -> None:
+        if isinstance(given, DeviceArray):
+            check_weight(name, wanted[name], given.dtype.name, given.shape)
+        else:
+            given = to_blob(name, wanted[name], given).array()
+        try:
+            is_resident = isinstance(given, DeviceArray)
+            leases[name] = given._lease_on(connection) if is_resident else connection.upload(given)
+        except ArgumentValueError as error:
+            raise ArgumentValueError(f"{spell_weight(name, wanted[name])}: {error}") from None
+
+    if isinstance(source, str | os.PathLike):
+        for name, blob in _safetensors.read(os.fsdecode(source), wanted):
+            add(name, blob.content)
+    elif isinstance(source, Mapping):
+        for name in wanted:
+            if name in source:
+                add(name, source[name])
+    elif source is not None:
+        raise ArgumentTypeError(
+            "weights must be a mapping or the path of a .safetensors file, not "
+            f"{type(source).__name__}"
+        )
+
+    missing = [name for name in wanted if name not in leases and name not in program.weights]
+    if missing:
+        named = ", ".join(spell_weight(name, wanted[name]) for name in missing[:_MAX_NAMED])
+        more = f" and {len(missing) - _MAX_NAMED} more" if len(missing) > _MAX_NAMED else ""
+        raise ArgumentValueError(
+            f"missing {named}{more}: pass weights=, a mapping or the path of a .safetensors file"
+        )
+    for name in wanted:
+        if name not in leases:
+            add(name, program.weights[name])
+    return leases
