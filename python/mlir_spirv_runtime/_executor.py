@@ -11,6 +11,7 @@ from ._commands import Fetch, Launch
 from ._description import KernelDescription, count_arrays
 from ._errors import ArgumentValueError, KernelAssertionError
 from ._module import Module
+from ._replay import Tape, replay, replayable_scalars
 from ._resources import Lease
 from ._segments import Segment, Storage
 from ._trace import NO_FAILURE, Call, PreparedKernel, Result, Trace
@@ -39,27 +40,38 @@ class Executor:
         self._prepared: PreparedKernel | None = None
         # By content, so that the driver knows a segment that a loop or a later call repeats.
         self._launches: BoundedCache[Launch] = BoundedCache()
+        self._replayable_scalars = replayable_scalars(description)
+        self._traces: BoundedCache[tuple[Segment, list[Result], Tape]] = BoundedCache()
 
     def plan(self, call: Call) -> Plan:
         """Take every step that needs no data, so that a failed check launches nothing."""
         kernel = self._prepare()
         if self._description.has_reads:
             return Plan(call, None, None)
+        replayable = self._replayable_scalars
+        key = (call.grid, *(fact for at, fact in enumerate(call.facts) if at not in replayable))
+        if key in self._traces:
+            (launch, placement, result_sizes), results, tape = self._traces[key]
+            launch = replay(launch, tape, call.facts)
+            return Plan(call, Segment(launch, placement, result_sizes), results)
         is_whole = True
 
-        def discard(_segment: Segment, _result_sizes: Mapping[int, int]) -> int:
+        def discard(_segment: Segment) -> int:
             nonlocal is_whole
             is_whole = False
             return 0
 
-        segment, results = Trace(kernel, call, discard).run()
+        trace = Trace(kernel, call, discard)
+        segment, results = trace.run()
+        if replayable and is_whole and trace.tape is not None:
+            cost = len(segment.launch.commands) + len(trace.tape)
+            self._traces.add(key, (segment, results, trace.tape), cost)
         return Plan(call, segment if is_whole else None, results)
 
     def run(self, plan: Plan, leases: list[Any]) -> list[Result]:
         _, segment, results = plan
         if segment is None or results is None:
             return self._stream(plan.call, leases, seconds=None)
-        self._provide_all(results, leases)
         self._launch(segment, leases)
         return results
 
@@ -67,7 +79,6 @@ class Executor:
         """Return the seconds of each run too. Those of a run in segments are their sum."""
         seconds: list[float] = []
         if plan.segment and plan.results is not None:
-            self._provide_all(plan.results, leases)
             self._launch(plan.segment, leases, seconds, repeat)
             return plan.results, seconds
         for _ in range(repeat):
@@ -98,10 +109,8 @@ class Executor:
         """Launch each segment as soon as it is traced."""
         has_begun = False
 
-        def submit(segment: Segment, result_sizes: Mapping[int, int]) -> int:
+        def submit(segment: Segment) -> int:
             nonlocal has_begun
-            for position, size in result_sizes.items():
-                self._provide(position, size, leases)
             launch = segment.launch
             key = (*launch.commands, *launch.regions)
             launch = self._launches.get(key) or self._launches.add(key, launch, len(key))
@@ -111,19 +120,16 @@ class Executor:
             return self._connection.driver().fetched(fetches - 1) if fetches else 0
 
         last, results = Trace(self._prepare(), call, submit).run()
-        submit(last, {position: result.size for position, result in enumerate(results)})
+        submit(last)
         return results
 
-    def _provide_all(self, results: Sequence[Result], leases: list[Any]) -> None:
-        for position, result in enumerate(results):
-            self._provide(position, result.size, leases)
-
-    def _provide(self, position: int, size: int, leases: list[Any]) -> None:
-        slot = self._first_result + position
-        if leases[slot] is None:
-            leases[slot] = self._connection.allocate(size)
-        elif leases[slot].resource.size < size:
-            raise ArgumentValueError(f"out is too small for result {position}, of {size} bytes")
+    def _provide(self, result_sizes: Mapping[int, int], leases: list[Any]) -> None:
+        for slot, size in result_sizes.items():
+            if leases[slot] is None:
+                leases[slot] = self._connection.resources.buffer(size)
+            elif leases[slot].resource.size < size:
+                position = slot - self._first_result
+                raise ArgumentValueError(f"out is too small for result {position}, of {size} bytes")
 
     def _launch(
         self,
@@ -136,7 +142,8 @@ class Executor:
     ) -> None:
         """Run a segment; or, given `seconds`, time it and append to them."""
         driver = self._connection.driver()
-        launch, placement = segment
+        launch, placement, result_sizes = segment
+        self._provide(result_sizes, leases)
         buffers = [lease and lease.resource for lease in leases]
         if placement:
             buffers += self.arena.reserve(placement, keep_content=continues)

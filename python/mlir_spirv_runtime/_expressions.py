@@ -1,7 +1,7 @@
 """The integer expressions of a launch description."""
 
 import operator
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ._elements import Value
@@ -68,6 +68,17 @@ def evaluate(expression: Expression, facts: Sequence[Any], variables: Mapping[in
     if name == "value":
         return signed(facts[first], second)
     return _OPERATORS[name](evaluate(first, facts, variables), evaluate(second, facts, variables))
+
+
+def leaves(expression: Expression) -> Iterator[tuple[str, int]]:
+    """Yield the kind and the number of each variable or argument that an expression uses."""
+    if not isinstance(expression, int):
+        name, first, second = expression
+        if name in _OPERATORS:
+            yield from leaves(first)
+            yield from leaves(second)
+        else:
+            yield name, first
 
 
 def signed(code: int, bits: int) -> int:

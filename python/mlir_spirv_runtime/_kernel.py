@@ -85,7 +85,7 @@ class Kernel:
                 array[...] = connection.download(leases[slot], array.shape, native(array.dtype))
         resident = out is not None or len(host_arrays) < self._array_count
         results: list[object] = []
-        for slot, (shape, dtype, _, is_scalar) in enumerate(produced, self._array_count):
+        for slot, (shape, dtype, is_scalar) in enumerate(produced, self._array_count):
             if is_scalar:
                 results.append(connection.download(leases[slot], shape, dtype)[()])
             elif resident:

@@ -15,11 +15,14 @@ from ._driver import Candidate, Driver, OutOfMemoryError
 from ._elements import INDEX_LIMIT
 from ._errors import DeviceError, ProgramError
 from ._features import Features
-from ._values import Bytes
+from ._values import Bytes, Shape
 
 cl: Any = pyopencl
 _Enqueue: TypeAlias = Callable[[], Any]  # Enqueues one command, and returns its event.
+_Binding: TypeAlias = tuple[Resource, tuple[Region, ...], tuple[int, ...]]  # With a pipeline.
 
+_MAX_BOUND_KERNELS = 4096  # Making one takes as long as setting a hundred arguments.
+_MAX_QUEUED_COMMANDS = 2048  # A driver keeps kilobytes for each.
 _BASE_CAPABILITIES = {
     "Addresses",
     "Float16Buffer",
@@ -117,7 +120,7 @@ class OpenCLDriver(Driver):
     def __init__(self, device: Any, spirv_version: tuple[int, int]) -> None:
         super().__init__()
         # A kernel object holds its arguments, so with one for each dispatch they are set once.
-        self._bound_kernels: dict[tuple[Resource, tuple[Region, ...], tuple[int, ...]], Any] = {}
+        self._bound_kernels: dict[_Binding, Any] = {}
         self._split_buffers: set[Resource] = set()
         self._fetched: dict[int, bytearray] = {}
         with _translated_errors("open the device"):
@@ -182,8 +185,13 @@ class OpenCLDriver(Driver):
             recording = self._recording_of(launch, buffers)
             if recording:
                 for _ in range(repeat):
-                    events = [enqueue() for enqueue in recording]
-                    runs.append((events[0], events[-1]))
+                    events = [enqueue() for enqueue in recording[:_MAX_QUEUED_COMMANDS]]
+                    first = events[0]
+                    for start in range(len(events), len(recording), _MAX_QUEUED_COMMANDS):
+                        cl.wait_for_events(events)
+                        batch = recording[start : start + _MAX_QUEUED_COMMANDS]
+                        events = [enqueue() for enqueue in batch]
+                    runs.append((first, events[-1]))
                 cl.wait_for_events(events)  # Unlike finish(), this reports a failed dispatch.
         return runs
 
@@ -215,23 +223,30 @@ class OpenCLDriver(Driver):
             self._split_buffers.pop().handle.parts.clear()
 
     def _record_dispatch(self, dispatch: Dispatch, regions: Sequence[Region]) -> _Enqueue:
-        module, entry_point, idle_kernels = dispatch.pipeline.handle
+        size = dispatch.pipeline.handle.entry_point.workgroup_size
+        threads = tuple(count * each for count, each in zip(dispatch.grid, size, strict=True))
         bound = tuple(map(regions.__getitem__, dispatch.regions))
         key = (dispatch.pipeline, bound, dispatch.words)
-        kernel = self._bound_kernels.get(key)
-        if kernel is None:
-            kernel = (
-                idle_kernels.pop()
-                if idle_kernels
-                else cl.Kernel(module.handle[0], entry_point.name)
-            )
-            words = (struct.pack("<I", word) for word in dispatch.words)
-            for position, argument in enumerate([*map(self._memory_of, bound), *words]):
-                kernel.set_arg(position, argument)
-            self._bound_kernels[key] = kernel
-        size = entry_point.workgroup_size
-        threads = tuple(count * each for count, each in zip(dispatch.grid, size, strict=True))
+        if key not in self._bound_kernels:
+            if len(self._bound_kernels) >= _MAX_BOUND_KERNELS:
+                return partial(self._bind_and_dispatch, key, threads, size)
+            self._bound_kernels[key] = self._bind(*key)
+        kernel = self._bound_kernels[key]
         return partial(cl.enqueue_nd_range_kernel, self._queue, kernel, threads, size)
+
+    def _bind(self, pipeline: Resource, regions: Sequence[Region], words: Sequence[int]) -> Any:
+        """Take an idle kernel object or make one, and set its arguments."""
+        module, entry_point, idle = pipeline.handle
+        kernel = idle.pop() if idle else cl.Kernel(module.handle[0], entry_point.name)
+        arguments = [*map(self._memory_of, regions), *(struct.pack("<I", word) for word in words)]
+        for position, argument in enumerate(arguments):
+            kernel.set_arg(position, argument)
+        return kernel
+
+    def _bind_and_dispatch(self, binding: _Binding, threads: Shape, size: Shape) -> Any:
+        kernel = self._bind(*binding)
+        binding[0].handle.idle_kernels.append(kernel)
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, threads, size)
 
     # These look their sub-buffers up late, so that a recording keeps no memory alive.
     def _copy(self, source: Region, target: Region) -> Any:

@@ -1,6 +1,6 @@
 """Gathers commands into segments: launches whose temporaries have their places in memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ class Storage:
 class Segment(NamedTuple):
     launch: Launch  # Its slots are the array arguments, the results and the arena's blocks.
     placement: Placement | None  # None without temporaries.
+    result_sizes: Mapping[int, int]  # Of the results that are allocated so far, by slot.
 
 
 class SegmentBuilder:
@@ -41,13 +42,14 @@ class SegmentBuilder:
             self._first_use.setdefault(storage, now)
         return self._regions.setdefault(storage, len(self._regions))
 
-    def finish(self, kept: Iterable[Storage]) -> Segment:
+    def finish(self, kept: Iterable[Storage], result_sizes: Mapping[int, int]) -> Segment:
         """End the segment. Later ones may use the storages that are `kept`."""
         for storage in kept:
             if storage in self._last_use or storage.address is not None:
                 self._last_use[storage] = len(self.commands)
         placement = self._place() if self._last_use else None
-        return Segment(Launch(self.commands, list(map(self._region, self._regions))), placement)
+        launch = Launch(self.commands, list(map(self._region, self._regions)))
+        return Segment(launch, placement, dict(result_sizes))
 
     def _place(self) -> Placement:
         alignment = self._arena.alignment

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from ._elements import Element
+from ._errors import ArgumentValueError
 from ._expressions import Expression
 
 RELATIONS: dict[str, Callable[[int, int], bool]] = {"==": operator.eq, "<=": operator.le}
@@ -47,6 +48,9 @@ class Dispatch(NamedTuple):
     parameters: tuple[Expression, ...]
     workgroups: Expression | None  # None in a gpu.func, whose caller chooses the grid.
     place: str | None = None  # In the source.
+
+    def error(self, problem: str) -> ArgumentValueError:
+        return ArgumentValueError(f"{self.place}: {problem}" if self.place else problem)
 
 
 class Read(NamedTuple):

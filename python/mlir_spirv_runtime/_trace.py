@@ -7,18 +7,20 @@ from typing import Any, NamedTuple
 from . import _commands as commands
 from . import _steps as steps
 from ._arena import Arena
+from ._arithmetic import Arithmetic
 from ._connection import Connection
 from ._description import MAX_DIRECT_PARAMETERS, KernelDescription
-from ._elements import INDEX_LIMIT, Value
+from ._elements import Value
 from ._errors import ArgumentValueError, ProgramError
-from ._expressions import Expression, evaluate, signed
+from ._expressions import signed
 from ._grid import chosen_grid, covering_grid
+from ._replay import Tape
 from ._segments import Segment, SegmentBuilder, Storage
 from ._values import DTYPES, DType, Shape
 
 NO_FAILURE = 0xFFFFFFFF  # In the assertion flag.
 MAX_SEGMENT_COMMANDS = 1 << 14  # A long loop runs in pieces, so that its memory is bounded.
-_VARIABLE_LIMIT = 1 << 1024  # A loop that squares a variable would fill the host's memory.
+_MAX_TAPE_STEPS = 1 << 16
 
 
 class PreparedKernel(NamedTuple):
@@ -42,13 +44,11 @@ class Call(NamedTuple):
 class Result(NamedTuple):
     shape: Shape
     dtype: DType
-    size: int
     is_scalar: bool
 
 
-# Takes a segment, and the sizes of the results that are allocated so far. If the segment ends in a
-# "read" step, it runs it and returns the bits that were fetched last.
-Submit = Callable[[Segment, Mapping[int, int]], int]
+# Takes a segment. If that ends in a "read" step, it runs it and returns the bits fetched last.
+Submit = Callable[[Segment], int]
 
 
 class Trace:
@@ -58,7 +58,9 @@ class Trace:
         self._kernel = kernel
         self._call = call
         self._submit = submit
-        self._variables: dict[int, int] = {}
+        self._arithmetic = Arithmetic(call.facts)
+        self._value = self._arithmetic.value
+        self.tape: Tape | None = []  # None once it is too long to keep.
         self._buffers = dict(kernel.fixed)
         for slot, size in enumerate(call.array_sizes):
             self._buffers[slot] = Storage(size, slot)
@@ -74,14 +76,11 @@ class Trace:
 
     def run(self) -> tuple[Segment, list[Result]]:
         """Submit all segments but the last, and return that one with the results."""
-        try:
-            self._run(self._kernel.description.steps)
-            values = enumerate(self._kernel.description.results)
-            results = [self._result(position, value) for position, value in values]
-        except ZeroDivisionError:
-            raise ArgumentValueError("a size is divided by zero") from None
+        self._run(self._kernel.description.steps)
+        values = enumerate(self._kernel.description.results)
+        results = [self._result(position, value) for position, value in values]
         self._fetch(self._flag)
-        return self._builder.finish(kept=()), results
+        return self._builder.finish((), self._result_sizes), results
 
     def _run(self, block: steps.Steps) -> None:
         for action, path in block:
@@ -98,12 +97,15 @@ class Trace:
     def _flush(self, wanted: Storage | None = None) -> int:
         self._fetch(self._flag)
         self._fetch(wanted)
-        segment = self._builder.finish(kept=self._temporaries.values())
+        segment = self._builder.finish(self._temporaries.values(), self._result_sizes)
         self._builder = SegmentBuilder(self._kernel.arena, self._results.stop)
-        return self._submit(segment, self._result_sizes)
+        return self._submit(segment)
 
-    def _value(self, expression: Expression) -> int:
-        return evaluate(expression, self._call.facts, self._variables)
+    def _note(self, step: steps.Set | steps.Check | steps.Dispatch) -> None:
+        if self.tape is not None and len(self.tape) < _MAX_TAPE_STEPS:
+            self.tape.append((step, len(self._builder.commands)))
+        else:
+            self.tape = None
 
     def _storage(self, buffer: int) -> Storage:
         storage = self._temporaries.get(buffer) or self._buffers.get(buffer)
@@ -113,7 +115,7 @@ class Trace:
 
     def _define(self, buffer: int, size: int) -> Storage:
         if buffer in self._results:
-            self._result_sizes[buffer - self._results.start] = size
+            self._result_sizes[buffer] = size
             storage = self._buffers[buffer] = Storage(size, buffer)
         else:
             storage = self._temporaries[buffer] = Storage(size)
@@ -132,24 +134,21 @@ class Trace:
 
     def _result(self, position: int, value: Value) -> Result:
         shape, dtype = tuple(map(self._value, value.shape or ())), DTYPES[value.element.name][0]
-        size = self._result_sizes[position]
+        size = self._result_sizes[self._results[position]]
         if self._kernel.connection.buffer_size(shape, dtype) > size:
             raise ProgramError(
                 f"invalid launch description: result {position} of "
                 f"{self._kernel.description.name!r} has shape {shape}, but only {size} bytes"
             )
-        return Result(shape, dtype, size, value.shape is None)
+        return Result(shape, dtype, value.shape is None)
 
     def _set(self, step: steps.Set) -> None:
-        values = {variable: self._value(value) for variable, value in step.assignments}
-        if max(map(abs, values.values()), default=0) >= _VARIABLE_LIMIT:
-            raise ArgumentValueError("a size is far past the 32-bit index type")
-        self._variables.update(values)
+        self._arithmetic.assign(step)
+        self._note(step)
 
     def _check(self, step: steps.Check) -> None:
-        left, right = self._value(step.left), self._value(step.right)
-        if not steps.RELATIONS[step.relation](left, right):
-            raise ArgumentValueError(f"{step.message} ({left} {step.relation} {right} is false)")
+        self._arithmetic.check(step)
+        self._note(step)
 
     def _allocate(self, step: steps.Allocate) -> None:
         shape, dtype = tuple(map(self._value, step.shape)), DTYPES[step.element.name][0]
@@ -174,27 +173,28 @@ class Trace:
         kernel, builder = self._kernel, self._builder
         max_grid = kernel.connection.features.max_grid
         try:
-            words = tuple([_word(self._value(parameter)) for parameter in step.parameters])
             if step.workgroups is None:
                 grid = chosen_grid(self._call.grid, kernel.description, max_grid)
             else:
                 grid = covering_grid(self._value(step.workgroups), max_grid)
         except ArgumentValueError as error:
-            place = f"{step.place}: " if step.place else ""
-            raise ArgumentValueError(f"{place}{error}") from None
+            raise step.error(str(error)) from None
         if 0 in grid:
             return
+        words = self._arithmetic.words(step)
         storages = list(map(self._storage, step.buffers))
         if len(words) > MAX_DIRECT_PARAMETERS:
             storages.append(self._written(words))
             words = ()
+        elif words:
+            self._note(step)
         regions = tuple(map(builder.use, storages))
         pipeline = kernel.pipelines[step.entry_point]
         builder.commands.append(commands.Dispatch(pipeline, regions, words, grid))
 
     def _read(self, step: steps.Read) -> None:
         code, bits = self._flush(self._storage(step.buffer)), step.element.bits
-        self._variables[step.variable] = code & 1 if bits == 1 else signed(code, bits)
+        self._arithmetic.variables[step.variable] = code & 1 if bits == 1 else signed(code, bits)
 
     def _if(self, step: steps.If) -> None:
         self._run(step.then if self._value(step.condition) else step.otherwise)
@@ -222,9 +222,3 @@ _HANDLERS: dict[type, Callable[[Trace, Any], None]] = {
     steps.If: Trace._if,
     steps.Loop: Trace._loop,
 }
-
-
-def _word(value: int) -> int:
-    if not -INDEX_LIMIT <= value < 2 * INDEX_LIMIT:
-        raise ArgumentValueError(f"a size of {value} is past the 32-bit index type")
-    return value & 0xFFFFFFFF

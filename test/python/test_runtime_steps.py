@@ -106,6 +106,17 @@ def test_a_long_chain_takes_two_temporaries(load):
     assert f._temporary_memory() == (512, 512)
 
 
+def test_thousands_of_dispatches_that_all_differ(load):
+    """They fill several descriptor pools, and outnumber OpenCL's bound kernels."""
+    steps = [{"copy": 0, "to": 1}]
+    for buffer in range(2, 2202):
+        steps += [allocate(buffer), dispatch("fill", [buffer], buffer)]
+    steps += [dispatch("add", [1, buffer, 1]) for buffer in range(2, 2202)]
+    f = load(steps, temporaries=2200)
+    for _ in range(2):
+        assert_array_equal(f(X), X + sum(range(2, 2202)))
+
+
 def test_plans_share_the_memory_and_the_kernel_releases_it(load, device):
     with Device.open(device.api) as fresh:
         f = load(chain(3), on=fresh, temporaries=3)
@@ -164,6 +175,25 @@ def test_a_repeated_call_allocates_and_records_nothing(load, device, monkeypatch
     for _ in range(3):
         assert_array_equal(f(x).numpy(), X + 51)
     assert calls == [[], [], []]
+
+
+def test_a_scalar_that_decides_no_size_is_not_traced_again(load, monkeypatch):
+    """Scalar 1 reaches a check and a parameter; scalar 2 is the size, through two variables."""
+    steps = [
+        {"set": [[0, ["value", 2]]]},
+        {"set": [[1, V0], [2, ["mul", K, 3]]]},
+        check(["var", 2], "<=", 30),
+        allocate(1),
+        dispatch("fill", [1], 7),
+        dispatch("offset", [1, 1], ["var", 2], count=V1),
+    ]
+    f = load(steps, arguments=[VECTOR, SCALAR, SCALAR], variables=3)
+    traces = count_calls(monkeypatch, _trace.Trace, "run")
+    for k, size in [(1, 2), (-4, 2), (10, 2), (10, 4), (0, 4)]:
+        assert f(X, k, size).tolist() == [7 + 3 * k] * size + [7] * (5 - size)
+    with pytest.raises(ArgumentValueError, match=r"checked \(33 <= 30"):
+        f(X, 11, 2)
+    assert len(traces) == 2
 
 
 def test_kernels_share_one_pipeline_for_each_entry_point(device, target, monkeypatch):
