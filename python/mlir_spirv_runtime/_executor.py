@@ -1,6 +1,6 @@
 """Plans the calls of one kernel, and runs them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,7 +134,7 @@ class Executor:
     def _launch(
         self,
         segment: Segment,
-        leases: Sequence[Any],
+        leases: list[Any],
         seconds: list[float] | None = None,
         repeat: int = 1,
         *,
