@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 CPP := $(shell find cpp -name '*.cpp' -o -name '*.h')
 TABLEGEN := $(shell find cpp -name '*.td')
 
-.PHONY: demo test lint build drivers clean
+.PHONY: demo test test-frontends lint build drivers clean
 .DELETE_ON_ERROR:
 
 demo: .tools/vulkan/.done build
@@ -16,6 +16,11 @@ demo: .tools/vulkan/.done build
 test: drivers build .venv/.test
 	$(BIN)/lit --succinct --verbose test
 	$(BIN)/pytest -n 2
+
+test-frontends: drivers build .venv/.test .tools/frontends/.done
+	rm -rf build/frontends
+	.tools/frontends/bin/python test/frontends/export.py
+	$(BIN)/pytest -n 2 test/frontends
 
 lint: .venv/.lint .venv/.test build
 	$(BIN)/ruff check
@@ -49,6 +54,13 @@ clean:
 .venv/.installed: .venv/build-requirements.txt CMakeLists.txt cpp/CMakeLists.txt $(CPP) $(TABLEGEN)
 	@echo 'Compiling the passes. The first time takes about five minutes on two cores.'
 	$(INSTALL) --no-build-isolation --editable '.[opencl]'
+	@touch $@
+
+# PyTorch and JAX stay out of .venv/, so that nothing else comes to need them.
+.tools/frontends/.done: pyproject.toml .venv/.created
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/python -m pip --python $(@D) install --quiet --no-compile --group frontends
+	$(BIN)/python -m pip --python $(@D) install --quiet --no-compile --group torch-mlir --no-deps
 	@touch $@
 
 # Two environments, because the drivers need different versions of the same libraries.

@@ -25,7 +25,7 @@ root = Path(__file__).resolve().parent
 config.name = "mlir-spirv-ext"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
-config.excludes = ["benchmarks", "build", "examples", "python"]
+config.excludes = ["benchmarks", "build", "examples", "frontends", "python"]
 config.test_source_root = str(root)
 config.test_exec_root = tempfile.mkdtemp(prefix="spirv-ext-lit-")
 atexit.register(shutil.rmtree, config.test_exec_root, ignore_errors=True)
