@@ -22,7 +22,7 @@ generate(Dialect/Dialect.td Dialect/Attributes.h.inc -gen-attrdef-decls -attrdef
 generate(Dialect/Dialect.td Dialect/Attributes.cpp.inc -gen-attrdef-defs -attrdefs-dialect=spirv_ext)
 generate(Dialect/OpenCLOps.td Dialect/OpenCLOps.h.inc -gen-op-decls)
 generate(Dialect/OpenCLOps.td Dialect/OpenCLOps.cpp.inc -gen-op-defs)
-generate(Transforms/Passes.td Transforms/Passes.h.inc -gen-pass-decls -name SpirvExt)
+generate(Support/Passes.td Support/Passes.h.inc -gen-pass-decls -name SpirvExt)
 add_custom_target(SpirvExtGenerated DEPENDS ${generated})
 
 add_library(SpirvExtWarnings INTERFACE)
@@ -31,7 +31,6 @@ target_compile_options(SpirvExtWarnings INTERFACE
   # Assertions name their files; a wheel must not name the folders of its build.
   "-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=" "-ffile-prefix-map=${PROJECT_BINARY_DIR}/="
   $<$<BOOL:${wheels}>:-ffile-prefix-map=${wheels}/=>)
-target_include_directories(SpirvExtWarnings INTERFACE .)
 target_include_directories(SpirvExtWarnings SYSTEM INTERFACE
   "${CMAKE_CURRENT_BINARY_DIR}" ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 
@@ -45,24 +44,40 @@ target_compile_options(SpirvExtLikeMlir INTERFACE
   $<IF:$<BOOL:${LLVM_ENABLE_ASSERTIONS}>,-UNDEBUG,-DNDEBUG>)
 target_link_libraries(SpirvExtLikeMlir INTERFACE SpirvExtWarnings)
 
+# Each folder is a library that can include only from itself and the folders before it, so a cycle
+# fails the build. Its include path holds nothing but a link to it.
+function(expose_folder target folder)
+  set(path "${CMAKE_CURRENT_BINARY_DIR}/include/${folder}")
+  file(MAKE_DIRECTORY "${path}")
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${folder}" "${path}/${folder}" SYMBOLIC)
+  target_include_directories(${target} INTERFACE "${path}")
+endfunction()
+
 function(add_mlir_objects name)
   add_library(${name} OBJECT ${ARGN})
   add_dependencies(${name} SpirvExtGenerated)
-  target_link_libraries(${name} PRIVATE SpirvExtLikeMlir)
-  if(name STREQUAL SpirvExtPasses)
-    target_precompile_headers(${name} PRIVATE Support/Mlir.h)
+  target_link_libraries(${name} PRIVATE SpirvExtLikeMlir ${headers})
+  if(name STREQUAL SpirvExtDialect)
+    target_precompile_headers(${name} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/include/Support/Support/Mlir.h")
   else()
-    target_precompile_headers(${name} REUSE_FROM SpirvExtPasses)
+    target_precompile_headers(${name} REUSE_FROM SpirvExtDialect)
   endif()
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER sources EXCLUDE REGEX "/Bindings/[^/]*$")
-add_mlir_objects(SpirvExtPasses ${sources})
+foreach(folder Support Dialect Emit Target Numerics Input Tensors Kernels Conversion Pipeline Tools)
+  add_library(SpirvExt${folder}Headers INTERFACE)
+  expose_folder(SpirvExt${folder}Headers ${folder})
+  list(APPEND headers SpirvExt${folder}Headers)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(sources AND NOT folder STREQUAL Tools)
+    add_mlir_objects(SpirvExt${folder} ${sources})
+    list(APPEND passes SpirvExt${folder})
+  endif()
+endforeach()
 
-add_mlir_objects(SpirvExtPluginEntry Bindings/Plugin.cpp)
+add_mlir_objects(SpirvExtPluginEntry Tools/Plugin.cpp)
 add_library(SpirvExtPlugin MODULE)
-target_link_libraries(SpirvExtPlugin PRIVATE SpirvExtPluginEntry SpirvExtPasses
+target_link_libraries(SpirvExtPlugin PRIVATE SpirvExtPluginEntry ${passes}
   "$<TARGET_FILE:MLIR>" "$<TARGET_FILE:LLVM>")
 set_target_properties(SpirvExtPlugin PROPERTIES
   PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
@@ -72,8 +87,7 @@ if(NOT SKBUILD)
   return()
 endif()
 
-add_mlir_objects(SpirvExtApi
-  Bindings/Commands.cpp Bindings/Compile.cpp Bindings/Guard.cpp Bindings/Input.cpp)
+add_mlir_objects(SpirvExtTools Tools/Commands.cpp Tools/Compile.cpp Tools/Guard.cpp Tools/Source.cpp)
 
 find_package(nanobind REQUIRED CONFIG)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN mlir_spirv_ext Bindings/Module.cpp)
@@ -85,7 +99,7 @@ target_compile_options(nanobind-static PRIVATE "-ffile-prefix-map=${wheels}/=")
 set(archives MLIROptLib MLIRDebug MLIRObservers MLIRPluginsLib MLIRRemarkStreamer MLIRPass
   MLIRSupport MLIRIR MLIRSPIRVDeserialization)
 list(TRANSFORM archives REPLACE "(.+)" "${wheels}/mlir/lib/lib\\1.a")
-target_link_libraries(_native PRIVATE SpirvExtWarnings SpirvExtApi SpirvExtPasses
+target_link_libraries(_native PRIVATE SpirvExtWarnings SpirvExtToolsHeaders SpirvExtTools ${passes}
   "${wheels}/mlir/_mlir_libs/libMLIRPythonCAPI.so" "$<TARGET_FILE:LLVM>"
   "$<LINK_GROUP:RESCAN,${archives}>")
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

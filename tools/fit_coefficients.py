@@ -1,4 +1,4 @@
-"""Print cpp/Math/Coefficients.h: the polynomials and constants of the f32 functions."""
+"""Print cpp/Numerics/Math/Coefficients.h: the polynomials and constants of the f32 functions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

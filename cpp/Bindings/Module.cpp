@@ -1,6 +1,7 @@
-#include "Bindings/Api.h"
+#include "Tools/Api.h"
 #include "mlir/Bindings/Python/NanobindAdaptors.h"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -43,19 +44,17 @@ NB_MODULE(_native, m) {
   m.def("register_dialect", &api::registerDialect, "registry"_a);
   m.def(
       "compile",
-      [](const nb::bytes &contents, const nb::bytes &name, std::string target,
-         std::string overflow, std::string denormals, bool emulate, bool merge,
-         bool unitInterval, bool printStages, bool printTiming) {
-        api::CompileOptions options{target,      overflow,   denormals,
-                                    emulate,     merge,      unitInterval,
-                                    printStages, printTiming};
+      [](const nb::bytes &contents, const nb::bytes &name,
+         decltype(api::CompileOptions::pipeline) pipeline, bool printStages,
+         bool printTiming, bool verifyStages) {
+        api::CompileOptions options{pipeline, printStages, printTiming,
+                                    verifyStages};
         return run(contents, name, [&](const api::Source &source) {
           return api::compile(source, options);
         });
       },
-      "contents"_a, "name"_a, nb::kw_only(), "target"_a, "overflow"_a,
-      "denormals"_a, "emulate_unsupported_float_types"_a, "merge_truncations"_a,
-      "assume_unit_interval"_a, "print_stages"_a, "print_timing"_a);
+      "contents"_a, "name"_a, "options"_a, nb::kw_only(), "print_stages"_a,
+      "print_timing"_a, "verify_stages"_a);
   m.def("serialize", [](const nb::bytes &contents, const nb::bytes &name) {
     return run(contents, name, api::serialize);
   });

@@ -1,7 +1,11 @@
 #include "Conversion/Conversion.h"
-#include "Transforms/Passes.h"
+#include "Dialect/Dialect.h"
+#include "Support/Passes.h"
 
 namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_CONVERTKERNELS
+#include "Support/Passes.h.inc"
 
 /// Reports the first op that no stage knew, in words that a user can act on.
 static LogicalResult checkLeftovers(Operation *root, bool isConverted) {
@@ -47,7 +51,7 @@ static void declareEntryPoints(spirv::ModuleOp module, const Target &target) {
   }
 }
 
-LogicalResult convertKernels(ModuleOp module) {
+static LogicalResult convertKernels(ModuleOp module) {
   ConversionOptions options;
   options.useNarrowTypes = false;
   if (failed(checkLeftovers(module, /*isConverted=*/false)) ||
@@ -66,5 +70,16 @@ LogicalResult convertKernels(ModuleOp module) {
   declareEntryPoints(converted, target);
   return success();
 }
+
+namespace {
+struct ConvertKernelsPass final : impl::ConvertKernelsBase<ConvertKernelsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(convertKernels(getOperation())))
+      signalPassFailure();
+  }
+};
+} // namespace
 
 } // namespace mlir::spirv_ext

@@ -1,9 +1,11 @@
 #include "Conversion/Conversion.h"
-#include "Formats/Format.h"
-#include "Support/Emitter.h"
-#include "Transforms/EmulateFloats.h"
-#include "Transforms/Passes.h"
-#include "Transforms/ToArith.h"
+#include "Dialect/Dialect.h"
+#include "Emit/Emitter.h"
+#include "Emit/ToArith.h"
+#include "Numerics/EmulateFloats.h"
+#include "Numerics/Expansions.h"
+#include "Numerics/Formats/Format.h"
+#include "Support/Passes.h"
 #include "mlir/Conversion/ArithToSPIRV/ArithToSPIRV.h"
 #include "mlir/Conversion/ControlFlowToSPIRV/ControlFlowToSPIRV.h"
 #include "mlir/Conversion/FuncToSPIRV/FuncToSPIRV.h"
@@ -17,7 +19,7 @@
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_CONVERTTOSPIRV
-#include "Transforms/Passes.h.inc"
+#include "Support/Passes.h.inc"
 
 static constexpr StringLiteral kDialects[] = {
     "arith",  "cf",  "func",      "gpu",    "index", "math",

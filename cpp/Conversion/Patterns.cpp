@@ -2,7 +2,7 @@
 
 #include "Conversion/Conversion.h"
 #include "Dialect/Dialect.h"
-#include "Support/Emitter.h"
+#include "Emit/Emitter.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace mlir::spirv_ext {

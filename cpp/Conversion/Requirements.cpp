@@ -1,13 +1,13 @@
 #include "Conversion/Requirements.h"
 
 #include "Dialect/FloatControls.h"
-#include "Transforms/Passes.h"
+#include "Support/Passes.h"
 #include "mlir/Dialect/SPIRV/Transforms/Passes.h"
 
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_UPDATEVCE
-#include "Transforms/Passes.h.inc"
+#include "Support/Passes.h.inc"
 
 Target targetOf(spirv::ModuleOp module) {
   if (!Target::lookup(module) &&
@@ -88,7 +88,7 @@ static LogicalResult updateRequirements(spirv::ModuleOp module) {
   upstream.addPass(spirv::createSPIRVUpdateVCEPass());
   if (failed(upstream.run(module)))
     return failure();
-  if (Operation *use = target.hasFloatControls2()
+  if (Operation *use = target.allows(Capability::FloatControls2)
                            ? nullptr
                            : findUseOfFloatControls2(module))
     return use->emitOpError(

@@ -1,13 +1,13 @@
-#include "Conversion/Freedoms.h"
+#include "Conversion/FastMathModes.h"
 #include "Conversion/Requirements.h"
-#include "Transforms/Passes.h"
+#include "Support/Passes.h"
 
 #include <set>
 
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_FLOATCONTROLS
-#include "Transforms/Passes.h.inc"
+#include "Support/Passes.h.inc"
 
 using Cap = spirv::Capability;
 using Mode = FastMathMode;
@@ -27,7 +27,7 @@ public:
         builder(OpBuilder::atBlockEnd(module.getBody())),
         isOpenCL(module.getMemoryModel() == spirv::MemoryModel::OpenCL),
         // A mask of 0 is legal only where the device can keep special values.
-        usesMasks(!isOpenCL && target.hasFloatControls2() &&
+        usesMasks(!isOpenCL && target.allows(Capability::FloatControls2) &&
                   target.allows(Cap::SignedZeroInfNanPreserve)) {}
 
   void run() {

@@ -1,5 +1,5 @@
 #include "Conversion/Conversion.h"
-#include "Formats/Format.h"
+#include "Numerics/Formats/Format.h"
 
 namespace mlir::spirv_ext {
 

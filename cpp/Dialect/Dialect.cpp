@@ -46,7 +46,7 @@ LogicalResult SpirvExtDialect::verifyOperationAttribute(Operation *op,
                       isa<arith::TruncFOp, arith::ScalingTruncFOp,
                           arith::ExtFOp, arith::SIToFPOp, arith::UIToFPOp>(op),
                   "a unit attribute on a cast to a float");
-  if (name == kNativeAttr)
+  if (name == kNativeAttr || name == kSignClearAttr)
     return expect(isa<UnitAttr>(value), "a unit attribute");
   if (name == kFlagsAttr)
     return expect(isa<arith::FastMathFlagsAttr>(value), "an #arith.fastmath");

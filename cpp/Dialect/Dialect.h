@@ -15,6 +15,7 @@ namespace mlir::spirv_ext {
 // docs/dialect.md describes these attributes.
 constexpr StringLiteral kSaturateAttr = "spirv_ext.saturate";
 constexpr StringLiteral kNativeAttr = "spirv_ext.native";
+constexpr StringLiteral kSignClearAttr = "spirv_ext.sign_clear";
 constexpr StringLiteral kFlagsAttr = "spirv_ext.fastmath";
 constexpr StringLiteral kModeAttr = "spirv_ext.fastmath_mode";
 constexpr StringLiteral kDefaultsAttr = "spirv_ext.fastmath_defaults";

@@ -216,6 +216,16 @@ LogicalResult verifyDefaults(Operation *op, Attribute value) {
   return module->hasAttr(kRequiresAttr) ? success() : verifyEntryPoints(module);
 }
 
+std::string problemWithAdditions(ArrayRef<Attribute> list,
+                                 spirv::VerCapExtAttr triple) {
+  bool hasExtension = llvm::any_of(list, llvm::IsaPred<ExtensionAttr>);
+  if (llvm::any_of(list, llvm::IsaPred<CapabilityAttr>) && !hasExtension)
+    return "the FloatControls2 capability needs SPV_KHR_float_controls2";
+  if (hasExtension && triple && triple.getVersion() < spirv::Version::V_1_2)
+    return "SPV_KHR_float_controls2 needs SPIR-V 1.2 or later";
+  return "";
+}
+
 static LogicalResult verifyList(Operation *op, StringRef name, Attribute value,
                                 spirv::VerCapExtAttr triple) {
   auto list = dyn_cast<ArrayAttr>(value);
@@ -224,13 +234,8 @@ static LogicalResult verifyList(Operation *op, StringRef name, Attribute value,
     return op->emitOpError()
            << "'" << name << "' must be an array of #spirv_ext.capability and "
            << "#spirv_ext.extension";
-  bool hasExtension = llvm::any_of(list, llvm::IsaPred<ExtensionAttr>);
-  if (listsFloatControls2(op, name) && !hasExtension)
-    return op->emitOpError(
-        "the FloatControls2 capability needs SPV_KHR_float_controls2");
-  if (hasExtension && triple && triple.getVersion() < spirv::Version::V_1_2)
-    return op->emitOpError("SPV_KHR_float_controls2 needs SPIR-V 1.2 or later");
-  return success();
+  std::string problem = problemWithAdditions(list.getValue(), triple);
+  return problem.empty() ? success() : op->emitOpError(problem);
 }
 
 LogicalResult verifyRequirements(Operation *op, Attribute value) {

@@ -12,6 +12,10 @@ LogicalResult verifyDefaults(Operation *op, Attribute value);
 LogicalResult verifyRequirements(Operation *op, Attribute value);
 LogicalResult verifyTargetAdditions(Operation *op, Attribute value);
 
+/// Why these capabilities and extensions do not go together; empty if they do.
+std::string problemWithAdditions(ArrayRef<Attribute> list,
+                                 spirv::VerCapExtAttr triple);
+
 /// The capability and its extension, as `spirv_ext.requires` lists them.
 ArrayAttr floatControls2(MLIRContext *context);
 /// Whether the attribute `name` of `op` lists the capability.

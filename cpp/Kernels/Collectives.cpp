@@ -1,6 +1,6 @@
-#include "Formats/BitOps.h"
+#include "Emit/ToArith.h"
 #include "Kernels/Threads.h"
-#include "Transforms/ToArith.h"
+#include "Numerics/Formats/BitOps.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
 
 namespace mlir::spirv_ext {

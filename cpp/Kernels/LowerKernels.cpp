@@ -1,13 +1,16 @@
 // Gives each kernel the calling convention, and the module its description.
 
-#include "Kernels/Description.h"
 #include "Kernels/Threads.h"
 #include "Kernels/Views.h"
 #include "Support/Limits.h"
+#include "Support/Passes.h"
+#include "Target/Description.h"
 #include "Target/Words.h"
-#include "Transforms/Passes.h"
 
 namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_LOWERKERNELS
+#include "Support/Passes.h.inc"
 
 using Space = Buffer::Space;
 
@@ -248,7 +251,7 @@ static void renameForOpenCL(ArrayRef<gpu::GPUFuncOp> kernels) {
   }
 }
 
-LogicalResult lowerKernels(ModuleOp module) {
+static LogicalResult lowerKernels(ModuleOp module) {
   Target target = Target::of(module);
   auto kernels = *module.getOps<gpu::GPUModuleOp>().begin();
   auto all = llvm::to_vector(kernels.getOps<gpu::GPUFuncOp>());
@@ -293,5 +296,16 @@ LogicalResult lowerKernels(ModuleOp module) {
                           "}"));
   return success();
 }
+
+namespace {
+struct LowerKernelsPass final : impl::LowerKernelsBase<LowerKernelsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(lowerKernels(getOperation())))
+      signalPassFailure();
+  }
+};
+} // namespace
 
 } // namespace mlir::spirv_ext

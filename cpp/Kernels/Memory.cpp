@@ -1,7 +1,7 @@
 #include "Kernels/Memory.h"
 
-#include "Kernels/Description.h"
 #include "Support/Limits.h"
+#include "Target/Description.h"
 
 namespace mlir::spirv_ext {
 

@@ -4,7 +4,7 @@
 #ifndef SPIRV_EXT_KERNELS_MEMORY_H
 #define SPIRV_EXT_KERNELS_MEMORY_H
 
-#include "Support/Emitter.h"
+#include "Emit/Emitter.h"
 #include "Target/Target.h"
 
 #include <deque>

@@ -3,7 +3,7 @@
 #ifndef SPIRV_EXT_KERNELS_THREADS_H
 #define SPIRV_EXT_KERNELS_THREADS_H
 
-#include "Support/Emitter.h"
+#include "Emit/Emitter.h"
 #include "Target/Target.h"
 
 namespace mlir::spirv_ext {

@@ -1,6 +1,6 @@
 #include "Kernels/Views.h"
 
-#include "Kernels/Description.h"
+#include "Target/Description.h"
 
 namespace mlir::spirv_ext {
 

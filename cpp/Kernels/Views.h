@@ -1,8 +1,8 @@
 #ifndef SPIRV_EXT_KERNELS_VIEWS_H
 #define SPIRV_EXT_KERNELS_VIEWS_H
 
+#include "Emit/Splitter.h"
 #include "Kernels/Memory.h"
-#include "Support/Splitter.h"
 
 namespace mlir::spirv_ext {
 

@@ -2,7 +2,6 @@
 
 #include "Dialect/FloatControls.h"
 #include "mlir/AsmParser/AsmParser.h"
-#include "llvm/Support/Regex.h"
 
 namespace mlir::spirv_ext {
 
@@ -42,12 +41,28 @@ static std::string presetText(StringRef name) {
   return "";
 }
 
-/// Takes `word` out of a list in `text`, and says whether it was there.
-static bool removeListed(std::string &text, StringRef word) {
-  std::string before = text, spaced = "[[:space:]]*" + word.str();
-  text = llvm::Regex("," + spaced).sub("", text);
-  text = llvm::Regex("\\[" + spaced + "[[:space:]]*,?").sub("[", text);
-  return text != before;
+/// MLIR's parser refuses the capabilities and extensions that only `spirv_ext`
+/// knows. This moves them from the bracketed lists of `text` to `additions`.
+static std::string takeAdditions(StringRef text, MLIRContext *context,
+                                 SetVector<Attribute> &additions) {
+  std::string stock;
+  while (text.contains('[') && text.split('[').second.contains(']')) {
+    auto [before, rest] = text.split('[');
+    auto [list, after] = rest.split(']');
+    SmallVector<StringRef> kept;
+    for (StringRef name : llvm::split(list, ','))
+      if (std::optional<Capability> capability =
+              symbolizeCapability(name.trim()))
+        additions.insert(CapabilityAttr::get(context, *capability));
+      else if (std::optional<Extension> extension =
+                   symbolizeExtension(name.trim()))
+        additions.insert(ExtensionAttr::get(context, *extension));
+      else
+        kept.push_back(name);
+    stock += (before + "[" + llvm::join(kept, ",") + "]").str();
+    text = after;
+  }
+  return stock + text.str();
 }
 
 std::optional<Target> Target::parse(StringRef name, Location loc) {
@@ -60,9 +75,8 @@ std::optional<Target> Target::parse(StringRef name, Location loc) {
   }
   if (text.empty())
     text = name.trim().str();
-  // MLIR's parser knows neither of these names.
-  bool hasCapability = removeListed(text, "FloatControls2");
-  bool hasExtension = removeListed(text, "SPV_KHR_float_controls2");
+  SetVector<Attribute> additions;
+  text = takeAdditions(text, loc.getContext(), additions);
 
   std::string problem;
   spirv::TargetEnvAttr attr;
@@ -73,12 +87,14 @@ std::optional<Target> Target::parse(StringRef name, Location loc) {
     attr = dyn_cast_if_present<spirv::TargetEnvAttr>(
         parseAttribute(text, loc.getContext()));
   }
-  if (attr && hasCapability && !hasExtension)
-    problem = "FloatControls2 needs SPV_KHR_float_controls2";
-  if (attr && hasExtension && attr.getVersion() < spirv::Version::V_1_2)
-    problem = "SPV_KHR_float_controls2 needs SPIR-V 1.2 or later";
   if (attr && problem.empty())
-    return Target(attr, hasCapability);
+    problem =
+        problemWithAdditions(additions.getArrayRef(), attr.getTripleAttr());
+  if (attr && problem.empty())
+    return Target(
+        attr, additions.empty()
+                  ? nullptr
+                  : ArrayAttr::get(loc.getContext(), additions.getArrayRef()));
   emitError(loc) << "invalid target '" << name << "': " << problem;
   return std::nullopt;
 }
@@ -87,12 +103,12 @@ std::optional<Target> Target::lookup(Operation *op) {
   for (; op; op = op->getParentOp()) {
     if (auto attr = op->getAttrOfType<spirv::TargetEnvAttr>(
             spirv::getTargetEnvAttrName()))
-      return Target(attr, listsFloatControls2(op, kTargetAttr));
+      return Target(attr, op->getAttrOfType<ArrayAttr>(kTargetAttr));
     auto module = dyn_cast<gpu::GPUModuleOp>(op);
     if (module && module.getTargetsAttr())
       for (Attribute target : module.getTargetsAttr())
         if (auto attr = dyn_cast<spirv::TargetEnvAttr>(target))
-          return Target(attr, /*floatControls2=*/false);
+          return Target(attr, /*additions=*/nullptr);
   }
   return std::nullopt;
 }
@@ -120,8 +136,8 @@ LogicalResult Target::applyOption(StringRef text, Operation *root) {
 void Target::attachTo(Operation *op) const {
   op->setAttr(spirv::getTargetEnvAttrName(), attr());
   op->removeAttr(kTargetAttr);
-  if (floatControls2)
-    op->setAttr(kTargetAttr, spirv_ext::floatControls2(op->getContext()));
+  if (additions)
+    op->setAttr(kTargetAttr, additions);
 }
 
 bool Target::allows(Cap capability) const {
@@ -130,6 +146,12 @@ bool Target::allows(Cap capability) const {
   return env.allows(capability) && (!extensions || env.allows(*extensions)) &&
          env.getVersion() >=
              getMinVersion(capability).value_or(spirv::Version::V_1_0);
+}
+
+bool Target::allows(Capability capability) const {
+  return additions &&
+         llvm::is_contained(additions, CapabilityAttr::get(
+                                           additions.getContext(), capability));
 }
 
 bool Target::hasIeeeArithmetic() const {

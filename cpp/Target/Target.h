@@ -3,7 +3,7 @@
 #ifndef SPIRV_EXT_TARGET_TARGET_H
 #define SPIRV_EXT_TARGET_TARGET_H
 
-#include "Support/Mlir.h"
+#include "Dialect/Dialect.h"
 
 namespace mlir::spirv_ext {
 
@@ -25,8 +25,9 @@ public:
   /// Whether it has the capability, and the version and extension that go with
   /// it.
   bool allows(spirv::Capability capability) const;
+  /// The same, for a capability that the SPIR-V dialect does not know.
+  bool allows(Capability capability) const;
   bool isOpenCL() const { return allows(spirv::Capability::Kernel); }
-  bool hasFloatControls2() const { return floatControls2; }
   /// f32 arithmetic can be made to round to nearest even and to keep NaN,
   /// infinity and -0.
   bool hasIeeeArithmetic() const;
@@ -34,11 +35,12 @@ public:
   bool hasNarrowStores(unsigned bits) const;
 
 private:
-  Target(spirv::TargetEnvAttr attr, bool floatControls2)
-      : env(attr), floatControls2(floatControls2) {}
+  Target(spirv::TargetEnvAttr attr, ArrayAttr additions)
+      : env(attr), additions(additions) {}
 
   spirv::TargetEnv env;
-  bool floatControls2;
+  /// Capabilities and extensions of `spirv_ext`; null if there are none.
+  ArrayAttr additions;
 };
 
 /// Remembers `Target::of` across the ops of one function.

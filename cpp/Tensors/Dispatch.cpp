@@ -1,6 +1,6 @@
 #include "Tensors/Dispatch.h"
 
-#include "Transforms/EmulateFloats.h"
+#include "Numerics/EmulateFloats.h"
 
 namespace mlir::spirv_ext {
 

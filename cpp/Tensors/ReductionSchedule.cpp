@@ -1,10 +1,10 @@
 // A reduction whose order is free, along contiguous memory, is shared by the
 // threads of a workgroup. Any other runs in order, a thread for each output.
 
-#include "Formats/Format.h"
+#include "Emit/ToArith.h"
+#include "Numerics/Formats/Format.h"
 #include "Support/Limits.h"
 #include "Tensors/Dispatch.h"
-#include "Transforms/ToArith.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
 
 namespace mlir::spirv_ext {

@@ -1,13 +1,16 @@
 // Decides which values of a tensor function go through memory, and makes a
 // kernel for each group of them.
 
+#include "Input/Decompose.h"
 #include "Support/Limits.h"
-#include "Tensors/Decompose.h"
+#include "Support/Passes.h"
 #include "Tensors/Dispatch.h"
-#include "Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 
 namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_SCHEDULETENSORS
+#include "Support/Passes.h.inc"
 
 /// A reduction of up to this many steps is unrolled into its consumers.
 constexpr int64_t kShortReduction = 64;
@@ -297,7 +300,7 @@ private:
 };
 } // namespace
 
-LogicalResult scheduleTensors(ModuleOp module) {
+static LogicalResult scheduleTensors(ModuleOp module) {
   Target target = Target::of(module);
   SymbolTable kernels(*module.getOps<gpu::GPUModuleOp>().begin());
   for (auto function :
@@ -308,5 +311,17 @@ LogicalResult scheduleTensors(ModuleOp module) {
   }
   return success();
 }
+
+namespace {
+struct ScheduleTensorsPass final
+    : impl::ScheduleTensorsBase<ScheduleTensorsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(scheduleTensors(getOperation())))
+      signalPassFailure();
+  }
+};
+} // namespace
 
 } // namespace mlir::spirv_ext

@@ -1,7 +1,7 @@
 #ifndef SPIRV_EXT_TENSORS_SHAPES_H
 #define SPIRV_EXT_TENSORS_SHAPES_H
 
-#include "Kernels/Description.h"
+#include "Target/Description.h"
 
 namespace mlir::spirv_ext {
 

@@ -3,27 +3,27 @@
 import argparse
 import os
 import sys
-from typing import get_args
+from functools import partial
 
-from mlir_spirv_runtime import Program, ProgramError
+from mlir_spirv_runtime import ProgramError
 
 from . import __version__, _native
-from ._compile import output_of
+from ._compile import run_pipeline
+from ._declared_options import DECLARED
 from ._diagnostics import CompileError
-from ._options import Denormals, Overflow, as_text
+from ._options import as_text
 from ._sources import read_file, read_stream
 
 _STDIN, _STDOUT = 0, 1
 
-# Each has its default and its help.
-_SWITCHES = {
-    "emulate-unsupported-float-types": (
-        True,
-        "hold the float types that the target lacks in integers",
-    ),
-    "merge-truncations": (False, "merge two truncations even where that rounds differently"),
-    "assume-unit-interval": (False, "take the weight of every blend to lie in [0, 1]"),
-}
+
+def _choice(choices: tuple[str, ...], value: str) -> str:
+    word, colon, _ = value.partition(":")
+    if choices and word + colon not in choices:
+        raise argparse.ArgumentTypeError(
+            f"invalid choice: {value!r} (choose from {', '.join(choices)})"
+        )
+    return value
 
 
 def _compile_parser() -> argparse.ArgumentParser:
@@ -43,19 +43,11 @@ def _compile_parser() -> argparse.ArgumentParser:
         help="vulkan1.1, vulkan1.2, vulkan1.4, opencl or a #spirv.target_env "
         "(default: the module's own, else vulkan1.2)",
     )
-    add(
-        "--overflow",
-        choices=get_args(Overflow),
-        default="ieee",
-        help="saturate: overflow and infinity give the largest finite value, up to 8 bits",
-    )
-    add(
-        "--denormals",
-        choices=get_args(Denormals),
-        default="preserve",
-        help="flush: arithmetic on bf16 and f8E8M0FNU may flush as the device's f32 does",
-    )
-    for name, (default, summary) in _SWITCHES.items():
+    for keyword, (default, choices, summary) in DECLARED.items():
+        name = keyword.replace("_", "-")
+        if isinstance(default, str):
+            add(f"--{name}", type=partial(_choice, choices), default=default, help=summary)
+            continue
         # As mlir-opt spells them.
         on = add(
             f"--{name}",
@@ -82,12 +74,19 @@ def _compile(source: str, output: str, options: argparse.Namespace) -> None:
             contents = read_stream(stdin, "<stdin>")
     else:
         contents = read_file(source)
-    spirv = output_of(_native.compile(*contents, **vars(options)), sys.stderr)
+    program = run_pipeline(
+        contents,
+        options.target,
+        {name: getattr(options, name) for name in DECLARED},
+        sys.stderr,
+        print_stages=options.print_stages,
+        print_timing=options.print_timing,
+    )
     if output == "-":
         with open(_STDOUT, "wb", closefd=False) as stdout:
-            stdout.write(spirv)
+            stdout.write(program.spirv)
     else:
-        Program(spirv).save(output)
+        program.save(output)
 
 
 def compile_main() -> int:

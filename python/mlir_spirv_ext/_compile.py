@@ -1,37 +1,64 @@
 """From MLIR to a binary, and back."""
 
 import warnings
-from typing import TextIO
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TextIO
 
 from mlir_spirv_runtime import Program
 
 from . import _native
+from ._declared_options import Options
 from ._diagnostics import CompileError, tidy
-from ._options import Denormals, Overflow, Target, as_switch, as_text
-from ._sources import Source, read_source
+from ._options import Target, as_text, checked, lists_options, spell
+from ._sources import Input, Source, read_source
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# The tests turn this on, to check the IR after every stage.
+verifies_stages = False
 
 
-def output_of(outcome: tuple[bool, bytes, bytes, bytes], report_to: TextIO | None = None) -> bytes:
+def _output_of(
+    outcome: tuple[bool, bytes, bytes, bytes], report_to: TextIO | None = None, depth: int = 3
+) -> bytes:
     succeeded, output, diagnostics, report = outcome
     if report_to is not None:
         report_to.write(report.decode(errors="replace"))
     if not succeeded:
         raise CompileError(tidy(diagnostics))
     if diagnostics:
-        warnings.warn(tidy(diagnostics), stacklevel=3)
+        warnings.warn(tidy(diagnostics), stacklevel=depth)
     return output
 
 
+def run_pipeline(
+    source: Input,
+    target: Target,
+    options: Mapping[str, object],
+    report_to: TextIO | None,
+    *,
+    print_stages: bool,
+    print_timing: bool = False,
+) -> Program:
+    spelled = [spell(*option) for option in {"target": as_text(target), **checked(options)}.items()]
+    outcome = _native.compile(
+        *source,
+        spelled,
+        print_stages=print_stages,
+        print_timing=print_timing,
+        verify_stages=verifies_stages,
+    )
+    return Program(_output_of(outcome, report_to, depth=4))
+
+
+@lists_options
 def compile(
     source: Source,
     target: Target = None,
     *,
-    overflow: Overflow = "ieee",
-    denormals: Denormals = "preserve",
-    emulate_unsupported_float_types: bool = True,
-    merge_truncations: bool = False,
-    assume_unit_interval: bool = False,
     print_stages_to: TextIO | None = None,
+    **options: "Unpack[Options]",
 ) -> Program:
     """Compile `gpu.func` kernels and public functions on tensors to one SPIR-V program.
 
@@ -41,12 +68,6 @@ def compile(
         source: MLIR text, bytecode, a `Path` to either, or a module, which is left unchanged.
         target: A preset, `device.target` or a `#spirv.target_env`. Left out, it is the module's
             own `spirv.target_env`, else `vulkan1.2`.
-        overflow: "saturate" sends overflow and infinity to the largest finite value, in formats of
-            at most 8 bits.
-        denormals: "flush" lets arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does.
-        emulate_unsupported_float_types: If false, a float type that the target lacks is an error.
-        merge_truncations: Merge two truncations even where that rounds differently.
-        assume_unit_interval: Take the weight of every blend to lie in [0, 1].
         print_stages_to: A stream for the IR after each stage that changes it, up to any failure.
 
     Raises:
@@ -55,20 +76,10 @@ def compile(
     """
     if isinstance(source, str) and source.endswith((".mlir", ".mlirbc")) and "\n" not in source:
         raise CompileError(f"error: a str is MLIR text; to read a file, pass Path({source!r})")
-    outcome = _native.compile(
-        *read_source(source),
-        target=as_text(target),
-        overflow=as_text(overflow),
-        denormals=as_text(denormals),
-        emulate_unsupported_float_types=as_switch(
-            "emulate_unsupported_float_types", emulate_unsupported_float_types
-        ),
-        merge_truncations=as_switch("merge_truncations", merge_truncations),
-        assume_unit_interval=as_switch("assume_unit_interval", assume_unit_interval),
-        print_stages=print_stages_to is not None,
-        print_timing=False,
+    printing = print_stages_to is not None
+    return run_pipeline(
+        read_source(source), target, options, print_stages_to, print_stages=printing
     )
-    return Program(output_of(outcome, print_stages_to))
 
 
 def serialize(source: Source) -> bytes:
@@ -78,7 +89,7 @@ def serialize(source: Source) -> bytes:
         CompileError: The source is not valid, or has not exactly one `spirv.module`.
         OSError: The file cannot be read.
     """
-    return output_of(_native.serialize(*read_source(source)))
+    return _output_of(_native.serialize(*read_source(source)))
 
 
 def deserialize(spirv: bytes) -> str:
@@ -89,4 +100,4 @@ def deserialize(spirv: bytes) -> str:
     """
     if not isinstance(spirv, bytes | bytearray | memoryview):
         raise TypeError(f"deserialize takes bytes, not {type(spirv).__name__}")
-    return output_of(_native.deserialize(bytes(spirv), b"<binary>")).decode(errors="replace")
+    return _output_of(_native.deserialize(bytes(spirv), b"<binary>")).decode(errors="replace")

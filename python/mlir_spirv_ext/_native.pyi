@@ -10,15 +10,11 @@ def register_dialect(registry: ir.DialectRegistry) -> None: ...
 def compile(
     contents: bytes,
     name: bytes,
+    options: list[tuple[str, str]],
     *,
-    target: str,
-    overflow: str,
-    denormals: str,
-    emulate_unsupported_float_types: bool,
-    merge_truncations: bool,
-    assume_unit_interval: bool,
     print_stages: bool,
     print_timing: bool,
+    verify_stages: bool,
 ) -> _Outcome: ...
 def serialize(contents: bytes, name: bytes, /) -> _Outcome: ...
 def deserialize(contents: bytes, name: bytes, /) -> _Outcome: ...

@@ -1,13 +1,16 @@
 """The values that options take."""
 
-from typing import TYPE_CHECKING, Literal, TypeAlias
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from ._declared_options import DECLARED
 
 if TYPE_CHECKING:
     from mlir import ir
 
 Target: TypeAlias = "str | ir.Attribute | None"
-Overflow: TypeAlias = Literal["ieee", "saturate"]
-Denormals: TypeAlias = Literal["preserve", "flush"]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def as_text(value: object) -> str:
@@ -20,3 +23,30 @@ def as_switch(name: str, value: object) -> bool:
     if value not in (False, True):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def checked(options: Mapping[str, object]) -> dict[str, str | bool]:
+    """Return options of the pipeline as text and switches, or raise if one is unknown."""
+    for name in options.keys() - DECLARED.keys():
+        raise TypeError(f"unexpected keyword argument {name!r}; the options are {list(DECLARED)}")
+    return {
+        name: as_switch(name, value) if isinstance(DECLARED[name][0], bool) else as_text(value)
+        for name, value in options.items()
+    }
+
+
+def spell(name: str, value: str | bool) -> tuple[str, str]:
+    """Return an option's name and value as a pass knows them."""
+    return name.replace("_", "-"), str(value).lower() if isinstance(value, bool) else value
+
+
+def lists_options(function: _Function) -> _Function:
+    """Show each option of the pipeline to `help` and `inspect`, in place of `**options`."""
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())[:-1]
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "") + "\n\nOptions:"
+    for name, (default, _, meaning) in DECLARED.items():
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
+        function.__doc__ += f"\n    {name}: {meaning}."
+    vars(function)["__signature__"] = signature.replace(parameters=parameters)
+    return function

@@ -5,12 +5,17 @@ function raises `ir.MLIRError` if its pass fails, and the module may then be par
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
 
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from ._options import Denormals, Overflow, Target, as_switch, as_text
+from ._declared_options import Options
+from ._options import Target, as_switch, as_text, checked, lists_options
 from .dialect import load
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = [
     "convert_to_spirv",
@@ -66,8 +71,8 @@ def convert_to_spirv(
 def emulate_floats(
     module: ir.Module,
     *,
-    overflow: Overflow = "ieee",
-    denormals: Denormals = "preserve",
+    overflow: str = "ieee",
+    denormals: Literal["preserve", "flush"] = "preserve",
     target: Target = None,
 ) -> None:
     """Compute with small floats in integers and f32, in upstream dialects."""
@@ -80,7 +85,7 @@ def float_controls(module: ir.Module, *, target: Target = None) -> None:
 
 
 def fold_casts(
-    module: ir.Module, *, merge_truncations: bool = False, overflow: Overflow = "ieee"
+    module: ir.Module, *, merge_truncations: bool = False, overflow: str = "ieee"
 ) -> None:
     """Fold chains of float casts without changing a value."""
     _run("fold-casts", module, {"overflow": overflow}, merge_truncations=merge_truncations)
@@ -93,25 +98,13 @@ def form_mix(
     _run("form-mix", module, {"target": target}, assume_unit_interval=assume_unit_interval)
 
 
-def pipeline(
-    module: ir.Module,
-    *,
-    target: Target = None,
-    overflow: Overflow = "ieee",
-    denormals: Denormals = "preserve",
-    emulate_unsupported_float_types: bool = True,
-    merge_truncations: bool = False,
-    assume_unit_interval: bool = False,
-) -> None:
+@lists_options
+def pipeline(module: ir.Module, *, target: Target = None, **options: "Unpack[Options]") -> None:
     """Compile kernels and tensor functions to one `spirv.module`, ready for `serialize`."""
-    _run(
-        "pipeline",
-        module,
-        {"target": target, "overflow": overflow, "denormals": denormals},
-        emulate_unsupported_float_types=emulate_unsupported_float_types,
-        merge_truncations=merge_truncations,
-        assume_unit_interval=assume_unit_interval,
-    )
+    values = checked(options).items()
+    texts = {name: value for name, value in values if isinstance(value, str)}
+    switches = {name: value for name, value in values if isinstance(value, bool)}
+    _run("pipeline", module, {"target": target, **texts}, **switches)
 
 
 def update_vce(module: ir.Module, *, target: Target = None) -> None:

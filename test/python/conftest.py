@@ -82,6 +82,8 @@ def build(run_on):
     """`build(source, target, **options)` compiles, validates and loads, and gives the kernels."""
     import mlir_spirv_ext
 
+    mlir_spirv_ext._compile.verifies_stages = True
+
     def build(source, target="vulkan1.2", **options):
         program = mlir_spirv_ext.compile(source, target=target, **options)
         validate(program.spirv, target)

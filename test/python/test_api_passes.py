@@ -19,7 +19,8 @@ from mlir_spirv_ext import dialect, passes
 from mlir_spirv_ext.dialect import FastMathMode
 
 ROOT = Path(__file__).parents[2]
-DECLARED = runpy.run_path(str(ROOT / "tools/generate_pass_docs.py"))["read_passes"]()
+DECLARED = runpy.run_path(str(ROOT / "tools/generate_passes.py"))["read_passes"]()
+DECLARED = [declared for declared in DECLARED if not declared.is_stage]
 DEMO = (ROOT / "examples/demo.mlir").read_text()
 ROUND_TRIP = """
 func.func @f(%x: f8E4M3FN) -> f16 {
@@ -54,7 +55,7 @@ def test_a_wrapper_has_the_declared_options_and_passes_each_on(declared, monkeyp
             return PassManager(context=context)
 
     monkeypatch.setattr(passes, "PassManager", Spy)
-    for name, default, _ in declared.options:
+    for name, default, *_ in declared.options:
         value = not default if isinstance(default, bool) else "other"
         wrapper(parse(""), **{name.replace("-", "_"): value})
         assert parsed[-1].startswith(f"builtin.module({declared.name}{{")

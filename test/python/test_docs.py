@@ -39,7 +39,7 @@ def test_links_lead_to_files():
     assert not broken
 
 
-def test_the_pass_reference_is_current():
-    tool = runpy.run_path(str(ROOT / "tools/generate_pass_docs.py"))
-    current = tool["render"](tool["read_passes"]())
-    assert tool["PAGE"].read_text(encoding="utf-8") == current, "run tools/generate_pass_docs.py"
+def test_the_generated_files_are_current():
+    tool = runpy.run_path(str(ROOT / "tools/generate_passes.py"))
+    for path, current in tool["render_files"]().items():
+        assert path.read_text(encoding="utf-8") == current, "run tools/generate_passes.py"

@@ -1,0 +1,184 @@
+#include "Dialect/Dialect.h"
+#include "Support/Passes.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Dialect/Affine/Transforms/Transforms.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/SCF/Transforms/Transforms.h"
+#include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_LOWERTOLOOPS
+#include "Support/Passes.h.inc"
+
+/// Moves `block`, but for its terminator, to the rewriter's insertion point,
+/// and returns what it yields.
+static SmallVector<Value> splice(Block &block, RewriterBase &rewriter) {
+  rewriter.getInsertionBlock()->getOperations().splice(
+      rewriter.getInsertionPoint(), block.getOperations(), block.begin(),
+      std::prev(block.end()));
+  return block.getTerminator()->getOperands();
+}
+
+/// Picks among the cases `[first, last)` of a switch, the default being the
+/// last. Halving keeps the nesting shallow.
+static SmallVector<Value> lowerCases(scf::IndexSwitchOp op, Value choice,
+                                     unsigned first, unsigned last,
+                                     RewriterBase &rewriter) {
+  if (last - first == 1)
+    return splice(first == op.getNumCases() ? op.getDefaultBlock()
+                                            : op.getCaseBlock(first),
+                  rewriter);
+  Location loc = op.getLoc();
+  unsigned middle = (first + last) / 2;
+  Value isLow = arith::CmpIOp::create(
+      rewriter, loc, arith::CmpIPredicate::ult, choice,
+      arith::ConstantIndexOp::create(rewriter, loc, middle));
+  auto branch = scf::IfOp::create(rewriter, loc, op.getResultTypes(), isLow,
+                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
+  OpBuilder::InsertionGuard guard(rewriter);
+  rewriter.setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(rewriter, loc,
+                       lowerCases(op, choice, first, middle, rewriter));
+  rewriter.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(rewriter, loc,
+                       lowerCases(op, choice, middle, last, rewriter));
+  return branch.getResults();
+}
+
+static void lowerSwitch(scf::IndexSwitchOp op, RewriterBase &rewriter) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value choice = arith::ConstantIndexOp::create(b, op.getNumCases());
+  for (auto [number, label] : llvm::enumerate(op.getCases())) {
+    if (!llvm::isInt<32>(label) && !llvm::isUInt<32>(label))
+      continue;
+    Value matches =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, op.getArg(),
+                              arith::ConstantIndexOp::create(b, label));
+    choice = arith::SelectOp::create(
+        b, matches, arith::ConstantIndexOp::create(b, number), choice);
+  }
+  rewriter.replaceOp(op,
+                     lowerCases(op, choice, 0, op.getNumCases() + 1, rewriter));
+}
+
+static void lowerCopy(memref::CopyOp op, RewriterBase &rewriter) {
+  Location loc = op.getLoc();
+  int64_t rank = cast<MemRefType>(op.getSource().getType()).getRank();
+  SmallVector<Value> zeros(rank,
+                           arith::ConstantIndexOp::create(rewriter, loc, 0));
+  SmallVector<Value> ones(rank,
+                          arith::ConstantIndexOp::create(rewriter, loc, 1));
+  SmallVector<Value> sizes;
+  for (int64_t dim = 0; dim < rank; ++dim)
+    sizes.push_back(memref::DimOp::create(rewriter, loc, op.getSource(), dim));
+  scf::buildLoopNest(rewriter, loc, zeros, sizes, ones,
+                     [&](OpBuilder &b, Location, ValueRange at) {
+                       Value x =
+                           memref::LoadOp::create(b, loc, op.getSource(), at);
+                       memref::StoreOp::create(b, loc, x, op.getTarget(), at);
+                     });
+  rewriter.eraseOp(op);
+}
+
+static void lowerParallel(scf::ParallelOp op, RewriterBase &rewriter) {
+  auto body = [&](OpBuilder &b, Location, ValueRange indices,
+                  ValueRange totals) {
+    IRRewriter inner(b);
+    rewriter.replaceAllUsesWith(op.getInductionVars(), indices);
+    SmallVector<Value> next = splice(*op.getBody(), inner);
+    for (auto [region, total, value] : llvm::zip_equal(
+             op.getBody()->getTerminator()->getRegions(), totals, next)) {
+      rewriter.replaceAllUsesWith(region.getArguments(), {total, value});
+      value = splice(region.front(), inner).front();
+    }
+    return scf::ValueVector(next.begin(), next.end());
+  };
+  rewriter.replaceOp(op,
+                     scf::buildLoopNest(rewriter, op.getLoc(),
+                                        op.getLowerBound(), op.getUpperBound(),
+                                        op.getStep(), op.getInitVals(), body)
+                         .results);
+}
+
+/// Leaves in the body only what depends on the current value.
+static void hoistInvariants(memref::GenericAtomicRMWOp atomic) {
+  Block *body = &atomic.getAtomicBody().front();
+  for (Operation &op : llvm::make_early_inc_range(body->without_terminator()))
+    if (op.getNumRegions() == 0 &&
+        llvm::none_of(op.getOperands(), [&](Value value) {
+          return value.getParentBlock() == body;
+        }))
+      op.moveBefore(atomic);
+}
+
+static void lowerRegionOps(ModuleOp module) {
+  IRRewriter rewriter(module.getContext());
+  module.walk([&](Operation *op) {
+    rewriter.setInsertionPoint(op);
+    if (auto region = dyn_cast<scf::ExecuteRegionOp>(op))
+      return rewriter.replaceOp(op,
+                                splice(region.getRegion().front(), rewriter));
+    if (auto scope = dyn_cast<memref::AllocaScopeOp>(op))
+      return rewriter.replaceOp(
+          op, splice(scope.getBodyRegion().front(), rewriter));
+    if (auto atomic = dyn_cast<memref::GenericAtomicRMWOp>(op))
+      return hoistInvariants(atomic);
+    if (auto choice = dyn_cast<scf::IndexSwitchOp>(op))
+      return lowerSwitch(choice, rewriter);
+    if (auto copy = dyn_cast<memref::CopyOp>(op))
+      return lowerCopy(copy, rewriter);
+    // With a mapping these would be spread over threads, which is not ours to
+    // do.
+    if (auto all = dyn_cast<scf::ForallOp>(op);
+        all && !all.getMapping() && all.getOutputs().empty())
+      return (void)scf::forallToForLoop(rewriter, all);
+    if (auto parallel = dyn_cast<scf::ParallelOp>(op);
+        parallel && !op->hasAttr("mapping"))
+      return lowerParallel(parallel, rewriter);
+    auto structured = dyn_cast<linalg::LinalgOp>(op);
+    if (structured && structured.hasPureBufferSemantics() &&
+        succeeded(linalg::linalgOpToLoops(rewriter, structured)))
+      rewriter.eraseOp(op);
+  });
+}
+
+static LogicalResult lowerToLoops(ModuleOp module) {
+  lowerRegionOps(module);
+  SmallVector<Operation *> forUpstream;
+  module.walk([&](Operation *op) {
+    if (isa_and_present<affine::AffineDialect>(op->getDialect()) ||
+        isa<vector::MaskOp, vector::ScanOp>(op))
+      forUpstream.push_back(op);
+  });
+  if (forUpstream.empty())
+    return success();
+  RewritePatternSet patterns(module.getContext());
+  populateAffineToStdConversionPatterns(patterns);
+  populateAffineToVectorConversionPatterns(patterns);
+  affine::populateAffineExpandIndexOpsPatterns(patterns);
+  vector::populateVectorMaskLoweringPatternsForSideEffectingOps(patterns);
+  vector::populateVectorScanLoweringPatterns(patterns);
+  // Stock folders change or abort on some small-float constants.
+  LogicalResult result = applyOpPatternsGreedily(
+      forUpstream, std::move(patterns),
+      GreedyRewriteConfig().enableFolding(false).setStrictness(
+          GreedyRewriteStrictness::ExistingOps));
+  // `affine.parallel` has just become `scf.parallel`.
+  lowerRegionOps(module);
+  return result;
+}
+
+namespace {
+struct LowerToLoopsPass final : impl::LowerToLoopsBase<LowerToLoopsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(lowerToLoops(getOperation())))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::spirv_ext

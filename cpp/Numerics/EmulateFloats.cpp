@@ -1,0 +1,375 @@
+#include "Numerics/EmulateFloats.h"
+
+#include "Emit/ToArith.h"
+#include "Numerics/Formats/BitOps.h"
+#include "Numerics/Formats/Exact.h"
+#include "Numerics/Formats/PairDecoder.h"
+#include "Numerics/Formats/SmallArithmetic.h"
+#include "Numerics/Options.h"
+#include "Support/Passes.h"
+#include "Target/Target.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+
+namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_EMULATEFLOATS
+#define GEN_PASS_DEF_EMULATEFLOATSINKERNELS
+#include "Support/Passes.h.inc"
+
+using Flags = arith::FastMathFlags;
+
+bool computesWithSmallFloat(Operation *op) {
+  // Even on wide types these round their scale to f8E8M0FNU.
+  if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp>(op))
+    return true;
+  bool computes =
+      isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect())
+          ? !isa<arith::ConstantOp, arith::BitcastOp, arith::SelectOp>(op)
+          : isa<MixOp, vector::FMAOp, vector::ReductionOp,
+                vector::MultiDimReductionOp, vector::ContractionOp,
+                vector::OuterProductOp, vector::ScanOp>(op);
+  return computes && (llvm::any_of(op->getOperandTypes(), Format::ofSmall) ||
+                      llvm::any_of(op->getResultTypes(), Format::ofSmall));
+}
+
+/// Whether nothing but f32 arithmetic sees `value`. Where a device would flush
+/// it as a result, that arithmetic would flush it as an operand.
+static bool feedsOnlyArithmetic(Value value) {
+  return value.getType().isF32() && !value.use_empty() &&
+         llvm::all_of(value.getUsers(), [](Operation *user) {
+           return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(user) ||
+                  (isa<math::FmaOp>(user) &&
+                   hasAll(flagsOf(user), Flags::contract));
+         });
+}
+
+/// Whether `peer` does what the scalar `op` does, to a value that is there by
+/// then.
+static bool isLaterPeer(Operation *op, Operation *peer) {
+  if (peer->getName() != op->getName() || peer->getBlock() != op->getBlock() ||
+      !op->isBeforeInBlock(peer) || !op->getOperand(0).getType().isF32() ||
+      peer->getOperandTypes() != op->getOperandTypes() ||
+      peer->getResultTypes() != op->getResultTypes() ||
+      peer->getOperand(1) != op->getOperand(1) ||
+      peer->getAttrDictionary() != op->getAttrDictionary())
+    return false;
+  Operation *source = peer->getOperand(0).getDefiningOp();
+  return !source || source->getBlock() != op->getBlock() ||
+         source->isBeforeInBlock(op);
+}
+
+namespace {
+struct Emulation {
+  Saturation saturation;
+  bool mayFlush;
+  /// Whether the output may hold SPIR-V ops, as it may inside the pipeline.
+  bool mayEmitSpirv;
+};
+
+class Emulator {
+public:
+  Emulator(Operation *root, Emulation options)
+      : e(root), pairs(e), options(options) {}
+
+  void rewrite(Operation *op) {
+    e.moveBefore(op);
+    policy = Policy::of(op);
+    const Target &target = targets.of(op);
+    policy.mayFlush = options.mayFlush;
+    policy.ieeeArithmetic = target.hasIeeeArithmetic();
+    // Outside a loop memory is the limit, and a kernel need not ask for
+    // Float16.
+    decodesPairs = options.mayEmitSpirv && policy.ieeeArithmetic &&
+                   !target.isOpenCL() &&
+                   target.allows(spirv::Capability::Float16) &&
+                   op->getParentOfType<LoopLikeOpInterface>();
+    e.replace(op, expand(op));
+  }
+
+private:
+  Values expand(Operation *op) {
+    if (Value result = expandOnBits(e, op))
+      return {result};
+    Value first = op->getOperand(0);
+    Type type = op->getResult(0).getType();
+    if (isa<arith::ExtFOp, arith::TruncFOp>(op))
+      return {convert(first, type, policy)};
+    if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
+      return {convertInteger({e, first}, isa<arith::SIToFPOp>(op), type)};
+    if (isa<arith::ScalingExtFOp>(op))
+      return {scaleUp(op)};
+    if (isa<arith::ScalingTruncFOp>(op))
+      return {scaleDown(op)};
+    if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
+      return {arithmetic(op)};
+    if (isa<math::FmaOp, vector::FMAOp>(op) &&
+        !hasAll(policy.flags, Flags::contract)) {
+      auto in = [&](unsigned i) { return unpack(widen(op->getOperand(i))); };
+      return {round(multiplyAdd(in(0), in(1), in(2)), type, policy)};
+    }
+    return throughF32(op);
+  }
+
+  bool staysWide() const {
+    return policy.ieeeArithmetic && hasAll(policy.flags, Flags::contract);
+  }
+
+  /// A small float or an f32, as an f32.
+  Real widen(Value value) {
+    const Format *format = Format::ofSmall(value.getType());
+    if (!format)
+      return {e, value};
+    if (Value wide = unrounded.lookup(value); wide && staysWide())
+      return {e, wide};
+    if (decodesPairs)
+      if (std::optional<Real> lane = pairs.decode(value, policy))
+        return *lane;
+    return decode(*format, bitsOf(e, value), policy);
+  }
+
+  Policy roundingTo(Type type, Policy policy) const {
+    policy.saturate |= options.saturation.covers(*Format::of(type));
+    return policy;
+  }
+
+  Value round(const Number &number, Type type, const Policy &policy) {
+    return fromBits(
+        e, pack(*Format::of(type), number, roundingTo(type, policy)), type);
+  }
+
+  /// An f32 as any float type.
+  Value narrow(Real value, Type type, const Policy &policy) {
+    if (const Format *format = Format::ofSmall(type))
+      return fromBits(e, encode(*format, value, roundingTo(type, policy)),
+                      type);
+    if (getElementTypeOrSelf(type).isF32())
+      return value.value;
+    return arith::ExtFOp::create(e, e.shaped(getElementTypeOrSelf(type)),
+                                 value.value);
+  }
+
+  /// Rounds the result of an op. Under `contract` the next op may skip that.
+  Value finish(Real value, Type type) {
+    Value result = narrow(value, type, policy);
+    if (staysWide() && !roundingTo(type, policy).saturate &&
+        Format::of(type)->hasNaN())
+      unrounded[result] = value.value;
+    return result;
+  }
+
+  Value convert(Value value, Type type, const Policy &policy) {
+    const Format &from = *Format::of(value.getType());
+    if (&from == Format::of(type))
+      return value;
+    if (from.width() == 64)
+      return round(unpack(from, bitsOf(e, value), policy), type, policy);
+    return narrow(widen(value), type, policy);
+  }
+
+  Value convertInteger(Int value, bool isSigned, Type type) {
+    if (bitWidth(value.elementType()) > 24)
+      return round(fromInteger(value, isSigned), type, policy);
+    return narrow(toReal(resize(value, 32, isSigned)), type, policy);
+  }
+
+  Value arithmetic(Operation *op) {
+    Type type = op->getResult(0).getType();
+    Operator kind = isa<arith::AddFOp>(op)   ? Operator::Add
+                    : isa<arith::SubFOp>(op) ? Operator::Subtract
+                                             : Operator::Multiply;
+    Real a = widen(op->getOperand(0)), b = widen(op->getOperand(1));
+    return finish(compute(kind, *Format::of(type), a, b, policy), type);
+  }
+
+  /// The policy for the steps inside a scaling op.
+  Policy inner(arith::RoundingMode mode = {}) const {
+    Policy result;
+    result.mode = mode;
+    result.mayFlush = policy.mayFlush;
+    result.ieeeArithmetic = policy.ieeeArithmetic;
+    return result;
+  }
+
+  Value scaleOf(Operation *op) {
+    return convert(op->getOperand(1), e.getType<Float8E8M0FNUType>(),
+                   inner(arith::RoundingMode::toward_zero));
+  }
+
+  /// `value`, rounded to the float type `type` and widened again.
+  Real roundedTo(Type type, Value value) {
+    return widen(convert(value, type, inner()));
+  }
+
+  /// Whether `type` holds every scale, and fits f32.
+  static bool scalesInF32(Type type) {
+    return bitWidth(type) <= 32 && Format::of(type)->isWideRange() &&
+           Format::of(type)->isSigned();
+  }
+
+  Value scaleUp(Operation *op) {
+    Value in = op->getOperand(0), scale = scaleOf(op);
+    Type type = op->getResult(0).getType();
+    if (bitWidth(type) == 64)
+      return arith::MulFOp::create(e, extend(in, type), extend(scale, type),
+                                   policy.flags);
+    if (!scalesInF32(type))
+      return narrow(compute(Operator::Multiply, *Format::of(type),
+                            roundedTo(type, in), roundedTo(type, scale),
+                            policy),
+                    type, policy);
+    Policy scaling = policy;
+    scaling.mayFlush = feedsOnlyArithmetic(op->getResult(0));
+    return narrow(multiplyByScale(*Format::of(in.getType()), widen(in),
+                                  bitsOf(e, scale), scaling),
+                  type, policy);
+  }
+
+  Value extend(Value value, Type type) {
+    return narrow(widen(value), type, inner());
+  }
+
+  /// Divides, together with `op`, the later ops like it that share its scale.
+  Real divideWithBlock(Operation *op, Value scale) {
+    if (!quotients.contains(op)) {
+      SmallVector<Operation *> block = {op};
+      for (Operation *peer : op->getOperand(1).getUsers())
+        if (isLaterPeer(op, peer) && !quotients.contains(peer))
+          block.push_back(peer);
+      Values values = llvm::map_to_vector<4>(block, [&](Operation *peer) {
+        return widen(peer->getOperand(0)).value;
+      });
+      const Format &format = *Format::of(op->getResult(0).getType());
+      for (auto [peer, quotient] : llvm::zip_equal(
+               block, divideByScale(format, values, bitsOf(e, scale), policy)))
+        quotients[peer] = quotient;
+    }
+    return {e, quotients.at(op)};
+  }
+
+  Value scaleDown(Operation *op) {
+    Value in = op->getOperand(0), scale = scaleOf(op);
+    Type inType = in.getType(), type = op->getResult(0).getType();
+    if (bitWidth(inType) == 64)
+      return convert(
+          arith::DivFOp::create(e, in, extend(scale, inType), policy.flags),
+          type, policy);
+    const Format &format = *Format::of(type);
+    Real quotient = scalesInF32(inType)
+                        ? divideWithBlock(op, scale)
+                        : packF32(divide(unpack(widen(in)),
+                                         unpack(roundedTo(inType, scale))));
+    // Rounding to the input type matters only if it can change the quotient.
+    bool isExact = scalesInF32(inType) && !format.isWideRange() &&
+                   policy.roundsToNearest();
+    if (Format::ofSmall(inType) && !isExact)
+      quotient = widen(narrow(quotient, inType, inner()));
+    return narrow(quotient, type, policy);
+  }
+
+  /// f32 has more than twice the digits of any small float, so a correctly
+  /// rounded quotient or root stays so when it is rounded again.
+  Values throughF32(Operation *op) {
+    IRMapping wide;
+    for (Value operand : op->getOperands())
+      if (Format::ofSmall(operand.getType()) && !wide.contains(operand))
+        wide.map(operand, widen(operand).value);
+    Operation *copy = e.clone(*op, wide);
+    Values results;
+    for (OpResult result : copy->getResults()) {
+      Type type = result.getType();
+      if (Format::ofSmall(type))
+        result.setType(e.shaped(e.getF32Type()));
+      results.push_back(Format::ofSmall(type) ? finish({e, result}, type)
+                                              : result);
+    }
+    return results;
+  }
+
+  Emitter e;
+  PairDecoder pairs;
+  Emulation options;
+  bool decodesPairs = false;
+  TargetCache targets;
+  Policy policy;
+  DenseMap<Value, Value> unrounded;
+  DenseMap<Operation *, Value> quotients;
+};
+} // namespace
+
+static LogicalResult checkEmulable(Operation *op) {
+  if (isa<vector::MaskOp>(op->getParentOp()) ||
+      isa<vector::MultiDimReductionOp, vector::ContractionOp,
+          vector::OuterProductOp, vector::ScanOp>(op))
+    return op->emitOpError(
+        "must be lowered to elementwise ops first, as spirv-ext-pipeline does");
+  for (Type type :
+       llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()))
+    if ((isa<FloatType>(getElementTypeOrSelf(type)) && !Format::of(type)) ||
+        bitWidth(type) > 64 || isa<UnrankedTensorType>(type))
+      return op->emitOpError() << "cannot be emulated on " << type;
+  return success();
+}
+
+static LogicalResult emulateFloats(Operation *root, StringRef overflow,
+                                   StringRef denormals, bool mayEmitSpirv) {
+  FailureOr<Saturation> saturation =
+      Saturation::parse(root->getContext(), overflow);
+  FailureOr<bool> flush = parseSwitch(root->getContext(), "denormals",
+                                      denormals, "preserve", "flush");
+  if (failed(saturation) || failed(flush))
+    return failure();
+  WalkResult checked = root->walk([&](Operation *op) -> WalkResult {
+    // A named op may have only its own body.
+    auto named = dyn_cast<linalg::LinalgOp>(op);
+    if (named && op != root && !isa<linalg::GenericOp>(op) &&
+        llvm::any_of(llvm::make_pointer_range(*named.getBlock()),
+                     computesWithSmallFloat)) {
+      IRRewriter rewriter(op);
+      (void)linalg::generalizeNamedOp(rewriter, named);
+      return success();
+    }
+    if (!computesWithSmallFloat(op))
+      return success();
+    auto reduction = dyn_cast<vector::ReductionOp>(op);
+    return failure(failed(checkEmulable(op)) ||
+                   (reduction && failed(unrollReduction(reduction))));
+  });
+  if (checked.wasInterrupted())
+    return failure();
+
+  SmallVector<Operation *> ops;
+  root->walk([&](Operation *op) {
+    if (computesWithSmallFloat(op))
+      ops.push_back(op);
+  });
+  Emulator emulator(root, {*saturation, *flush, mayEmitSpirv});
+  for (Operation *op : ops)
+    emulator.rewrite(op);
+  return success();
+}
+
+namespace {
+struct EmulateFloatsPass final : impl::EmulateFloatsBase<EmulateFloatsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(Target::applyOption(target, getOperation())) ||
+        failed(emulateFloats(getOperation(), overflow, denormals,
+                             /*mayEmitSpirv=*/false)))
+      signalPassFailure();
+  }
+};
+
+struct EmulateFloatsInKernelsPass final
+    : impl::EmulateFloatsInKernelsBase<EmulateFloatsInKernelsPass> {
+  using EmulateFloatsInKernelsBase::EmulateFloatsInKernelsBase;
+
+  void runOnOperation() override {
+    if (failed(emulateFloats(getOperation(), overflow, denormals,
+                             /*mayEmitSpirv=*/true)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::spirv_ext

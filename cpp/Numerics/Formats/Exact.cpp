@@ -1,0 +1,182 @@
+#include "Numerics/Formats/Exact.h"
+
+namespace mlir::spirv_ext {
+
+Number unpack(Real value, const Policy &policy) {
+  return unpack(Format::f32(), bits(value), policy);
+}
+
+Real packF32(const Number &number) { return real(pack(Format::f32(), number)); }
+
+/// The 24 bits of the significand of an unpacked f32.
+static Int digits(const Number &number) { return number.significand >> 7; }
+
+Real significandOf(const Number &number) {
+  return real(digits(number) | powerOfTwo(0));
+}
+
+namespace {
+/// A 64-bit integer for targets that have none.
+struct Wide {
+  Int high, low;
+};
+} // namespace
+
+static Wide select(Bool condition, Wide a, Wide b) {
+  return {select(condition, a.high, b.high), select(condition, a.low, b.low)};
+}
+
+static Wide add(Wide a, Wide b) {
+  Int low = a.low + b.low;
+  return {a.high + b.high + select(unsignedLess(low, a.low), 1, 0), low};
+}
+
+static Wide negateIf(Bool condition, Wide a) {
+  return select(condition, {~a.high + select(a.low == 0, 1, 0), -a.low}, a);
+}
+
+/// Shifts right by any amount, and sets bit 0 if a one was shifted out.
+static Wide shiftRightSticky(Wide a, Int amount) {
+  amount = min(amount, 63);
+  a = select(amount >= 32, {0, a.high | unsignedMin(a.low, 1)}, a);
+  Int within = amount & 31;
+  auto shiftedOut = [&](Int word) { return word << (31 - within) << 1; };
+  return {a.high >> within, a.low >> within | shiftedOut(a.high) |
+                                unsignedMin(shiftedOut(a.low), 1)};
+}
+
+/// The positive number `a` × 2^`scale`.
+static Number normalize(Wide a, Int scale) {
+  Bool isShort = a.high == 0;
+  a = select(isShort, {a.low, 0}, a);
+  Int shift = leadingZeros(a.high) & 31;
+  Int top = a.high << shift;
+  Int rest = 0;
+  if (!a.low.is(0)) {
+    top = top | a.low >> (31 - shift) >> 1;
+    rest = a.low << shift;
+  }
+  Number number;
+  number.isZero = a.high == 0;
+  number.exponent = scale + select(isShort, 31, 63) - shift;
+  number.significand = top >> 1 | unsignedMin((top & 1) | rest, 1);
+  return number;
+}
+
+Number fromInteger(Int value, bool isSigned) {
+  bool isLong = bitWidth(value.elementType()) > 32;
+  value = resize(value, isLong ? 64 : 32, isSigned);
+  Bool negative = isSigned ? value < 0 : Bool(false);
+  value = select(negative, -value, value);
+  Number number = normalize(
+      {isLong ? resize(value >> 32, 32) : Int(0), resize(value, 32)}, 0);
+  number.negative = negative;
+  return number;
+}
+
+static Int nearestInteger(Real value) {
+  return toInt(native<math::RoundEvenOp>(value));
+}
+
+/// The significand for a 25-bit `estimate` within 1 of the true value, where
+/// `residue` has the sign of the true value less the estimate.
+static Int settle(Int estimate, Int residue) {
+  Int floor = estimate + shiftRightSigned(residue, 31);
+  return floor << 6 | unsignedMin(residue, 1);
+}
+
+// Division and square root start from the device's own answer. It is within a
+// few units, so the residue fits 32 bits even though its terms wrap around.
+
+Number divide(const Number &a, const Number &b) {
+  Int lift = select(a.significand < b.significand, 1, 0);
+  Int dividend = digits(a) << lift;
+  Int divisor = digits(b) | kLeastNormalBits;
+  Real reciprocal = native<arith::DivFOp>(1.0, toReal(divisor));
+  Int quotient = toInt(toReal(dividend) * (reciprocal * 0x1p24));
+  auto residue = [&] { return (dividend << 24) - quotient * divisor; };
+  quotient = quotient + nearestInteger(toReal(residue()) * reciprocal);
+
+  Number result;
+  result.negative = a.negative ^ b.negative;
+  result.isNaN =
+      a.isNaN | b.isNaN | (a.isZero & b.isZero) | (a.isInfinite & b.isInfinite);
+  result.isInfinite = a.isInfinite | b.isZero;
+  result.isZero = a.isZero | b.isInfinite;
+  result.exponent = a.exponent - b.exponent - lift;
+  result.significand = settle(quotient, residue());
+  return result;
+}
+
+Number squareRoot(const Number &a) {
+  Int square = (digits(a) | kLeastNormalBits) << (a.exponent & 1);
+  Real scaled = toReal(square) * 0x1p25;
+  Real reciprocal = native<math::RsqrtOp>(scaled);
+  Int root = toInt(scaled * reciprocal);
+  auto residue = [&] { return (square << 25) - root * root; };
+  root = root + nearestInteger(toReal(residue()) * reciprocal * 0.5);
+
+  Number result = a;
+  result.isNaN = a.isNaN | (a.negative & !a.isZero);
+  result.exponent = shiftRightSigned(a.exponent, 1);
+  result.significand = settle(root, residue());
+  return result;
+}
+
+Number multiplyAdd(const Number &a, const Number &b, const Number &c) {
+  // Both terms have their binary point after bit 60. A zero gets an exponent
+  // that makes it the one to be shifted.
+  constexpr int kZeroExponent = -1000;
+  Bool productIsZero = a.isZero | b.isZero;
+  Bool productIsNegative = a.negative ^ b.negative;
+  Wide product = {multiplyHigh(a.significand, b.significand),
+                  a.significand * b.significand};
+  Wide addend = {c.significand >> 2, 0};
+  Int productExponent =
+      select(productIsZero, kZeroExponent, a.exponent + b.exponent);
+  Int addendExponent = select(c.isZero, kZeroExponent, c.exponent);
+
+  Bool productLeads = productExponent >= addendExponent;
+  Int exponent = max(productExponent, addendExponent);
+  Wide trailing =
+      shiftRightSticky(select(productLeads, addend, product),
+                       exponent - min(productExponent, addendExponent));
+  Bool opposite = productIsNegative ^ c.negative;
+  Wide sum =
+      add(select(productLeads, product, addend), negateIf(opposite, trailing));
+  Bool flipped = sum.high < 0;
+
+  Number result = normalize(negateIf(flipped, sum), exponent - 60);
+  Bool productIsInfinite = a.isInfinite | b.isInfinite;
+  result.isInfinite = productIsInfinite | c.isInfinite;
+  result.isNaN =
+      a.isNaN | b.isNaN | c.isNaN |
+      (productIsInfinite & (productIsZero | (c.isInfinite & opposite)));
+  Bool finiteSign =
+      select(result.isZero, productIsNegative & c.negative,
+             select(productLeads, productIsNegative, c.negative) ^ flipped);
+  result.negative = select(productIsInfinite, productIsNegative,
+                           select(c.isInfinite, c.negative, finiteSign));
+  return result;
+}
+
+Number remainder(const Number &a, const Number &b) {
+  Int divisor = digits(b) | kLeastNormalBits;
+  Int gap = a.exponent - b.exponent;
+  // Long division, eight bits at a time.
+  Int rest = repeat(
+      *gap.emitter, {digits(a) % divisor, gap},
+      [](ArrayRef<Int> state) { return state[1] > 0; },
+      [&](ArrayRef<Int> state) -> SmallVector<Int> {
+        return {(state[0] << min(state[1], 8)) % divisor, state[1] - 8};
+      })[0];
+
+  Bool isWhole = (gap < 0) | b.isInfinite;
+  Number result = normalize({0, select(isWhole, digits(a), rest)},
+                            select(isWhole, a.exponent, b.exponent) - 23);
+  result.negative = a.negative;
+  result.isNaN = a.isNaN | b.isNaN | a.isInfinite | b.isZero;
+  return result;
+}
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,28 @@
+// Arithmetic on f32 values that is exact on any device, subnormals included,
+// because integers carry it. The caller rounds the result with `pack`.
+
+#ifndef SPIRV_EXT_NUMERICS_FORMATS_EXACT_H
+#define SPIRV_EXT_NUMERICS_FORMATS_EXACT_H
+
+#include "Numerics/Formats/Codec.h"
+
+namespace mlir::spirv_ext {
+
+Number unpack(Real value, const Policy &policy = {});
+Real packF32(const Number &number);
+
+/// For an integer of any width up to 64.
+Number fromInteger(Int value, bool isSigned);
+
+Number divide(const Number &a, const Number &b);
+Number squareRoot(const Number &a);
+Number multiplyAdd(const Number &a, const Number &b, const Number &c);
+/// C's `fmod`. It emits a loop, so it is for scalars only.
+Number remainder(const Number &a, const Number &b);
+
+/// The significand as an f32 in [1, 2).
+Real significandOf(const Number &number);
+
+} // namespace mlir::spirv_ext
+
+#endif

@@ -1,0 +1,87 @@
+#include "Numerics/Formats/PairDecoder.h"
+
+namespace mlir::spirv_ext {
+
+constexpr int kHalfMantissaBits = 10, kHalfBias = 15;
+
+static int64_t inHalves(int64_t bits) { return bits * 0x00010001; }
+static int64_t inBytes(int64_t bits) { return bits * 0x01010101; }
+
+static Int moveBit(Int word, int from, int to) {
+  return to > from ? word << (to - from) : word >> (from - to);
+}
+
+/// For each byte of `word`, what to set in the top byte of its f16: the sign,
+/// and the whole exponent for an infinity or a NaN.
+static Int signsAndSpecials(const Format &format, Int word) {
+  // Each sum carries into bit 7 of its own byte, and no further.
+  Int sizes = word & inBytes(0x7F);
+  bool isZeroNaN = format.specials == Specials::NaNAtNegativeZero;
+  Int special = isZeroNaN ? word & ~(sizes + inBytes(0x7F))
+                          : sizes + inBytes(0x7F - format.maxCode());
+  special = special & inBytes(0x80);
+  // 0x7C keeps the mantissa, which tells NaN from infinity; 0x7E is NaN.
+  return (special - (special >> (isZeroNaN ? 6 : 5))) | (word & inBytes(0x80));
+}
+
+/// The lanes at bits `position` and `position + 16`, as a vector<2xf16>.
+Value PairDecoder::decodePair(const Format &format, Int word, int position,
+                              const Policy &policy) {
+  auto type = VectorType::get(2, e.getF16Type());
+  auto halves = [&](Int bits) -> Value {
+    return spirv::BitcastOp::create(e, type, bits.value);
+  };
+  auto constant = [&](double number) -> Value {
+    return spirv::ConstantOp::create(
+        e, type,
+        DenseElementsAttr::get(type, Attribute(e.getF16FloatAttr(number))));
+  };
+
+  int lowest = kHalfMantissaBits - format.mantissaBits;
+  Value asNormal =
+      halves((moveBit(word, position, lowest) &
+              inHalves(format.magnitudeMask() << lowest)) +
+             inHalves((kHalfBias - format.bias) << kHalfMantissaBits));
+  Value asSubnormal =
+      spirv::GLFmaOp::create(e, type, asNormal, constant(2),
+                             constant(-std::ldexp(1.0, format.minExponent())));
+  Int size(e, spirv::BitcastOp::create(
+                  e, e.getI32Type(),
+                  spirv::GLFMinOp::create(e, asNormal, asSubnormal)));
+
+  int sign = position + format.width() - 1;
+  if (format.hasNaN() &&
+      (policy.keepsNaN() || (format.hasInfinity() && policy.keepsInfinity())))
+    return halves(size | (moveBit(signsAndSpecials(format, word), sign, 15) &
+                          inHalves(0xFF00)));
+  return halves(size | (moveBit(word, sign, 15) & inHalves(0x8000)));
+}
+
+std::optional<Real> PairDecoder::decode(Value value, const Policy &policy) {
+  const Format &format = *Format::of(value.getType());
+  auto cast = value.getDefiningOp<arith::BitcastOp>();
+  auto code = cast ? cast.getIn().getDefiningOp<arith::TruncIOp>() : nullptr;
+  if (!code || !code.getIn().getType().isInteger(32) || format.width() > 8 ||
+      format.leastExponent() < 1 - kHalfBias)
+    return std::nullopt;
+
+  Value word = code.getIn();
+  APInt shift(32, 0);
+  if (auto lane = word.getDefiningOp<arith::ShRUIOp>();
+      lane && matchPattern(lane.getRhs(), m_ConstantInt(&shift)))
+    word = lane.getLhs();
+  int position = shift.getLimitedValue(32);
+  if (position >= 32 ||
+      position % llvm::bit_ceil(unsigned(format.width())) != 0)
+    return std::nullopt;
+
+  Value &pair = pairs[{e.getInsertionBlock(), word, value.getType(),
+                       position % 16, unsigned(policy.flags)}];
+  if (!pair)
+    pair = decodePair(format, {e, word}, position % 16, policy);
+  return Real(e, spirv::FConvertOp::create(e, e.getF32Type(),
+                                           spirv::CompositeExtractOp::create(
+                                               e, pair, position / 16)));
+}
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,29 @@
+#ifndef SPIRV_EXT_NUMERICS_FORMATS_PAIRDECODER_H
+#define SPIRV_EXT_NUMERICS_FORMATS_PAIRDECODER_H
+
+#include "Numerics/Formats/Codec.h"
+
+namespace mlir::spirv_ext {
+
+/// The algorithm of `decode`, on two lanes of a loaded word at once, in packed
+/// f16. It takes half the instructions, which matters where a loop does little
+/// but decode. It emits SPIR-V, and needs Float16 and IEEE arithmetic.
+class PairDecoder {
+public:
+  explicit PairDecoder(Emitter &emitter) : e(emitter) {}
+
+  /// Nothing unless `value` is a lane of a word, in a format whose values are
+  /// all normal in f16.
+  std::optional<Real> decode(Value value, const Policy &policy);
+
+private:
+  Value decodePair(const Format &format, Int word, int position,
+                   const Policy &policy);
+
+  Emitter &e;
+  DenseMap<std::tuple<Block *, Value, Type, int, unsigned>, Value> pairs;
+};
+
+} // namespace mlir::spirv_ext
+
+#endif

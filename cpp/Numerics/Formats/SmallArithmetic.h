@@ -1,0 +1,28 @@
+// Sums, products and scaling of small floats that were widened to f32. The f32
+// result, rounded to the small format, is the exact result rounded once.
+
+#ifndef SPIRV_EXT_NUMERICS_FORMATS_SMALLARITHMETIC_H
+#define SPIRV_EXT_NUMERICS_FORMATS_SMALLARITHMETIC_H
+
+#include "Numerics/Formats/Codec.h"
+
+namespace mlir::spirv_ext {
+
+enum class Operator { Add, Subtract, Multiply };
+
+/// `a` and `b` are values of `format`.
+Real compute(Operator op, const Format &format, Real a, Real b,
+             const Policy &policy);
+
+/// `value` times the f8E8M0FNU code `scale`. `value` is one of `format`.
+Real multiplyByScale(const Format &format, Real value, Int scale,
+                     const Policy &policy);
+
+/// Each of the f32 `values` over the f8E8M0FNU code `scale`, about to be
+/// rounded to `format`.
+Values divideByScale(const Format &format, ValueRange values, Int scale,
+                     const Policy &policy);
+
+} // namespace mlir::spirv_ext
+
+#endif

@@ -1,0 +1,88 @@
+// An expansion is tens of ops, and unrolling repeats it for every lane. Giving
+// each kind one function keeps compile time and binaries small; drivers inline
+// the calls.
+
+#include "Emit/Emitter.h"
+#include "Numerics/EmulateFloats.h"
+#include "Numerics/Formats/Format.h"
+#include "Support/Passes.h"
+
+namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_OUTLINEEXPANSIONS
+#include "Support/Passes.h.inc"
+
+/// The copies of an op that stay in place, or nothing if it is not expanded.
+static std::optional<size_t> inlineAllowance(Operation *op) {
+  if (op->getNumOperands() == 0 || op->getNumResults() == 0)
+    return std::nullopt;
+  bool isSmall = computesWithSmallFloat(op);
+  bool isFunction = isa_and_present<math::MathDialect>(op->getDialect()) ||
+                    isa<arith::DivFOp, arith::RemFOp>(op);
+  if (!isSmall && !(isFunction && op->getOperand(0).getType().isF32()))
+    return std::nullopt;
+  bool hasFlags = arith::bitEnumContainsAny(
+      flagsOf(op), arith::FastMathFlags::contract | arith::FastMathFlags::afn |
+                       arith::FastMathFlags::arcp);
+  // These expand into little, or into less when they see their neighbours.
+  bool isCheap =
+      hasFlags || isa<arith::ExtFOp, arith::ScalingExtFOp,
+                      arith::ScalingTruncFOp, arith::NegFOp, math::AbsFOp>(op);
+  return isCheap ? 512 : 1;
+}
+
+static void outlineExpansions(gpu::GPUModuleOp kernels) {
+  OpBuilder builder(kernels.getContext());
+  llvm::MapVector<std::tuple<OperationName, Attribute, Type, Operation *>,
+                  SmallVector<Operation *>>
+      kinds;
+  for (auto kernel : kernels.getOps<gpu::GPUFuncOp>())
+    kernel.walk([&](Operation *op) {
+      std::optional<size_t> allowance = inlineAllowance(op);
+      if (!allowance || op->getNumResults() != 1)
+        return;
+      // A cheap op is counted kernel by kernel.
+      kinds[{op->getName(), op->getAttrDictionary(),
+             builder.getFunctionType(op->getOperandTypes(),
+                                     op->getResultTypes()),
+             *allowance > 1 ? kernel.getOperation() : nullptr}]
+          .push_back(op);
+    });
+
+  SymbolTable symbols(kernels);
+  // Symbols are found by a linear search, so the shared ones go first.
+  auto firstKernel = kernels.getOps<gpu::GPUFuncOp>().begin();
+  for (auto &[kind, ops] : kinds) {
+    Operation *model = ops.front();
+    if (ops.size() <= *inlineAllowance(model))
+      continue;
+    builder.clearInsertionPoint();
+    auto function = func::FuncOp::create(
+        builder, model->getLoc(),
+        ("spirv_ext_" + model->getName().stripDialect()).str(),
+        cast<FunctionType>(std::get<Type>(kind)));
+    function.setPrivate();
+    symbols.insert(function, (*firstKernel)->getIterator());
+    builder.setInsertionPointToStart(function.addEntryBlock());
+    Operation *copy = builder.clone(*model);
+    copy->setOperands(function.getArguments());
+    func::ReturnOp::create(builder, model->getLoc(), copy->getResults());
+    for (Operation *op : ops) {
+      builder.setInsertionPoint(op);
+      op->replaceAllUsesWith(func::CallOp::create(builder, op->getLoc(),
+                                                  function, op->getOperands()));
+      op->erase();
+    }
+  }
+}
+
+namespace {
+struct OutlineExpansionsPass final
+    : impl::OutlineExpansionsBase<OutlineExpansionsPass> {
+  using Base::Base;
+
+  void runOnOperation() override { outlineExpansions(getOperation()); }
+};
+} // namespace
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,84 @@
+// The order of the stages. docs/architecture.md says what each one is for.
+
+#include "Pipeline/Pipeline.h"
+
+#include "Target/Target.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_PIPELINE
+#define GEN_PASS_REGISTRATION
+#include "Support/Passes.h.inc"
+
+void registerPasses() { registerSpirvExtPasses(); }
+
+namespace {
+struct PipelinePass final : impl::PipelineBase<PipelinePass> {
+  using Base::Base;
+
+  OpPassManager stages() const {
+    OpPassManager passes(ModuleOp::getOperationName());
+    auto onKernels = [&](std::unique_ptr<Pass> pass) {
+      passes.addNestedPass<gpu::GPUModuleOp>(std::move(pass));
+    };
+    passes.addPass(createGatherKernels({emulateUnsupportedFloatTypes}));
+    // Before the schedule to save it work, and after it because fusing linalg
+    // ops and unrolling vectors bring more casts together.
+    FoldCastsOptions folding = {mergeTruncations, overflow};
+    passes.addPass(createFoldCasts(folding));
+    passes.addPass(createScheduleTensors());
+
+    passes.addPass(createLowerToLoops());
+    onKernels(createUnrollVectors());
+    onKernels(createFoldCasts(folding));
+    onKernels(createFormMix({assumeUnitInterval, /*target=*/""}));
+    onKernels(createFuseProducts());
+    onKernels(createFactorScales());
+    passes.addPass(createLowerKernels());
+
+    onKernels(createCSEPass());
+    onKernels(createOutlineExpansions());
+    onKernels(createEmulateFloatsInKernels({overflow, denormals}));
+    onKernels(createExpandMath());
+    onKernels(createCSEPass());
+    // Again, for the chains of small floats that stayed in f32.
+    onKernels(createFuseProducts());
+
+    passes.addPass(createConvertKernels());
+    passes.addPass(createFloatControls());
+    passes.addPass(createUpdateVce());
+    return passes;
+  }
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    stages().getDependentDialects(registry);
+    registerDialect(registry);
+  }
+
+  void runOnOperation() override {
+    OpPassManager passes = stages();
+    if (failed(Target::applyOption(target, getOperation())) ||
+        failed(runPipeline(passes, getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult set(const OptionText &text) {
+    // The options of a pass form one subcommand, which knows them by name.
+    llvm::cl::Option *option =
+        (*target.Subs.begin())->OptionsMap.lookup(text.first);
+    return success(option &&
+                   !option->addOccurrence(0, text.first, text.second));
+  }
+};
+} // namespace
+
+std::unique_ptr<Pass> createPipelineWith(ArrayRef<OptionText> options) {
+  auto pass = std::make_unique<PipelinePass>();
+  for (const OptionText &text : options)
+    if (failed(pass->set(text)))
+      return nullptr;
+  return pass;
+}
+
+} // namespace mlir::spirv_ext

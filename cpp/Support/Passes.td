@@ -1,0 +1,193 @@
+include "mlir/Pass/PassBase.td"
+
+// Each option is declared here and nowhere else: tools/generate_passes.py writes the Python
+// keywords, the flags of spirv-ext-compile and docs/passes.md from this file.
+
+// An option that takes one of some words, the first being the default. A word that ends in a colon
+// is followed by more text.
+class Choice<string name, list<string> words, string description>
+    : Option<name, name, "std::string", "\"" # !head(words) # "\"", description> {
+  list<string> choices = words;
+}
+
+defvar target = Option<"target", "target", "std::string", /*default=*/"\"\"",
+    "A preset or a #spirv.target_env. Empty means the module's own, else vulkan1.2">;
+defvar overflow = Choice<"overflow", ["ieee", "saturate", "saturate:"],
+    "'ieee'; 'saturate' sends overflow and infinity to the largest finite value in formats of at most 8 bits, and 'saturate:f8E4M3FN,...' in the listed formats">;
+defvar denormals = Choice<"denormals", ["preserve", "flush"],
+    "'preserve', or 'flush' to let arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does">;
+defvar emulateUnsupportedFloatTypes = Option<"emulateUnsupportedFloatTypes",
+    "emulate-unsupported-float-types", "bool", /*default=*/"true",
+    "Hold the float types that the target lacks in integers">;
+defvar mergeTruncations = Option<"mergeTruncations", "merge-truncations", "bool",
+    /*default=*/"false", "Merge two truncations even where that rounds differently">;
+defvar assumeUnitInterval = Option<"assumeUnitInterval", "assume-unit-interval", "bool",
+    /*default=*/"false", "Take the weight of every blend to lie in [0, 1]">;
+
+defvar emittedDialects = [
+  "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
+  "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect",
+  "::mlir::vector::VectorDialect", "::mlir::spirv_ext::SpirvExtDialect"
+];
+
+def ConvertToSpirv : Pass<"spirv-ext-convert-to-spirv"> {
+  let summary = "Convert to the SPIR-V dialect";
+  let description = [{
+    Converts with upstream's patterns, and with ours where those are wrong or
+    absent. A small float is stored as the integer of its width. An integer type
+    that the target lacks is held in 32 bits, and is right under every op.
+
+    The pass does not compute with small floats: run `spirv-ext-emulate-floats`
+    first. When it converts `math`, it also expands the f32 ops that a device's
+    own instruction would get wrong. Fast-math flags stay on the new ops as
+    `spirv_ext.fastmath`, for `spirv-ext-float-controls`. An op of a chosen
+    dialect that cannot be converted is an error. Kernels get stock's calling
+    convention, which on OpenCL has 32-bit pointers.
+
+    ```mlir
+    %one = arith.constant 1.0 : f8E4M3
+    // becomes
+    %one = spirv.Constant 56 : i8
+    ```
+  }];
+  let options = [
+    ListOption<"dialects", "dialects", "std::string",
+        "The dialects to convert, of arith, cf, func, gpu, index, math, memref, scf, spirv_ext, tensor, ub and vector. Empty means all">,
+    emulateUnsupportedFloatTypes,
+    Option<"emulateLT32BitScalarTypes", "emulate-lt-32-bit-scalar-types", "bool",
+        /*default=*/"true", "Hold in 32 bits the narrow types that the target lacks">,
+    target
+  ];
+  let dependentDialects = emittedDialects;
+}
+
+def EmulateFloats : Pass<"spirv-ext-emulate-floats"> {
+  let summary = "Compute with small floats in integers and f32";
+  let description = [{
+    Rewrites every `arith` and `math` op on a float narrower than f32, on
+    scalars, vectors and tensors, so that it gives the exact result, rounded
+    once. Small floats remain only in ops that move bits. The output uses
+    upstream dialects alone, so it suits other back ends too.
+
+    ```mlir
+    %y = arith.extf %x : bf16 to f32
+    // becomes
+    %bits = arith.bitcast %x : bf16 to i16
+    %wide = arith.extui %bits : i16 to i32
+    %high = arith.shli %wide, %c16 : i32
+    %y = arith.bitcast %high : i32 to f32
+    ```
+  }];
+  let options = [overflow, denormals, target];
+  let dependentDialects = emittedDialects;
+}
+
+def FloatControls : Pass<"spirv-ext-float-controls"> {
+  let summary = "State strictness and fast-math as the target allows";
+  let description = [{
+    Makes each float instruction of a `spirv.module` as strict as its
+    `spirv_ext.fastmath` flags say; one without flags is fully strict, so the
+    pass also mends a module that stock passes made. It adds what it uses to the
+    module's requirements. Without any target it goes by the module's memory
+    model: `opencl` for OpenCL, else `vulkan1.2`.
+  }];
+  let options = [target];
+  let dependentDialects = ["::mlir::spirv_ext::SpirvExtDialect"];
+}
+
+def FoldCasts : Pass<"spirv-ext-fold-casts"> {
+  let summary = "Fold chains of float casts without changing a value";
+  let description = [{
+    A cast of an exact `arith.extf` becomes its source, one `arith.truncf` or one
+    `arith.extf`, according to the values that each format holds. Two truncations
+    merge where that changes nothing, as when both round in one direction; and
+    otherwise only if both have `contract`, or under `merge-truncations`.
+    Give it the same `overflow` as `spirv-ext-emulate-floats`.
+
+    ```mlir
+    %wide = arith.extf %x : f8E4M3FN to f32
+    %y = arith.truncf %wide : f32 to f16
+    // becomes
+    %y = arith.extf %x : f8E4M3FN to f16
+    ```
+  }];
+  let options = [mergeTruncations, overflow];
+}
+
+def FormMix : Pass<"spirv-ext-form-mix"> {
+  let summary = "Turn linear blends into CL.mix or GL.FMix";
+  let description = [{
+    Finds `x + (y - x) * a` and `x * (1 - a) + y * a` on f32 and f64, in any
+    operand order. Every op of the blend must have these flags:
+
+    | Instruction | From `x + (y - x) * a` | From `x * (1 - a) + y * a` |
+    |---|---|---|
+    | `GL.FMix` | `reassoc,contract,nnan,ninf,nsz` | the same |
+    | `CL.mix` | `contract,afn` | `reassoc,contract,nnan,ninf,nsz,afn` |
+
+    `CL.mix` also needs `a` in [0, 1]: a constant, a clamp, or the option.
+  }];
+  let options = [assumeUnitInterval, target];
+  let dependentDialects = ["::mlir::spirv_ext::SpirvExtDialect"];
+}
+
+def Pipeline : Pass<"spirv-ext-pipeline", "::mlir::ModuleOp"> {
+  let summary = "Compile kernels and tensor functions to one spirv.module";
+  let description = [{
+    Runs every stage in order. It leaves one `spirv.module`, with the launch
+    description in `spirv_ext.launch`; `compile` is this pass and serialization.
+  }];
+  let options = [target, overflow, denormals, emulateUnsupportedFloatTypes,
+                 mergeTruncations, assumeUnitInterval];
+}
+
+def UpdateVce : Pass<"spirv-ext-update-vce"> {
+  let summary = "Deduce the version, capabilities and extensions of each spirv.module";
+  let description = [{
+    As upstream's `spirv-update-vce`, and it also deduces FloatControls2 from
+    fast-math modes and defaults. A use that the target lacks is an error.
+  }];
+  let options = [target];
+  let dependentDialects = ["::mlir::spirv_ext::SpirvExtDialect"];
+}
+
+// The stages of spirv-ext-pipeline that make sense only inside it, in its order.
+
+class Stage<string name, string anchor, string job, list<Option> stageOptions = []>
+    : Pass<"spirv-ext-" # name, anchor> {
+  let summary = job;
+  let options = stageOptions;
+  let dependentDialects = emittedDialects # [
+    "::mlir::affine::AffineDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::complex::ComplexDialect", "::mlir::func::FuncDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::memref::MemRefDialect", "::mlir::ub::UBDialect"
+  ];
+}
+
+defvar onModule = "::mlir::ModuleOp";
+defvar onKernels = "::mlir::gpu::GPUModuleOp";
+
+def GatherKernels : Stage<"gather-kernels", onModule,
+    "Keep the kernels and tensor functions, with calls inlined and branches structured",
+    [emulateUnsupportedFloatTypes]>;
+def ScheduleTensors : Stage<"schedule-tensors", onModule,
+    "Replace each tensor function by the kernels that compute it">;
+def LowerToLoops : Stage<"lower-to-loops", onModule,
+    "Leave only scf.for, scf.while and scf.if as control flow">;
+def UnrollVectors : Stage<"unroll-vectors", onKernels,
+    "Leave vectors only in contiguous loads and stores">;
+def FuseProducts : Stage<"fuse-products", onKernels,
+    "Fuse products into sums, where flags allow">;
+def FactorScales : Stage<"factor-scales", onKernels,
+    "Take a shared block scale out of a sum of products, where flags allow">;
+def LowerKernels : Stage<"lower-kernels", onModule,
+    "Turn arguments, memory, ids and collectives into SPIR-V on whole words">;
+def OutlineExpansions : Stage<"outline-expansions", onKernels,
+    "Move repeated ops that are about to be expanded into shared functions">;
+def EmulateFloatsInKernels : Stage<"emulate-floats-in-kernels", onKernels,
+    "Do what spirv-ext-emulate-floats does, and decode pairs with SPIR-V ops in loops",
+    [overflow, denormals]>;
+def ExpandMath : Stage<"expand-math", onKernels,
+    "Expand the ops on f32 and f64 that a device would get wrong">;
+def ConvertKernels : Stage<"convert-kernels", onModule,
+    "Convert the kernels to the SPIR-V dialect, and declare their entry points">;

@@ -1,0 +1,20 @@
+# Generated from cpp/Support/Passes.td by tools/generate_passes.py.
+from typing import Literal, TypedDict
+
+
+class Options(TypedDict, total=False):
+    overflow: str
+    denormals: Literal['preserve', 'flush']
+    emulate_unsupported_float_types: bool
+    merge_truncations: bool
+    assume_unit_interval: bool
+
+
+# The default of each, the words that it may start with, and its meaning.
+DECLARED: dict[str, tuple[str | bool, tuple[str, ...], str]] = {
+    'overflow': ('ieee', ('ieee', 'saturate', 'saturate:'), "'ieee'; 'saturate' sends overflow and infinity to the largest finite value in formats of at most 8 bits, and 'saturate:f8E4M3FN,...' in the listed formats"),
+    'denormals': ('preserve', ('preserve', 'flush'), "'preserve', or 'flush' to let arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does"),
+    'emulate_unsupported_float_types': (True, (), 'Hold the float types that the target lacks in integers'),
+    'merge_truncations': (False, (), 'Merge two truncations even where that rounds differently'),
+    'assume_unit_interval': (False, (), 'Take the weight of every blend to lie in [0, 1]'),
+}
