@@ -7,7 +7,7 @@ function(generate input output)
     OUTPUT "${path}"
     COMMAND mlir-tblgen "${CMAKE_CURRENT_SOURCE_DIR}/${input}" ${ARGN}
       "-I${CMAKE_CURRENT_SOURCE_DIR}/Dialect" "-I$<JOIN:${MLIR_INCLUDE_DIRS},;-I>" --write-if-changed -o "${path}"
-    DEPENDS "${input}" Dialect/Enums.td
+    DEPENDS "${input}" Dialect/Enums.td Dialect/ProgramOps.td
     COMMAND_EXPAND_LISTS VERBATIM)
   set(generated ${generated} "${path}" PARENT_SCOPE)
 endfunction()

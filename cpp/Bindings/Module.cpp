@@ -13,11 +13,11 @@ static std::string toString(const nb::bytes &bytes) {
   return {bytes.c_str(), bytes.size()};
 }
 
-/// Runs `work` without the GIL; gives (succeeded, output, diagnostics, report).
+/// Runs `work` without the GIL; gives the fields of its outcome.
 template <typename Work>
 static nb::tuple run(const nb::bytes &contents, const nb::bytes &name,
                      Work work) {
-  api::Source source{toString(contents), toString(name)};
+  api::Source source{{contents.c_str(), contents.size()}, toString(name)};
   api::Outcome outcome;
   {
     nb::gil_scoped_release released;
@@ -26,8 +26,12 @@ static nb::tuple run(const nb::bytes &contents, const nb::bytes &name,
   auto bytes = [](const std::string &text) {
     return nb::bytes(text.data(), text.size());
   };
+  nb::dict weights;
+  for (auto &[key, blob] : outcome.weights)
+    weights[nb::str(key.data(), key.size())] = bytes(std::exchange(blob, {}));
   return nb::make_tuple(outcome.succeeded, bytes(outcome.output),
-                        bytes(outcome.diagnostics), bytes(outcome.report));
+                        bytes(outcome.diagnostics), bytes(outcome.report),
+                        weights);
 }
 
 template <auto Main>

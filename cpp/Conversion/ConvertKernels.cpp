@@ -1,5 +1,7 @@
 #include "Conversion/Conversion.h"
-#include "Dialect/Dialect.h"
+#include "Dialect/Program.h"
+#include "Emit/Emitter.h"
+#include "Numerics/Expansions.h"
 #include "Support/Passes.h"
 
 namespace mlir::spirv_ext {
@@ -51,16 +53,29 @@ static void declareEntryPoints(spirv::ModuleOp module, const Target &target) {
   }
 }
 
+static LogicalResult emulateInt64(ModuleOp module) {
+  module.walk([](scf::ForOp loop) {
+    if (bitWidth(loop.getStep().getType()) > 32)
+      rewriteAsWhile(loop);
+  });
+  for (auto function : kernelsOf(module).getOps<FunctionOpInterface>())
+    if (failed(splitWideIntegers(function)))
+      return failure();
+  return success();
+}
+
 static LogicalResult convertKernels(ModuleOp module) {
+  Target target = Target::of(module);
   ConversionOptions options;
   options.useNarrowTypes = false;
   if (failed(checkLeftovers(module, /*isConverted=*/false)) ||
+      (!target.allows(spirv::Capability::Int64) &&
+       failed(emulateInt64(module))) ||
       failed(convertToSpirv(module, options)) ||
       failed(checkLeftovers(module, /*isConverted=*/true)))
     return failure();
 
   auto converted = *module.getOps<spirv::ModuleOp>().begin();
-  Target target = Target::of(module);
   converted.removeSymNameAttr();
   converted->setDiscardableAttrs(
       {NamedAttribute(kLaunchAttr, module->removeAttr(kLaunchAttr))});

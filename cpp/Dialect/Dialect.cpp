@@ -1,6 +1,7 @@
 #include "Dialect/Dialect.h"
 
 #include "Dialect/FloatControls.h"
+#include "Dialect/Program.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Transforms/InliningUtils.h"
 
@@ -29,7 +30,10 @@ void SpirvExtDialect::initialize() {
 #define GET_ATTRDEF_LIST
 #include "Dialect/Attributes.cpp.inc"
       >();
-  addOperations<MixOp>();
+  addOperations<
+#define GET_OP_LIST
+#include "Dialect/Ops.cpp.inc"
+      >();
   addInterfaces<AlwaysInline>();
 }
 
@@ -41,6 +45,10 @@ LogicalResult SpirvExtDialect::verifyOperationAttribute(Operation *op,
                  : op->emitOpError() << "'" << name << "' must be " << what;
   };
   Attribute value = attr.getValue();
+  if (name.starts_with(kNotePrefix))
+    return success();
+  if (name == kWeightsAttr)
+    return expect(isa<ArrayAttr>(value), "an array");
   if (name == kSaturateAttr)
     return expect(isa<UnitAttr>(value) &&
                       isa<arith::TruncFOp, arith::ScalingTruncFOp,

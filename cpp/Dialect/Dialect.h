@@ -22,6 +22,7 @@ constexpr StringLiteral kDefaultsAttr = "spirv_ext.fastmath_defaults";
 constexpr StringLiteral kRequiresAttr = "spirv_ext.requires";
 constexpr StringLiteral kTargetAttr = "spirv_ext.target_env";
 constexpr StringLiteral kLaunchAttr = "spirv_ext.launch";
+constexpr StringLiteral kWeightsAttr = "spirv_ext.weights";
 
 // The SPIR-V dialect's own decorations.
 constexpr StringLiteral kNoContractionAttr = "no_contraction";

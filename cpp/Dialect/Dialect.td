@@ -50,3 +50,5 @@ def MixOp : Op<SpirvExtDialect, "mix", [
     $x `,` $y `,` $a (`fastmath` `` $fastmath^)? attr-dict `:` type($result)
   }];
 }
+
+include "ProgramOps.td"

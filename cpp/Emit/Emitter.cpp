@@ -80,6 +80,8 @@ Value Emitter::constant(TypedAttr scalar) {
 
 unsigned bitWidth(Type type) {
   type = getElementTypeOrSelf(type);
+  if (auto pair = dyn_cast<ComplexType>(type))
+    return 2 * bitWidth(pair.getElementType());
   return type.isIndex() ? 32 : type.getIntOrFloatBitWidth();
 }
 
@@ -387,6 +389,11 @@ Int bitsOf(Emitter &e, Value value) {
 
 Value fromBits(Emitter &e, Int bits, Type type) {
   type = getElementTypeOrSelf(type);
+  if (auto pair = dyn_cast<ComplexType>(type)) {
+    assert(bits.is(0) && "only the complex zero can be made from bits");
+    Value zero = fromBits(e, 0, pair.getElementType());
+    return complex::CreateOp::create(e, type, zero, zero);
+  }
   Type integer = isa<FloatType>(type) ? e.getIntegerType(bitWidth(type)) : type;
   Value value = emit(e, resize(bits, integer, /*isSigned=*/true), integer);
   return integer == type ? value : bitcast(e, value, type);

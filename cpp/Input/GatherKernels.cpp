@@ -1,11 +1,13 @@
 // Reduces the user's module to self-contained functions: tensor functions at
 // the top, and one gpu.module for all kernels.
 
+#include "Dialect/Program.h"
 #include "Emit/ToArith.h"
-#include "Input/CheckKernel.h"
+#include "Input/CheckTypes.h"
 #include "Support/Limits.h"
 #include "Support/Passes.h"
-#include "Target/Description.h"
+#include "Target/Layout.h"
+#include "Target/Target.h"
 #include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Index/IR/IndexDialect.h"
@@ -81,9 +83,6 @@ static DenseElementsAttr toDense(Attribute value) {
 namespace {
 class Gatherer {
 public:
-  Gatherer(const Target &target, bool emulateFloats)
-      : target(target), emulateFloats(emulateFloats) {}
-
   LogicalResult makeSelfContained(FunctionOpInterface function) {
     if (failed(prepare(function, 0)))
       return failure();
@@ -95,6 +94,13 @@ public:
       for (func::CallOp call : calls)
         inlineCall(call, pending);
     }
+    // Only a tensor function has weights.
+    bool isKernel = isa<gpu::GPUFuncOp>(*function);
+    function->walk([&](arith::ConstantOp op) {
+      if (isKernel || !isa<TensorType>(op.getType()))
+        if (DenseElementsAttr data = toDense(op.getValue()))
+          op.setValueAttr(data);
+    });
     return checkNesting(function);
   }
 
@@ -104,17 +110,17 @@ private:
     if (auto known = sizes.find(function); known != sizes.end())
       return known->second;
     sizes[function] = kInProgress;
-    function->walk([](arith::ConstantOp op) {
-      if (DenseElementsAttr data = toDense(op.getValue()))
-        op.setValueAttr(data);
-    });
-    if (failed(checkKernel(function, target, emulateFloats)) ||
-        failed(structureBranches(function)))
+    if (failed(checkShapes(function)) || failed(structureBranches(function)))
       return failure();
 
     int64_t size = 0;
     WalkResult walk = function->walk([&](Operation *op) -> WalkResult {
       ++size;
+      removeNotes(op);
+      if (isa<ProgramOp, ReturnOp, SizeOp, CheckOp, DataOp, FlagOp, CopyOp,
+              ReadOp, DispatchOp, UpdateOp, PartialsOp>(op))
+        return op->emitOpError(
+            "is made by the pipeline, and cannot be part of its input");
       if (isa_and_present<index::IndexDialect>(op->getDialect())) {
         rewriteIndexOp(op);
         return success();
@@ -149,17 +155,19 @@ private:
     return sizes[function] = size;
   }
 
-  /// A constant global becomes a tensor constant, cast to the memref.
   LogicalResult embedGlobal(memref::GetGlobalOp op) {
     auto global =
         symbols.lookupNearestSymbolFrom<memref::GlobalOp>(op, op.getNameAttr());
     DenseElementsAttr data = toDense(global.getConstantInitValue());
     if (!data)
       return op.emitOpError("needs a constant global that holds its elements");
+    if (data.isSplat() &&
+        data.size() * storageBits(data.getElementType()) > 8 * kMaxSplatBytes)
+      return op.emitOpError()
+             << "repeats one value over more than " << (kMaxSplatBytes >> 20)
+             << " MiB; use the value itself";
     ImplicitLocOpBuilder b(op.getLoc(), op);
-    Value constant = arith::ConstantOp::create(b, data);
-    op->replaceAllUsesWith(
-        UnrealizedConversionCastOp::create(b, op.getType(), constant));
+    op->replaceAllUsesWith(DataOp::create(b, op.getType(), data));
     op.erase();
     return success();
   }
@@ -187,8 +195,6 @@ private:
   }
 
   static constexpr int64_t kInProgress = -1;
-  const Target &target;
-  bool emulateFloats;
   SymbolTableCollection symbols;
   DenseMap<Operation *, int64_t> sizes;
   DenseMap<Operation *, func::FuncOp> callees;
@@ -284,7 +290,7 @@ static FailureOr<Target> commonTarget(ArrayRef<FunctionOpInterface> entries) {
   return target;
 }
 
-static LogicalResult gatherKernels(ModuleOp module, bool emulateFloats) {
+static LogicalResult gatherKernels(ModuleOp module) {
   if (failed(checkNesting(module)))
     return failure();
   FailureOr<SmallVector<FunctionOpInterface>> entries = findEntryPoints(module);
@@ -293,32 +299,27 @@ static LogicalResult gatherKernels(ModuleOp module, bool emulateFloats) {
   FailureOr<Target> target = commonTarget(*entries);
   if (failed(target))
     return failure();
-  Gatherer gatherer(*target, emulateFloats);
+  Gatherer gatherer;
   for (FunctionOpInterface function : *entries)
     if (failed(gatherer.makeSelfContained(function)))
       return failure();
 
   for (FunctionOpInterface function : *entries) {
     function->remove();
-    for (StringRef name : {kTargetAttr, kSignatureAttr, kWorkgroupsAttr})
-      function->removeAttr(name);
+    function->removeAttr(kTargetAttr);
     function->removeAttr(spirv::getTargetEnvAttrName());
   }
   module.getBody()->clear();
   module->setDiscardableAttrs(DictionaryAttr::get(module.getContext()));
   target->attachTo(module);
 
-  DenseSet<StringRef> names;
   for (FunctionOpInterface function : *entries)
-    names.insert(function.getName());
-  std::string name = "kernels";
-  while (names.contains(name))
-    name += "_";
-  auto builder = OpBuilder::atBlockEnd(module.getBody());
-  auto kernels = gpu::GPUModuleOp::create(builder, module.getLoc(), name);
+    if (!isa<gpu::GPUFuncOp>(*function))
+      module.push_back(function);
+  gpu::GPUModuleOp kernels = kernelsOf(module);
   for (FunctionOpInterface function : *entries)
-    (isa<gpu::GPUFuncOp>(*function) ? kernels.getBody() : module.getBody())
-        ->push_back(function);
+    if (isa<gpu::GPUFuncOp>(*function))
+      kernels.getBody()->push_back(function);
   return success();
 }
 
@@ -327,7 +328,7 @@ struct GatherKernelsPass final : impl::GatherKernelsBase<GatherKernelsPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(gatherKernels(getOperation(), emulateUnsupportedFloatTypes)))
+    if (failed(gatherKernels(getOperation())))
       signalPassFailure();
   }
 };

@@ -1,11 +1,10 @@
-// Gives each kernel the calling convention, and the module its description.
+// Gives each kernel the calling convention.
 
+#include "Dialect/Program.h"
 #include "Kernels/Threads.h"
 #include "Kernels/Views.h"
-#include "Support/Limits.h"
 #include "Support/Passes.h"
-#include "Target/Description.h"
-#include "Target/Words.h"
+#include "Target/Layout.h"
 
 namespace mlir::spirv_ext {
 
@@ -30,15 +29,6 @@ static FailureOr<WorkgroupSize> workgroupSizeOf(gpu::GPUFuncOp kernel) {
   return WorkgroupSize{size[0], size[1], size[2]};
 }
 
-/// The data behind `op`, if it stands for a constant buffer.
-static DenseElementsAttr constantData(Operation *op) {
-  DenseElementsAttr data;
-  if (isa<UnrealizedConversionCastOp>(op) && op->getNumOperands() == 1 &&
-      op->getNumResults() == 1 && isa<MemRefType>(op->getResult(0).getType()))
-    matchPattern(op->getOperand(0), m_Constant(&data));
-  return data;
-}
-
 static bool isInWorkgroupMemory(Value memref) {
   Attribute space = cast<MemRefType>(memref.getType()).getMemorySpace();
   auto number = dyn_cast_if_present<IntegerAttr>(space);
@@ -49,44 +39,22 @@ static bool isInWorkgroupMemory(Value memref) {
 }
 
 namespace {
-/// Lowers the dispatches of one `gpu.func` or tensor function.
 class KernelLowering {
 public:
-  KernelLowering(const Target &target, Globals &globals, json::Object signature)
-      : target(target), globals(globals), signature(std::move(signature)),
-        isTensorFunction(this->signature.getString("kind") == "tensor"),
-        parameterCount(this->signature.getArray("parameters")->size()) {}
-
-  FailureOr<json::Object> run(ArrayRef<gpu::GPUFuncOp> dispatches) {
-    for (gpu::GPUFuncOp kernel : dispatches) {
-      WalkResult walk = kernel.walk([&](Operation *op) -> WalkResult {
-        DenseElementsAttr data = constantData(op);
-        if (!data || !constants.try_emplace(data, constants.size()).second)
-          return success();
-        int64_t bits = storageBits(data.getElementType());
-        if (bits == 0 || data.size() * bits / 8 > kMaxConstantBytes)
-          return emitError(op->getLoc())
-                 << "a constant array holds at most "
-                 << (kMaxConstantBytes >> 20)
-                 << " MiB, of a type that memory can hold";
-        signature.getArray("constants")->push_back(describeConstant(data));
-        return success();
-      });
-      if (walk.wasInterrupted())
-        return failure();
-    }
-    for (gpu::GPUFuncOp kernel : dispatches)
-      if (failed(lower(kernel)))
-        return failure();
-    return std::move(signature);
+  KernelLowering(gpu::GPUFuncOp kernel, const Target &target, Globals &globals)
+      : kernel(kernel), target(target), globals(globals),
+        isGenerated(kernel->hasAttr(kGeneratedNote)) {
+    for (Type type : kernel.getArgumentTypes())
+      if (auto array = dyn_cast<MemRefType>(type))
+        parameterCount += isGenerated ? 0 : array.getNumDynamicDims();
+      else
+        parameterCount += llvm::divideCeil(bitWidth(type), 32);
+    kernel.walk([&](DataOp data) {
+      constants.try_emplace(data.getValue(), constants.size());
+    });
   }
 
-private:
-  bool hasParameterBuffer() const {
-    return parameterCount > kMaxPushConstantWords;
-  }
-
-  LogicalResult lower(gpu::GPUFuncOp kernel) {
+  LogicalResult run() {
     FailureOr<WorkgroupSize> size = workgroupSizeOf(kernel);
     bool hasBarrier =
         kernel.walk([](gpu::BarrierOp) { return WalkResult::interrupt(); })
@@ -94,31 +62,19 @@ private:
     if (failed(size) || failed(lowerCollectives(kernel, target, *size)))
       return failure();
 
-    json::Object dispatch{{"entry_point", kernel.getName().str()},
-                          {"workgroup_size", json::Array(*size)}};
-    if (Attribute count = kernel->getAttr(kWorkgroupsAttr))
-      dispatch["workgroups"] = fromText(count);
-    if (DenseI32ArrayAttr grid = kernel.getKnownGridSizeAttr())
-      dispatch["grid"] = json::Array(grid.asArrayRef());
-
     Block &body = kernel.front();
     unsigned oldArguments = body.getNumArguments();
+    NamedAttrList notes;
     {
       ViewLowering views(kernel, target);
-      if (failed(bindBuffers(kernel, views)) || failed(views.run()))
+      if (failed(bindBuffers(views)) || failed(views.run()))
         return failure();
-      views.memory.declare(globals, /*mayAlias=*/!isTensorFunction,
-                           /*isCoherent=*/hasBarrier && !isTensorFunction);
-      int64_t sharedBytes = 0;
-      for (const Buffer &buffer : views.memory.buffers())
-        sharedBytes += buffer.space == Space::Workgroup ? 4 * buffer.words : 0;
-      dispatch["workgroup_memory"] = sharedBytes;
-      if (!isTensorFunction)
-        markWrittenArguments(views.memory);
+      views.memory.declare(globals, /*mayAlias=*/!isGenerated,
+                           /*isCoherent=*/hasBarrier && !isGenerated);
+      notes = describe(views.memory);
     }
     if (failed(lowerThreadOps(kernel, target, *size)))
       return failure();
-    signature.getArray("dispatches")->push_back(std::move(dispatch));
 
     body.eraseArguments(0, oldArguments);
     OpBuilder builder(kernel);
@@ -126,6 +82,8 @@ private:
         builder, kernel.getLoc(), kernel.getName(),
         builder.getFunctionType(body.getArgumentTypes(), {}));
     lowered.getBody().takeBody(kernel.getBody());
+    for (NamedAttribute note : notes)
+      lowered->setAttr(note.getName(), note.getValue());
     lowered->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
                      builder.getUnitAttr());
     lowered->setAttr(spirv::getEntryPointABIAttrName(),
@@ -134,11 +92,51 @@ private:
     return success();
   }
 
-  void markWrittenArguments(Memory &memory) {
+private:
+  bool hasParameterBuffer() const {
+    return parameterCount > kMaxPushConstantWords;
+  }
+
+  /// What the launch description needs, and the lowered kernel no longer shows.
+  NamedAttrList describe(Memory &memory) {
+    Builder b(kernel);
+    NamedAttrList notes;
+    int64_t sharedBytes = 0;
+    for (const Buffer &buffer : memory.buffers())
+      sharedBytes += buffer.space == Space::Workgroup ? 4 * buffer.words : 0;
+    notes.set(kSharedBytesNote, b.getI64IntegerAttr(sharedBytes));
+    if (isGenerated) {
+      notes.set(kGeneratedNote, b.getUnitAttr());
+      return notes;
+    }
+    SmallVector<int32_t> written;
     auto buffer = memory.buffers().begin() + hasParameterBuffer();
-    for (json::Value &argument : *signature.getArray("arguments"))
-      if (argument.getAsObject()->get("shape") && (buffer++)->isWritten)
-        (*argument.getAsObject())["written"] = true;
+    for (auto [number, type] : llvm::enumerate(kernel.getArgumentTypes()))
+      if (isa<MemRefType>(type) && (buffer++)->isWritten)
+        written.push_back(number);
+    notes.set(kWrittenNote, b.getDenseI32ArrayAttr(written));
+    notes.set(kConstantsNote, b.getArrayAttr(llvm::to_vector(
+                                  llvm::make_first_range(constants))));
+    Attribute declared = kernel->getAttr(kDeclaredNote);
+    notes.set(kDeclaredNote,
+              declared ? declared : kernel.getFunctionTypeAttr());
+    if (Attribute grid = kernel.getKnownGridSizeAttr())
+      notes.set(kernel.getKnownGridSizeAttrName(), grid);
+    return notes;
+  }
+
+  /// Takes the words of one scalar from the front of `words`.
+  static Value assemble(Emitter &e, Type type, ArrayRef<Int> &words) {
+    auto pair = dyn_cast<ComplexType>(type);
+    if (pair) {
+      Value real = assemble(e, pair.getElementType(), words);
+      return complex::CreateOp::create(
+          e, type, real, assemble(e, pair.getElementType(), words));
+    }
+    Int low = words.consume_front();
+    return bitWidth(type) <= 32
+               ? fromBits(e, low, type)
+               : joinWords(e, low, words.consume_front(), type);
   }
 
   SmallVector<Int> readParameters(Block &body, ViewLowering &views,
@@ -167,7 +165,7 @@ private:
                                [&](Value value) { return Int(e, value); });
   }
 
-  LogicalResult bindBuffers(gpu::GPUFuncOp kernel, ViewLowering &views) {
+  LogicalResult bindBuffers(ViewLowering &views) {
     Block &body = kernel.front();
     Emitter &e = views.emitter();
     e.setInsertionPointToStart(&body);
@@ -192,20 +190,13 @@ private:
         body, views, hasParameterBuffer() ? storage.back() : Buffer{});
     ArrayRef<Int> unread = words;
     for (Value scalar :
-         llvm::make_filter_range(arguments, std::not_fn(isArray))) {
-      Type type = scalar.getType();
-      Int low = unread.consume_front();
-      scalar.replaceAllUsesWith(
-          bitWidth(type) <= 32
-              ? fromBits(e, low, type)
-              : joinWords(e, low, unread.consume_front(), type));
-    }
+         llvm::make_filter_range(arguments, std::not_fn(isArray)))
+      scalar.replaceAllUsesWith(assemble(e, scalar.getType(), unread));
     for (auto [binding, array] :
          llvm::enumerate(llvm::make_filter_range(arguments, isArray))) {
-      // A tensor function's kernels have their sizes as scalars.
       size_t dynamic = cast<MemRefType>(array.getType()).getNumDynamicDims();
       SmallVector<Int> sizes(dynamic, 0);
-      if (!isTensorFunction)
+      if (!isGenerated)
         for (Int &size : sizes)
           size = unread.consume_front();
       if (failed(views.addBuffer(array, storage[binding], sizes)))
@@ -214,86 +205,38 @@ private:
 
     size_t workgroupAttributions = kernel.getNumWorkgroupAttributions();
     kernel.walk([&](Operation *op) {
-      if (isa<memref::AllocOp, memref::AllocaOp>(op) || constantData(op))
+      if (isa<memref::AllocOp, memref::AllocaOp, DataOp>(op))
         allocations.push_back(op->getResult(0));
     });
     for (auto [number, memref] : llvm::enumerate(allocations)) {
-      Operation *op = memref.getDefiningOp();
       Buffer buffer{number < workgroupAttributions ||
                             isInWorkgroupMemory(memref)
                         ? Space::Workgroup
                         : Space::Private};
-      if (DenseElementsAttr data = op ? constantData(op) : nullptr)
-        buffer = storage[arrayCount + constants.at(data)];
+      if (auto data = memref.getDefiningOp<DataOp>())
+        buffer = storage[arrayCount + constants.lookup(data.getValue())];
       if (failed(views.addBuffer(memref, buffer)))
         return failure();
     }
     return success();
   }
 
+  gpu::GPUFuncOp kernel;
   const Target &target;
   Globals &globals;
-  json::Object signature;
-  bool isTensorFunction;
-  unsigned parameterCount;
-  DenseMap<Attribute, unsigned> constants;
+  bool isGenerated;
+  unsigned parameterCount = 0;
+  llvm::MapVector<Attribute, unsigned> constants;
 };
 } // namespace
 
-/// An OpenCL driver takes an entry point's name as a C symbol and a file name.
-static void renameForOpenCL(ArrayRef<gpu::GPUFuncOp> kernels) {
-  for (auto [number, kernel] : llvm::enumerate(kernels)) {
-    std::string name = kernel->getAttrOfType<StringAttr>("sym_name").str();
-    name.resize(std::min<size_t>(name.size(), 32));
-    std::replace_if(name.begin(), name.end(), std::not_fn(llvm::isAlnum), '_');
-    SymbolTable::setSymbolName(kernel,
-                               ("k" + Twine(number) + "_" + name).str());
-  }
-}
-
 static LogicalResult lowerKernels(ModuleOp module) {
   Target target = Target::of(module);
-  auto kernels = *module.getOps<gpu::GPUModuleOp>().begin();
-  auto all = llvm::to_vector(kernels.getOps<gpu::GPUFuncOp>());
-
-  SmallVector<std::pair<json::Object, ArrayRef<gpu::GPUFuncOp>>, 0> groups;
-  for (ArrayRef<gpu::GPUFuncOp> rest = all; !rest.empty();) {
-    gpu::GPUFuncOp first = rest.front();
-    Attribute text = first->getAttr(kSignatureAttr);
-    FailureOr<json::Object> signature =
-        text ? FailureOr<json::Object>(std::move(*fromText(text).getAsObject()))
-             : describeSignature(first, "gpu");
-    if (failed(signature))
-      return failure();
-    size_t count = 1 + rest.drop_front()
-                           .take_while([](gpu::GPUFuncOp kernel) {
-                             return kernel->hasAttr(kWorkgroupsAttr) &&
-                                    !kernel->hasAttr(kSignatureAttr);
-                           })
-                           .size();
-    groups.push_back({std::move(*signature), rest.take_front(count)});
-    rest = rest.drop_front(count);
-  }
-  if (target.isOpenCL())
-    renameForOpenCL(all);
-
+  gpu::GPUModuleOp kernels = kernelsOf(module);
   Globals globals(kernels);
-  json::Array descriptions;
-  for (auto &[signature, dispatches] : groups) {
-    FailureOr<json::Object> description =
-        KernelLowering(target, globals, std::move(signature)).run(dispatches);
-    if (failed(description))
+  for (auto kernel : llvm::to_vector(kernels.getOps<gpu::GPUFuncOp>()))
+    if (failed(KernelLowering(kernel, target, globals).run()))
       return failure();
-    descriptions.push_back(std::move(*description));
-  }
-  // Written by hand, since the version must come first.
-  module->setAttr(
-      kLaunchAttr,
-      StringAttr::get(module.getContext(),
-                      kLaunchPrefix + Twine(kFormatVersion) + ",\"api\":\"" +
-                          (target.isOpenCL() ? "opencl" : "vulkan") +
-                          "\",\"kernels\":" + toText(std::move(descriptions)) +
-                          "}"));
   return success();
 }
 

@@ -1,7 +1,7 @@
 #include "Kernels/Memory.h"
 
 #include "Support/Limits.h"
-#include "Target/Description.h"
+#include "Target/Layout.h"
 
 namespace mlir::spirv_ext {
 

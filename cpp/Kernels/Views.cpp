@@ -1,6 +1,6 @@
 #include "Kernels/Views.h"
 
-#include "Target/Description.h"
+#include "Target/Layout.h"
 
 namespace mlir::spirv_ext {
 
@@ -14,13 +14,16 @@ View View::contiguous(Int buffer, ArrayRef<Int> sizes, Int offset) {
 
 /// The scalars in a value, or in one element of a memref.
 static int64_t lanesOf(Type type) {
-  auto vector = dyn_cast<VectorType>(
-      isa<MemRefType>(type) ? getElementTypeOrSelf(type) : type);
-  return vector ? vector.getNumElements() : 1;
+  if (isa<MemRefType>(type))
+    type = getElementTypeOrSelf(type);
+  auto vector = dyn_cast<VectorType>(type);
+  return vector ? vector.getNumElements() : isa<ComplexType>(type) ? 2 : 1;
 }
 
 static Type scalarOf(Type memref) {
-  return getElementTypeOrSelf(getElementTypeOrSelf(memref));
+  Type element = getElementTypeOrSelf(getElementTypeOrSelf(memref));
+  auto pair = dyn_cast<ComplexType>(element);
+  return pair ? pair.getElementType() : element;
 }
 
 static int64_t elementBits(Type memref) {
@@ -320,12 +323,13 @@ LogicalResult ViewLowering::atomic(Operation *op, Value memref,
 LogicalResult ViewLowering::access(Operation *op) {
   auto load = [&](Value memref, ValueRange indices) {
     Value result = op->getResult(0);
-    auto vector = dyn_cast<VectorType>(result.getType());
+    Type type = result.getType();
     Values values = locate(op, memref, indices, [&](Buffer &buffer, Int index) {
-      return memory.load(buffer, index, getElementTypeOrSelf(result),
-                         vector ? vector.getNumElements() : 1);
+      return memory.load(buffer, index, scalarOf(type), lanesOf(type));
     });
-    if (!vector)
+    if (isa<ComplexType>(type))
+      values[0] = complex::CreateOp::create(e, type, values[0], values[1]);
+    if (!isa<VectorType>(type))
       result.replaceAllUsesWith(values.front());
     // Unrolling left a vector no other use.
     for (Operation *elements : result.getUsers()) {
@@ -335,10 +339,14 @@ LogicalResult ViewLowering::access(Operation *op) {
     return success();
   };
   auto store = [&](Value value, Value memref, ValueRange indices) {
-    auto elements = value.getDefiningOp<vector::FromElementsOp>();
+    Values lanes = {value};
+    if (auto elements = value.getDefiningOp<vector::FromElementsOp>())
+      lanes = elements.getElements();
+    if (isa<ComplexType>(value.getType()))
+      lanes = {complex::ReOp::create(e, value),
+               complex::ImOp::create(e, value)};
     locate(op, memref, indices, [&](Buffer &buffer, Int index) {
-      memory.store(buffer, index,
-                   elements ? Values(elements.getElements()) : Values{value});
+      memory.store(buffer, index, lanes);
       return Values();
     });
     return success();

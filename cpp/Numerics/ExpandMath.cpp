@@ -104,8 +104,11 @@ private:
     Policy policy = Policy::of(op);
     if (isa<arith::SIToFPOp, arith::UIToFPOp>(op)) {
       // Vulkan's default lets a conversion pick either neighbour.
-      if (!getElementTypeOrSelf(type).isF32() || target->hasIeeeArithmetic() ||
-          bitWidth(first.getType()) <= 24)
+      unsigned width = bitWidth(first.getType());
+      bool hasInstruction =
+          target->hasIeeeArithmetic() &&
+          (width <= 32 || target->allows(spirv::Capability::Int64));
+      if (!getElementTypeOrSelf(type).isF32() || hasInstruction || width <= 24)
         return nullptr;
       return packF32(fromInteger({e, first}, isa<arith::SIToFPOp>(op))).value;
     }

@@ -14,6 +14,10 @@ LogicalResult expandMath(Operation *root);
 /// `isNative` tells the widths that need no wider register.
 void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative);
 
+/// Holds each integer of more than 32 bits in two words. No loop of `function`
+/// may count in such a type, and no call may pass one.
+LogicalResult splitWideIntegers(Operation *function);
+
 } // namespace mlir::spirv_ext
 
 #endif

@@ -16,6 +16,13 @@ namespace mlir::spirv_ext {
 static std::optional<size_t> inlineAllowance(Operation *op) {
   if (op->getNumOperands() == 0 || op->getNumResults() == 0)
     return std::nullopt;
+  // A target without Int64 could not pass these to a function.
+  if (llvm::any_of(llvm::concat<Value>(op->getOperands(), op->getResults()),
+                   [](Value value) {
+                     return value.getType().isInteger() &&
+                            bitWidth(value.getType()) > 32;
+                   }))
+    return std::nullopt;
   bool isSmall = computesWithSmallFloat(op);
   bool isFunction = isa_and_present<math::MathDialect>(op->getDialect()) ||
                     isa<arith::DivFOp, arith::RemFOp>(op);

@@ -22,20 +22,29 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     auto onKernels = [&](std::unique_ptr<Pass> pass) {
       passes.addNestedPass<gpu::GPUModuleOp>(std::move(pass));
     };
-    passes.addPass(createGatherKernels({emulateUnsupportedFloatTypes}));
-    // Before the schedule to save it work, and after it because fusing linalg
+    passes.addPass(createGatherKernels());
+    passes.addPass(createLowerTosa());
+    passes.addPass(createNormalizeInput());
+    passes.addPass(createSetPrecision({fastmath, accumulate, demoteF64}));
+    passes.addPass(createCheckTypes({emulateUnsupportedFloatTypes}));
+    // Here to save the next stages work, and again below because fusing linalg
     // ops and unrolling vectors bring more casts together.
     FoldCastsOptions folding = {mergeTruncations, overflow};
     passes.addPass(createFoldCasts(folding));
-    passes.addPass(createScheduleTensors());
-
     passes.addPass(createLowerToLoops());
+
+    passes.addPass(createFormDispatches());
+    passes.addPass(createPlanBuffers());
+    passes.addPass(createGenerateKernels());
+
     onKernels(createUnrollVectors());
     onKernels(createFoldCasts(folding));
     onKernels(createFormMix({assumeUnitInterval, /*target=*/""}));
     onKernels(createFuseProducts());
     onKernels(createFactorScales());
     passes.addPass(createLowerKernels());
+    onKernels(createSplitComplex());
+    passes.addPass(createWriteDescription({externalWeights}));
 
     onKernels(createCSEPass());
     onKernels(createOutlineExpansions());

@@ -8,10 +8,11 @@
 
 namespace mlir::spirv_ext {
 
-constexpr int64_t kMaxSourceBytes = int64_t(1) << 28;
+constexpr int64_t kMaxSourceBytes = int64_t(1) << 31;
 constexpr int64_t kMaxNesting = 256;
 constexpr int64_t kMaxVectorLength = 4096;
-constexpr int64_t kMaxConstantBytes = int64_t(1) << 26;
+/// A global whose elements are all alike, since its source is so much shorter.
+constexpr int64_t kMaxSplatBytes = int64_t(1) << 26;
 /// Ops in one kernel once calls are inlined and lanes unrolled.
 constexpr int64_t kMaxKernelOps = 500'000;
 /// `index` has 32 bits on every target.

@@ -23,6 +23,14 @@ defvar mergeTruncations = Option<"mergeTruncations", "merge-truncations", "bool"
     /*default=*/"false", "Merge two truncations even where that rounds differently">;
 defvar assumeUnitInterval = Option<"assumeUnitInterval", "assume-unit-interval", "bool",
     /*default=*/"false", "Take the weight of every blend to lie in [0, 1]">;
+defvar fastmath = Option<"fastmath", "fastmath", "std::string", /*default=*/"\"\"",
+    "Fast-math flags to grant every float op, such as 'reassoc,contract'">;
+defvar accumulate = Choice<"accumulate", ["declared", "f32"],
+    "'declared', or 'f32' to run each reduction of a narrower float in f32, and round once">;
+defvar demoteF64 = Option<"demoteF64", "demote-f64", "bool", /*default=*/"false",
+    "On a target without Float64, compute a function's inner f64 values in f32">;
+defvar externalWeights = Option<"externalWeights", "external-weights", "bool",
+    /*default=*/"false", "Keep the blobs of dense_resource constants out of the binary">;
 
 defvar emittedDialects = [
   "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
@@ -138,7 +146,8 @@ def Pipeline : Pass<"spirv-ext-pipeline", "::mlir::ModuleOp"> {
     description in `spirv_ext.launch`; `compile` is this pass and serialization.
   }];
   let options = [target, overflow, denormals, emulateUnsupportedFloatTypes,
-                 mergeTruncations, assumeUnitInterval];
+                 mergeTruncations, assumeUnitInterval, fastmath, accumulate, demoteF64,
+                 externalWeights];
 }
 
 def UpdateVce : Pass<"spirv-ext-update-vce"> {
@@ -168,12 +177,22 @@ defvar onModule = "::mlir::ModuleOp";
 defvar onKernels = "::mlir::gpu::GPUModuleOp";
 
 def GatherKernels : Stage<"gather-kernels", onModule,
-    "Keep the kernels and tensor functions, with calls inlined and branches structured",
-    [emulateUnsupportedFloatTypes]>;
-def ScheduleTensors : Stage<"schedule-tensors", onModule,
-    "Replace each tensor function by the kernels that compute it">;
+    "Keep the kernels and tensor functions, with calls inlined and branches structured">;
+def LowerTosa : Stage<"lower-tosa", onModule, "Restate TOSA in linalg, tensor and scf">;
+def NormalizeInput : Stage<"normalize-input", onModule,
+    "Restate what front ends write in a few kinds of op, on integers without a sign">;
+def SetPrecision : Stage<"set-precision", onModule,
+    "Apply the options that change what float ops mean", [fastmath, accumulate, demoteF64]>;
+def CheckTypes : Stage<"check-types", onModule,
+    "Refuse the types and constants that the target cannot hold", [emulateUnsupportedFloatTypes]>;
 def LowerToLoops : Stage<"lower-to-loops", onModule,
     "Leave only scf.for, scf.while and scf.if as control flow">;
+def FormDispatches : Stage<"form-dispatches", onModule,
+    "Decide what is stored, and make each tensor function a program of dispatches">;
+def PlanBuffers : Stage<"plan-buffers", onModule,
+    "Drop needless copies, and free each buffer after its last use">;
+def GenerateKernels : Stage<"generate-kernels", onModule,
+    "Turn the function of each dispatch into a kernel">;
 def UnrollVectors : Stage<"unroll-vectors", onKernels,
     "Leave vectors only in contiguous loads and stores">;
 def FuseProducts : Stage<"fuse-products", onKernels,
@@ -182,6 +201,9 @@ def FactorScales : Stage<"factor-scales", onKernels,
     "Take a shared block scale out of a sum of products, where flags allow">;
 def LowerKernels : Stage<"lower-kernels", onModule,
     "Turn arguments, memory, ids and collectives into SPIR-V on whole words">;
+def SplitComplex : Stage<"split-complex", onKernels, "Hold each complex number in two floats">;
+def WriteDescription : Stage<"write-description", onModule,
+    "Replace the programs by the launch description", [externalWeights]>;
 def OutlineExpansions : Stage<"outline-expansions", onKernels,
     "Move repeated ops that are about to be expanded into shared functions">;
 def EmulateFloatsInKernels : Stage<"emulate-floats-in-kernels", onKernels,

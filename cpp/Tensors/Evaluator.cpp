@@ -1,16 +1,15 @@
 #include "Tensors/Evaluator.h"
 
 #include "Support/Limits.h"
+#include "Target/Layout.h"
+#include "Tensors/Reductions.h"
 #include "llvm/ADT/ScopeExit.h"
 
 namespace mlir::spirv_ext {
 
-LoopNest::LoopNest(linalg::LinalgOp op, const Shapes &shapes)
-    : op(op), shapes(shapes) {
+LoopNest::LoopNest(linalg::LinalgOp op)
+    : op(op), reductionShape(spirv_ext::reductionShape(op, loopsOf(op))) {
   op.getReductionDims(reductionLoops);
-  Shape counts = shapes.loopsOf(op);
-  for (unsigned loop : reductionLoops)
-    reductionShape.push_back(counts[loop]);
 }
 
 Coordinates LoopNest::point(Indexer &indexer, Element output,
@@ -20,8 +19,9 @@ Coordinates LoopNest::point(Indexer &indexer, Element output,
   AffineMap map =
       op.getIndexingMapMatchingResult(cast<OpResult>(output.tensor));
   for (auto [dim, coordinate] : llvm::enumerate(
-           indexer.delinearize(output.position, shapes.of(output.tensor))))
-    point[map.getDimPosition(dim)] = coordinate;
+           indexer.delinearize(output.position, shapeOf(output.tensor))))
+    if (auto loop = dyn_cast<AffineDimExpr>(map.getResult(dim)))
+      point[loop.getPosition()] = coordinate;
   for (auto [loop, coordinate] : llvm::zip_equal(
            reductionLoops, indexer.delinearize(step, reductionShape)))
     point[loop] = coordinate;
@@ -35,13 +35,11 @@ Element LoopNest::at(Indexer &indexer, OpOperand &operand,
        linalg::LinalgOp(op).getMatchingIndexingMap(&operand).getResults())
     coordinates.push_back(indexer.evaluate(expr, point));
   return {operand.get(),
-          indexer.linearize(coordinates, shapes.of(operand.get()))};
+          indexer.linearize(coordinates, shapeOf(operand.get()))};
 }
 
-bool isConstantTable(Value value) {
-  DenseElementsAttr data;
-  return isa<TensorType>(value.getType()) &&
-         matchPattern(value, m_Constant(&data)) && !data.isSplat();
+static bool mayBeEmpty(Value tensor) {
+  return constantOf(countOf(tensor)).value_or(0) == 0;
 }
 
 Values Evaluator::evaluate(ArrayRef<Element> elements) {
@@ -66,7 +64,12 @@ Values Evaluator::evaluate(ArrayRef<Element> elements) {
       order.push_back(std::move(task));
     } else if (!known.try_emplace(keyOf(element)).second) {
       continue;
-    } else if (bufferOf(element.tensor)) {
+    } else if (countOf(element.tensor) == 0) {
+      known[keyOf(element)] = fromBits(e, 0, element.tensor.getType());
+    } else if (auto row = context.perRow.find(element.tensor);
+               row != context.perRow.end()) {
+      known[keyOf(element)] = row->second[element.lane];
+    } else if (context.buffers.contains(element.tensor)) {
       // All loads come ahead of all arithmetic, so that they overlap.
       known[keyOf(element)] = load(element);
     } else {
@@ -75,7 +78,9 @@ Values Evaluator::evaluate(ArrayRef<Element> elements) {
       SmallVector<Element> reads = recipe.reads;
       stack.push_back({element, std::move(recipe)});
       for (Element read : llvm::reverse(reads))
-        stack.push_back({read, std::nullopt});
+        stack.push_back({{read.tensor, read.position, element.lane,
+                          read.mayBeAbsent || element.mayBeAbsent},
+                         std::nullopt});
     }
   }
 
@@ -98,32 +103,13 @@ Values Evaluator::evaluate(ArrayRef<Element> elements) {
   return llvm::map_to_vector<4>(elements, valueOf);
 }
 
-Value Evaluator::bufferOf(Value tensor) {
-  if (!isConstantTable(tensor))
-    return context.buffers.lookup(tensor);
-  Value &buffer = context.buffers[tensor];
-  if (!buffer) {
-    auto type = cast<TensorType>(tensor.getType());
-    OpBuilder::InsertionGuard guard(e);
-    e.setInsertionPointToStart(&e.getInsertionBlock()
-                                    ->getParent()
-                                    ->getParentOfType<gpu::GPUFuncOp>()
-                                    .front());
-    buffer = UnrealizedConversionCastOp::create(
-                 e, tensor.getLoc(),
-                 MemRefType::get(type.getNumElements(), type.getElementType()),
-                 e.clone(*tensor.getDefiningOp())->getResults())
-                 .getResult(0);
-  }
-  return buffer;
-}
-
 /// Loads the widest aligned chunk around the element; its neighbours reuse it.
 Value Evaluator::load(Element element) {
-  Value buffer = bufferOf(element.tensor);
+  Value buffer = context.buffers.at(element.tensor);
   Type type = getElementTypeOrSelf(element.tensor);
-  Index start =
-      isa<TensorType>(element.tensor.getType()) ? element.position : 0;
+  Index start = countOf(element.tensor) == 1 ? 0 : element.position;
+  if (element.mayBeAbsent)
+    start = indexer.clamp(start, indexer.evaluate(countOf(element.tensor)));
   const Staging &staging = context.staging;
   if (element.tensor == staging.tensor && start.base == staging.slot &&
       start.stride == staging.span && start.offset >= 0 &&
@@ -133,7 +119,7 @@ Value Evaluator::load(Element element) {
         fromBits(e, staging.first + start.offset, e.getIndexType()));
   int64_t size =
       std::gcd<int64_t>(start.stride, kWidestAccessBits / storageBits(type));
-  if (size == 1)
+  if (size == 1 || isa<ComplexType>(type))
     return memref::LoadOp::create(e, buffer, indexer.toIndexType(start));
   int64_t lane = llvm::mod(start.offset, size);
   start.offset -= lane;
@@ -159,7 +145,10 @@ Evaluator::Recipe Evaluator::plan(Element element) {
       .Case<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(
           [&](auto op) { return forward({op.getSrc(), position}); })
       .Case([&](tensor::ExtractSliceOp op) {
-        return planExtractSlice(op, position);
+        return forward({op.getSource(),
+                        placeInWhole(op, op.getDroppedDims(),
+                                     indexer.delinearize(position, shapeOf(op)),
+                                     shapeOf(op.getSource()))});
       })
       .Case([&](tensor::InsertSliceOp op) {
         return planInsertSlice(op, position);
@@ -196,22 +185,22 @@ Evaluator::Recipe Evaluator::plan(Element element) {
 /// For an op whose scalar form is a copy of itself or of its body.
 Evaluator::Recipe Evaluator::planCopy(Operation *op, Element element) {
   // The element of an empty tensor does not depend on its sizes.
-  bool hasOnlySizes = isa<tensor::EmptyOp, tensor::GenerateOp>(op);
+  bool hasOnlySizes = isa<tensor::EmptyOp, tensor::GenerateOp, SizeOp>(op);
   SmallVector<Value> used(valuesUsedBy(op, !hasOnlySizes).takeVector());
   Index position =
       isa<TensorType>(element.tensor.getType()) ? element.position : 0;
   Recipe recipe;
   for (Value value : used)
-    recipe.reads.push_back({value, position});
+    recipe.reads.push_back(
+        {value, position, 0, /*mayBeAbsent=*/!isTensor(element.tensor)});
   recipe.compute = [this, op, used, element](ArrayRef<Value> reads) {
     IRMapping mapping;
     mapping.map(used, reads);
     if (auto generate = dyn_cast<tensor::GenerateOp>(op)) {
       Block &body = generate.getBody().front();
-      for (auto [argument, coordinate] :
-           llvm::zip_equal(body.getArguments(),
-                           indexer.delinearize(element.position,
-                                               context.shapes.of(generate))))
+      for (auto [argument, coordinate] : llvm::zip_equal(
+               body.getArguments(),
+               indexer.delinearize(element.position, shapeOf(generate))))
         mapping.map(argument, indexer.toIndexType(coordinate));
       return cloneBody(body, mapping, {}).front();
     }
@@ -221,47 +210,61 @@ Evaluator::Recipe Evaluator::planCopy(Operation *op, Element element) {
   return recipe;
 }
 
-Evaluator::Recipe Evaluator::planExtractSlice(tensor::ExtractSliceOp op,
-                                              Index position) {
-  const Shapes &shapes = context.shapes;
-  Coordinates inner = indexer.delinearize(position, shapes.of(op)), outer;
-  ArrayRef<Index> rest = inner;
+Index Evaluator::indexOf(OpFoldResult index) {
+  if (AffineExpr size = sizeOf(index, e.getContext()))
+    return indexer.evaluate(size);
+  auto value = cast<Value>(index);
+  if (!offsets.contains(value)) {
+    Index offset = indexer.fromValue({e, evaluate(Element{value, 0}).front()});
+    offsets[value] = offset;
+  }
+  return offsets.at(value);
+}
+
+Index Evaluator::placeInWhole(OffsetSizeAndStrideOpInterface op,
+                              const llvm::SmallBitVector &dropped,
+                              ArrayRef<Index> inSlice,
+                              ArrayRef<AffineExpr> shape) {
+  Coordinates outer;
   for (auto [dim, offset, step] :
-       llvm::enumerate(op.getMixedOffsets(), op.getMixedStrides()))
-    outer.push_back(indexer.add(
-        indexer.evaluate(shapes.sizeOf(offset)),
-        indexer.multiply(op.getDroppedDims()[dim] ? 0 : rest.consume_front(),
-                         indexer.evaluate(shapes.sizeOf(step)))));
-  return {
-      {{op.getSource(), indexer.linearize(outer, shapes.of(op.getSource()))}},
-      [](ArrayRef<Value> reads) { return reads.front(); }};
+       llvm::enumerate(op.getMixedOffsets(), op.getMixedStrides())) {
+    Index distance = indexer.multiply(
+        dropped[dim] ? 0 : inSlice.consume_front(), indexOf(step));
+    outer.push_back(indexer.add(indexOf(offset), distance));
+  }
+  return indexer.linearize(outer, shape);
 }
 
 Evaluator::Recipe Evaluator::planInsertSlice(tensor::InsertSliceOp op,
                                              Index position) {
-  const Shapes &shapes = context.shapes;
-  auto evaluate = [&](OpFoldResult size) {
-    return indexer.evaluate(shapes.sizeOf(size));
-  };
   Coordinates inner;
   Bool isInside = true;
   for (auto [dim, coordinate, offset, size, step] : llvm::enumerate(
-           indexer.delinearize(position, shapes.of(op)), op.getMixedOffsets(),
+           indexer.delinearize(position, shapeOf(op)), op.getMixedOffsets(),
            op.getMixedSizes(), op.getMixedStrides())) {
-    Int distance = indexer.toInt(coordinate) - indexer.toInt(evaluate(offset));
+    Index start = indexOf(offset), count = indexOf(size),
+          stride = indexOf(step);
+    // A dimension that the slice covers keeps its coordinate, and so its lanes
+    // stay neighbours.
+    if (isZeroInteger(offset) && isOneInteger(step) &&
+        sizeOf(size, e.getContext()) == shapeOf(op)[dim]) {
+      if (!op.getDroppedDims()[dim])
+        inner.push_back(coordinate);
+      continue;
+    }
+    Int distance = indexer.toInt(coordinate) - indexer.toInt(start);
     auto [index, between] =
-        indexer.divide(indexer.fromValue(max(distance, 0)), evaluate(step));
+        indexer.divide(indexer.fromValue(max(distance, 0)), stride);
     isInside = isInside & (distance >= 0) & (indexer.toInt(between) == 0) &
-               (indexer.toInt(index) < indexer.toInt(evaluate(size)));
+               (indexer.toInt(index) < indexer.toInt(count));
     if (!op.getDroppedDims()[dim])
-      inner.push_back(indexer.clamp(index, evaluate(size)));
+      inner.push_back(indexer.clamp(index, count));
   }
-  // With an empty source, a clamped position could still leave its buffer.
-  Shape shape = shapes.of(op.getSource());
-  Index source = indexer.clamp(indexer.linearize(inner, shape),
-                               indexer.evaluate(shapes.product(shape)));
+  Element source{op.getSource(),
+                 indexer.linearize(inner, shapeOf(op.getSource())), 0,
+                 mayBeEmpty(op.getSource())};
   Bool condition = isInside;
-  return {{{op.getSource(), source}, {op.getDest(), position}},
+  return {{source, {op.getDest(), position}},
           [this, condition](ArrayRef<Value> reads) -> Value {
             return arith::SelectOp::create(e, emit(e, condition), reads[0],
                                            reads[1]);
@@ -297,10 +300,8 @@ Values Evaluator::runStep(const LoopNest &nest, ArrayRef<Index> point,
 
 /// A reduction gets here only if it is short enough to unroll.
 Evaluator::Recipe Evaluator::planLinalg(linalg::LinalgOp op, Element element) {
-  LoopNest nest(op, context.shapes);
-  int64_t steps =
-      cast<AffineConstantExpr>(context.shapes.product(nest.reductionShape))
-          .getValue();
+  LoopNest nest(op);
+  int64_t steps = *constantOf(product(nest.reductionShape, e.getContext()));
   Recipe recipe;
   Coordinates start = nest.point(indexer, element, 0);
   for (OpOperand &init : op.getDpsInitsMutable())
@@ -334,19 +335,17 @@ Values Evaluator::cloneBody(Block &body, IRMapping &mapping,
       [&](Value value) { return mapping.lookup(value); });
 }
 
-/// Where `indices`, which may be anything, lead in `tensor`; always inside it.
 Int Evaluator::positionOf(Value tensor, ValueRange indices,
                           const IRMapping &mapping) {
   // We may be in a nested region, whose values `indexer` must not remember.
   Indexer local = indexer.forgetful();
-  Shape shape = context.shapes.of(tensor);
+  Shape shape = shapeOf(tensor);
   Int position = 0;
   for (auto [index, size] : llvm::zip_equal(indices, shape))
     position = position * local.toInt(local.evaluate(size)) +
                resize({e, mapping.lookup(index)}, 32);
   return local.toInt(
-      local.clamp(local.fromValue(position),
-                  local.evaluate(context.shapes.product(shape))));
+      local.clamp(local.fromValue(position), local.evaluate(countOf(tensor))));
 }
 
 void Evaluator::cloneAsScalar(Operation *op, IRMapping &mapping,
@@ -364,26 +363,32 @@ void Evaluator::cloneAsScalar(Operation *op, IRMapping &mapping,
 
   if (auto index = dyn_cast<linalg::IndexOp>(op))
     return defineIndex(indexer.forgetful().toInt(point[index.getDim()]));
-  if (auto rank = dyn_cast<tensor::RankOp>(op))
-    return defineIndex(rank.getTensor().getType().getRank());
-  if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+  if (isa<SizeOp>(op)) {
     Indexer local = indexer.forgetful();
-    std::optional<int64_t> known = dim.getConstantIndex();
-    Int which =
-        known ? Int(*known) : resize({e, mapping.lookup(dim.getIndex())}, 32);
-    Int chosen = 0;
-    for (auto [number, size] :
-         llvm::enumerate(context.shapes.of(dim.getSource())))
-      chosen =
-          select(which == number, local.toInt(local.evaluate(size)), chosen);
-    return defineIndex(chosen);
+    return defineIndex(
+        local.toInt(local.evaluate(sizeOf(result, e.getContext()))));
   }
   if (auto extract = dyn_cast<tensor::ExtractOp>(op)) {
-    Int position =
-        positionOf(extract.getTensor(), extract.getIndices(), mapping);
-    return define(
-        memref::LoadOp::create(e, bufferOf(extract.getTensor()),
-                               fromBits(e, position, e.getIndexType())));
+    // Only this element of the tensor is computed.
+    Value tensor = extract.getTensor();
+    Indexer local = indexer.forgetful();
+    Index position =
+        local.fromValue(positionOf(tensor, extract.getIndices(), mapping));
+    bool mayBeAbsent = !context.buffers.contains(tensor) && mayBeEmpty(tensor);
+    return define(Evaluator(context, local)
+                      .evaluate(Element{tensor, position, 0, mayBeAbsent})
+                      .front());
+  }
+  if (auto assertion = dyn_cast<cf::AssertOp>(op)) {
+    auto report = [&] {
+      memref::AtomicRMWOp::create(
+          e, arith::AtomicRMWKind::minu,
+          e.constant(op->getAttrOfType<IntegerAttr>(kNumberNote)), context.flag,
+          fromBits(e, 0, e.getIndexType()));
+      return Values();
+    };
+    return void(branch(!Bool(e, mapping.lookup(assertion.getArg())), report,
+                       [] { return Values(); }));
   }
   if (isa<tensor::EmptyOp, ub::PoisonOp>(op) &&
       !isa<VectorType>(result.getType()))
@@ -394,9 +399,13 @@ void Evaluator::cloneAsScalar(Operation *op, IRMapping &mapping,
     return define(fromBits(e, bitsOf(e, mapping.lookup(op->getOperand(0))),
                            result.getType()));
   if (result && isa<TensorType>(result.getType()) &&
-      matchPattern(result, m_Constant(&splat)))
-    return define(
-        e.constant(cast<TypedAttr>(splat.getSplatValue<Attribute>())));
+      matchPattern(result, m_Constant(&splat))) {
+    auto element = splat.getSplatValue<Attribute>();
+    if (auto pair = dyn_cast<ArrayAttr>(element))
+      return define(
+          complex::ConstantOp::create(e, splat.getElementType(), pair));
+    return define(e.constant(cast<TypedAttr>(element)));
+  }
   if (auto structured = dyn_cast<linalg::LinalgOp>(op)) {
     for (OpOperand *operand : structured.getOpOperandsMatchingBBargs())
       mapping.map(structured.getMatchingBlockArgument(operand),
@@ -409,6 +418,7 @@ void Evaluator::cloneAsScalar(Operation *op, IRMapping &mapping,
     return isa<TensorType>(type) ? getElementTypeOrSelf(type) : type;
   };
   Operation *copy = e.cloneWithoutRegions(*op, mapping);
+  removeNotes(copy);
   for (Value value : copy->getResults())
     value.setType(asScalar(value.getType()));
   OpBuilder::InsertionGuard guard(e);

@@ -1,6 +1,7 @@
 #ifndef SPIRV_EXT_TENSORS_EVALUATOR_H
 #define SPIRV_EXT_TENSORS_EVALUATOR_H
 
+#include "Target/Target.h"
 #include "Tensors/Indexer.h"
 
 namespace mlir::spirv_ext {
@@ -16,11 +17,15 @@ struct Staging {
 /// What one kernel of a tensor function can reach.
 struct KernelContext {
   Emitter &e;
-  const Shapes &shapes;
-  /// The flat memref of each value that is in memory by now.
-  DenseMap<Value, Value> buffers = DenseMap<Value, Value>();
-  /// The kernel's own copies of the function's scalar arguments.
-  IRMapping scalars = {};
+  const Target &target;
+  /// The kernel's own values for the function's arguments: a flat memref for
+  /// each tensor, and the scalars.
+  DenseMap<Value, Value> buffers = DenseMap<Value, Value>(),
+                         scalars = DenseMap<Value, Value>();
+  Value flag = nullptr;
+  /// For a tensor that has one element for each row: those of the thread's
+  /// rows.
+  DenseMap<Value, Values> perRow = DenseMap<Value, Values>();
   /// The elements that the kernel computes, against the limit.
   int64_t work = 0;
   Staging staging = {};
@@ -30,12 +35,16 @@ struct KernelContext {
 struct Element {
   Value tensor;
   Index position;
+  /// Which of the thread's rows it is for.
+  unsigned lane = 0;
+  /// Whether it may not exist, because something on the way here is empty.
+  bool mayBeAbsent = false;
 };
 
 /// The loops of a linalg op, as outputs and the steps that each one takes.
 class LoopNest {
 public:
-  LoopNest(linalg::LinalgOp op, const Shapes &shapes);
+  explicit LoopNest(linalg::LinalgOp op);
 
   /// The loop indices of step `step` toward an element of a result.
   Coordinates point(Indexer &indexer, Element output, Index step) const;
@@ -47,7 +56,6 @@ public:
   Shape reductionShape;
 
 private:
-  const Shapes &shapes;
   SmallVector<unsigned> reductionLoops;
 };
 
@@ -67,6 +75,15 @@ public:
   Values runStep(const LoopNest &nest, ArrayRef<Index> point,
                  ArrayRef<Value> &reads, ValueRange running);
 
+  /// The position, in a tensor of this shape, of an element of a slice of it.
+  Index placeInWhole(OffsetSizeAndStrideOpInterface op,
+                     const llvm::SmallBitVector &dropped,
+                     ArrayRef<Index> inSlice, ArrayRef<AffineExpr> shape);
+  /// Where `indices`, which may be anything, lead in `tensor`; always inside
+  /// it.
+  Int positionOf(Value tensor, ValueRange indices, const IRMapping &mapping);
+  void cloneAsScalar(Operation *op, IRMapping &mapping, ArrayRef<Index> point);
+
 private:
   struct Recipe {
     SmallVector<Element> reads;
@@ -76,22 +93,18 @@ private:
   Recipe plan(Element element);
   Recipe planLinalg(linalg::LinalgOp op, Element element);
   Recipe planCopy(Operation *op, Element element);
-  Recipe planExtractSlice(tensor::ExtractSliceOp op, Index position);
   Recipe planInsertSlice(tensor::InsertSliceOp op, Index position);
   Value load(Element element);
-  Value bufferOf(Value tensor);
+  Index indexOf(OpFoldResult index);
   Values cloneBody(Block &body, IRMapping &mapping, ArrayRef<Index> point);
-  void cloneAsScalar(Operation *op, IRMapping &mapping, ArrayRef<Index> point);
-  Int positionOf(Value tensor, ValueRange indices, const IRMapping &mapping);
 
   KernelContext &context;
   Emitter &e;
   Indexer &indexer;
   DenseMap<std::pair<Value, Index::Key>, Operation *> chunks;
+  /// The offsets that come from data.
+  DenseMap<Value, Index> offsets;
 };
-
-/// Whether `value` is a tensor constant with different elements.
-bool isConstantTable(Value value);
 
 } // namespace mlir::spirv_ext
 

@@ -79,6 +79,8 @@ std::pair<Index, Index> Indexer::divide(Index a, Index b) {
   if (!b.base && b.offset == common)
     return {{a.base, a.stride / common, a.offset / common}, below};
   Int dividend = reduced(a, common), divisor = reduced(b, common);
+  // A size may be 0 where the element is read but not used.
+  divisor = once(Operator::Max, divisor, 1);
   return {fromValue(once(Operator::Divide, dividend, divisor)),
           add(multiply(fromValue(once(Operator::Remainder, dividend, divisor)),
                        common),
@@ -88,6 +90,16 @@ std::pair<Index, Index> Indexer::divide(Index a, Index b) {
 Index Indexer::clamp(Index a, Index size) {
   return fromValue(once(
       Operator::Max, once(Operator::Min, toInt(a), toInt(add(size, -1))), 0));
+}
+
+/// For a count of elements, or an index in terms of loop indices.
+static bool mayBeNegative(AffineExpr expr) {
+  return expr
+      .walk([](AffineExpr part) {
+        return constantOf(part).value_or(0) < 0 ? WalkResult::interrupt()
+                                                : WalkResult::advance();
+      })
+      .wasInterrupted();
 }
 
 Index Indexer::evaluate(AffineExpr expr, ArrayRef<Index> dims) {
@@ -109,7 +121,7 @@ Index Indexer::evaluate(AffineExpr expr, ArrayRef<Index> dims) {
     return multiply(a, b);
   if (kind == AffineExprKind::CeilDiv)
     a = add(a, add(b, -1));
-  if (!shapes->mayBeNegative(binary.getLHS()))
+  if (!mayBeNegative(binary.getLHS()))
     return kind == AffineExprKind::Mod ? divide(a, b).second
                                        : divide(a, b).first;
   Int quotient = once(Operator::FloorDivide, toInt(a), toInt(b));

@@ -1,7 +1,8 @@
 #ifndef SPIRV_EXT_TENSORS_INDEXER_H
 #define SPIRV_EXT_TENSORS_INDEXER_H
 
-#include "Tensors/Shapes.h"
+#include "Emit/Emitter.h"
+#include "Tensors/ShapeNotes.h"
 
 #include <map>
 
@@ -31,12 +32,12 @@ using Coordinates = SmallVector<Index, 4>;
 /// one region, so a nested region works on a copy.
 class Indexer {
 public:
-  /// `symbols` holds the i32 value of each symbol of `Shapes`.
-  Indexer(Emitter &emitter, const Shapes &shapes, ArrayRef<Value> symbols)
-      : e(&emitter), shapes(&shapes), symbols(symbols) {}
+  /// `symbols` holds the i32 value of each symbol.
+  Indexer(Emitter &emitter, ArrayRef<Value> symbols)
+      : e(&emitter), symbols(symbols) {}
 
   /// One that starts afresh, for a few values in some other region.
-  Indexer forgetful() const { return {*e, *shapes, symbols}; }
+  Indexer forgetful() const { return {*e, symbols}; }
 
   Index add(Index a, Index b);
   Index multiply(Index a, Index b);
@@ -70,7 +71,6 @@ private:
 
   using ShapeKey = SmallVector<const void *, 4>;
   Emitter *e;
-  const Shapes *shapes;
   ArrayRef<Value> symbols;
   std::map<std::tuple<Operator, Index, Index>, Int> emitted;
   DenseMap<AffineExpr, Index> assumed;

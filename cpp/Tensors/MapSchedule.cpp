@@ -1,4 +1,4 @@
-#include "Tensors/Dispatch.h"
+#include "Tensors/Schedule.h"
 
 namespace mlir::spirv_ext {
 
@@ -6,16 +6,16 @@ namespace mlir::spirv_ext {
 constexpr int64_t kStagedSpan = 32, kStagingThreads = 32;
 
 /// The neighbouring elements that a thread makes of each output.
-static SmallVector<int64_t> chooseLanes(const Shapes &shapes, const Cone &cone,
+static SmallVector<int64_t> chooseLanes(const Cone &cone,
                                         ArrayRef<Output> outputs) {
   Value least = outputs.front().value;
   for (const Output &output : outputs)
-    if (countRatio(shapes, least, output.value) > 1)
+    if (countRatio(least, output.value) > 1)
       least = output.value;
   // A thread takes a whole block of a short reduction, to reduce it only once.
   int64_t block = 1;
   for (Value reduction : cone.reductions)
-    if (int64_t ratio = countRatio(shapes, least, reduction);
+    if (int64_t ratio = countRatio(least, reduction);
         llvm::isPowerOf2_64(ratio) && ratio <= 64)
       block = std::max(block, ratio);
 
@@ -23,8 +23,7 @@ static SmallVector<int64_t> chooseLanes(const Shapes &shapes, const Cone &cone,
   int64_t widest = cone.widestBits, scale = 1, room = INT64_MAX;
   for (const Output &output : outputs) {
     int64_t bits = storageBits(output.value.getType());
-    lanes.push_back(
-        std::max<int64_t>(countRatio(shapes, output.value, least), 1));
+    lanes.push_back(std::max<int64_t>(countRatio(output.value, least), 1));
     widest = std::max(widest, bits);
     // Whole words, but not at the price of several blocks a thread.
     int64_t unit = cone.reductions.empty() ? 32 : 8;
@@ -48,8 +47,7 @@ static Staging chooseStaging(const KernelContext &context, const Cone &cone,
     for (auto [output, width] : llvm::zip_equal(outputs, lanes))
       if (!cone.reductions.empty() && context.buffers.contains(input) &&
           bitWidth(input.getType()) == 32 &&
-          countRatio(context.shapes, input, output.value) * width ==
-              kStagedSpan)
+          countRatio(input, output.value) * width == kStagedSpan)
         return {input, nullptr, nullptr, kStagedSpan};
   return {};
 }
@@ -71,9 +69,7 @@ static void stage(KernelContext &context, Indexer &indexer, int32_t threads,
   staging.slot = slot.value;
   staging.first = threadNumber(e) * (staging.span + 1);
 
-  const Shapes &shapes = context.shapes;
-  Int size = indexer.toInt(
-      indexer.evaluate(shapes.product(shapes.of(staging.tensor))));
+  Int size = indexer.toInt(indexer.evaluate(countOf(staging.tensor)));
   int64_t quads = staging.span / 4;
   SmallVector<std::pair<Int, Operation *>> loads;
   for (int64_t round = 0; round < quads; ++round) {
@@ -93,22 +89,16 @@ static void stage(KernelContext &context, Indexer &indexer, int32_t threads,
   gpu::BarrierOp::create(e);
 }
 
-Launch emitMap(KernelContext &context, Indexer &indexer, const Target &target,
+Launch emitMap(KernelContext &context, Indexer &indexer,
                ArrayRef<Output> outputs) {
   Emitter &e = context.e;
-  const Shapes &shapes = context.shapes;
-  Cone cone = coneOf(context, llvm::map_to_vector(outputs, [](Output output) {
-                       return output.value;
-                     }));
-  SmallVector<int64_t> lanes = chooseLanes(shapes, cone, outputs);
-  auto countOf = [&](Output output) {
-    return shapes.product(shapes.of(output.value));
-  };
-  AffineExpr count = countOf(outputs.front());
+  Cone cone(context, valuesOf(outputs));
+  SmallVector<int64_t> lanes = chooseLanes(cone, outputs);
+  AffineExpr count = countOf(outputs.front().value);
   AffineExpr slots = count.ceilDiv(lanes.front());
   context.staging = chooseStaging(context, cone, outputs, lanes);
-  int32_t threads =
-      threadsFor(target, context.staging.tensor ? kStagingThreads : 256);
+  int32_t threads = threadsFor(context.target,
+                               context.staging.tensor ? kStagingThreads : 256);
   Int slot = workgroupNumber(e) * threads + threadNumber(e);
   if (context.staging.tensor)
     stage(context, indexer, threads, slot);
@@ -119,7 +109,8 @@ Launch emitMap(KernelContext &context, Indexer &indexer, const Target &target,
       for (int64_t lane = 0; lane < width; ++lane) {
         Index position(slot.value, width, lane);
         if (!isWhole)
-          position = indexer.clamp(position, indexer.evaluate(countOf(output)));
+          position =
+              indexer.clamp(position, indexer.evaluate(countOf(output.value)));
         elements.push_back({output.value, position});
       }
     Values values = Evaluator(context, indexer).evaluate(elements);
@@ -136,11 +127,10 @@ Launch emitMap(KernelContext &context, Indexer &indexer, const Target &target,
     Bool isWhole = true;
     if (!cone.isPointwise && size.divisor() % lanes.front() != 0)
       isWhole = slot < indexer.toInt(size) / lanes.front();
-    return specialize(indexer, isWhole, cone.innerSizes.getArrayRef(),
-                      lanes.front(), body);
+    specialize(indexer, isWhole, cone.innerSizes.getArrayRef(), lanes.front(),
+               body);
   };
-  branch(unsignedLess(slot, indexer.toInt(indexer.evaluate(slots))), active,
-         [] { return Values(); });
+  when(unsignedLess(slot, indexer.toInt(indexer.evaluate(slots))), active);
   return {threads, slots.ceilDiv(threads)};
 }
 

@@ -1,74 +1,89 @@
 #ifndef SPIRV_EXT_TENSORS_SHAPES_H
 #define SPIRV_EXT_TENSORS_SHAPES_H
 
-#include "Target/Description.h"
+#include "Tensors/SizeGraph.h"
+#include "Tensors/Traits.h"
 
 namespace mlir::spirv_ext {
 
-using Shape = SmallVector<AffineExpr, 4>;
-
-/// The sizes of all tensors of a function, as expressions that the host can
-/// evaluate. Their symbols are the dynamic sizes and integers of its arguments.
+/// What the host knows of a tensor function: the shape of each tensor, the
+/// integers that it can compute, and what it must check.
 class Shapes {
 public:
-  struct Symbol {
-    unsigned argument;
-    /// Of a tensor; nothing for the value of a scalar.
-    std::optional<unsigned> dim;
+  struct Check {
+    Location loc;
+    AffineExpr left;
+    StringRef relation;
+    AffineExpr right;
+    std::string message;
   };
 
-  /// Also reports the ops that a tensor function cannot hold.
-  LogicalResult infer(func::FuncOp function);
+  explicit Shapes(MLIRContext *context) : graph(context) {}
 
   /// A scalar has the empty shape.
-  Shape of(Value value) const;
+  Shape of(Value value) const { return canonical(shapes.lookup(value)); }
   /// The trip counts of the loops of `op`.
-  Shape loopsOf(linalg::LinalgOp op) const;
+  Shape loopsOf(linalg::LinalgOp op) const {
+    return canonical(loops.lookup(op));
+  }
   /// Null if `index` depends on data.
-  AffineExpr sizeOf(OpFoldResult index) const;
-  AffineExpr product(ArrayRef<AffineExpr> sizes) const;
+  AffineExpr sizeOf(OpFoldResult index);
+  /// The symbols that `value` brings: the dynamic sizes of an argument or of
+  /// what a loop or branch carries, or the number itself.
+  Shape leavesOf(Value value) const { return leaves.lookup(value); }
+  /// Whether the host reads the scalar `value` from the device.
+  bool isReadBack(Value value) const { return readBack.contains(value); }
+  /// Whether kernels get the scalar `value` from the host, as a size.
+  bool isFromHost(Value value);
+  /// Whether the host runs this loop or branch.
+  bool isOnHost(Operation *op) const { return hostOps.contains(op); }
+  /// The checks that can be made at `point`, and no sooner.
+  ArrayRef<Check> checksAt(Birth point) const;
 
-  /// For a size, or an index in terms of loop indices.
-  bool mayBeNegative(AffineExpr expr) const;
+  // For those who find out these things.
 
-  ArrayRef<Symbol> symbols() const { return allSymbols; }
-  json::Value describe(AffineExpr size) const;
-  /// What the arguments must satisfy.
-  json::Array checks;
-
-private:
-  AffineExpr constant(int64_t value) const;
-  AffineExpr canonical(AffineExpr size) const;
+  /// Gives leaves to a tensor or an integer that comes from outside.
+  void introduce(Value value);
+  /// Records the value of an integer op, if the host can compute it.
+  void inferSize(Operation *op);
+  /// The value of `index`, which the host reads back if it must.
+  FailureOr<AffineExpr> require(Operation *user, OpFoldResult index);
+  FailureOr<Shape> require(Operation *user, ArrayRef<OpFoldResult> indices);
   LogicalResult check(Operation *op, AffineExpr left, StringRef relation,
                       AffineExpr right, StringRef message);
+  /// Checks that `size` equals `other`, and makes it the simpler of the two.
+  LogicalResult unify(Operation *op, AffineExpr &size, AffineExpr other,
+                      StringRef message = "needs equal sizes");
   LogicalResult unify(Operation *op, Shape &shape, ArrayRef<AffineExpr> other);
+  /// Records the shape of a result, which must agree with its type.
   LogicalResult define(Value tensor, Shape shape);
-  FailureOr<Shape> sizesOf(Operation *op, ArrayRef<OpFoldResult> indices);
-  void inferSize(Operation *op);
-  LogicalResult inferOp(Operation *op);
-  LogicalResult inferElementwise(Operation *op);
-  LogicalResult inferLinalg(linalg::LinalgOp op);
-  LogicalResult checkAssertion(Operation *op, Value condition, StringRef text);
-  LogicalResult checkSlice(OffsetSizeAndStrideOpInterface op, Value whole);
 
-  MLIRContext *context = nullptr;
-  SmallVector<Symbol> allSymbols;
+  SizeGraph graph;
   DenseMap<Value, Shape> shapes;
   DenseMap<Operation *, Shape> loops;
+  DenseSet<Operation *> hostOps;
+
+private:
+  AffineExpr canonical(AffineExpr size) const;
+  Shape canonical(Shape shape) const;
+
   DenseMap<Value, AffineExpr> sizes;
+  DenseMap<Value, Shape> leaves;
   /// What must not be negative for an entry of `sizes` to be right.
-  DenseMap<Value, SetVector<AffineExpr>> conditions;
+  DenseMap<Value, Shape> conditions;
+  DenseSet<std::pair<Block *, Value>> required;
+  /// `wide` has the integers that come from an `index` constant too great for a
+  /// device.
+  DenseSet<Value> readBack, wide;
   /// Symbols that a check makes equal to a constant or an earlier symbol.
   DenseMap<AffineExpr, AffineExpr> aliases;
+  DenseMap<std::pair<Block *, Operation *>, SmallVector<Check, 0>> checks;
+  DenseSet<std::tuple<Block *, AffineExpr, StringRef, AffineExpr>> checked;
 };
 
-/// Whether each element of the results of `op` needs only the same element of
-/// its tensor operands: an elementwise op, or control flow around such ops.
-bool isLifted(Operation *op);
-
-/// The values from outside that `op` and its regions use as such: not the
-/// tensors that they only index or measure.
-SetVector<Value> valuesUsedBy(Operation *op, bool includeOperands);
+/// Also reports the ops that a tensor function cannot hold. An assertion on
+/// data ends up inside an op that has a result.
+LogicalResult inferShapes(func::FuncOp function, Shapes &shapes);
 
 } // namespace mlir::spirv_ext
 

@@ -2,139 +2,158 @@
 
 namespace mlir::spirv_ext {
 
-namespace {
-struct SizeArithmetic {
-  const Shapes &shapes;
-  SetVector<AffineExpr> &conditions;
+using Kind = AffineExprKind;
 
-  /// Sums and products wrap around alike everywhere. Nothing else does.
-  AffineExpr exact(AffineExpr n) {
-    if (isa<AffineSymbolExpr>(n))
-      return n;
-    conditions.insert(INT32_MAX - n);
-    if (shapes.mayBeNegative(n))
-      conditions.insert(n - INT32_MIN);
-    return n;
+static unsigned hostWidth(Type type) {
+  return type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
+}
+
+Range rangeOfType(Type type) {
+  return type.isInteger(1) ? Range::between(0, 1)
+                           : Range::ofSigned(hostWidth(type));
+}
+
+void SizeArithmetic::assume(AffineExpr natural) {
+  if (graph.rangeOf(natural).low < 0)
+    conditions.push_back(natural);
+}
+
+AffineExpr SizeArithmetic::asSigned(AffineExpr size, Type type) {
+  unsigned width = hostWidth(type);
+  if (width == 1)
+    return -size;
+  if (rangeOfType(type).contains(graph.rangeOf(size)))
+    return size;
+  AffineExpr half = graph.powerOfTwo(width - 1);
+  return graph.subtract(
+      graph.divide(Kind::Mod, graph.add(size, half), graph.powerOfTwo(width)),
+      half);
+}
+
+AffineExpr SizeArithmetic::asUnsigned(AffineExpr size, Type type) {
+  // The result would depend on the width of `index`.
+  if (type.isIndex()) {
+    assume(size = asSigned(size, type));
+    return size;
   }
+  if (Range range = graph.rangeOf(size);
+      range.low >= 0 && range.high <= rangeOfType(type).high)
+    return size;
+  return graph.divide(Kind::Mod, size, graph.powerOfTwo(hostWidth(type)));
+}
 
-  AffineExpr natural(AffineExpr n) {
-    if (shapes.mayBeNegative(n))
-      conditions.insert(n);
-    return exact(n);
-  }
+/// JAX multiplies sizes in i32. Refusing an overflow there, in place of
+/// wrapping around, lets us see that such a product is a count of elements.
+AffineExpr SizeArithmetic::extend(AffineExpr size, Type type, bool isSigned) {
+  Range range = graph.rangeOf(size);
+  if (!type.isInteger(32) || range.low < 0 || range.low == range.high)
+    return isSigned ? asSigned(size, type) : asUnsigned(size, type);
+  assume(
+      graph.subtract(graph.constant(isSigned ? INT32_MAX : UINT32_MAX), size));
+  return size;
+}
 
-  AffineExpr divide(AffineExprKind kind, AffineExpr a, AffineExpr b) {
-    conditions.insert(exact(b) - 1);
-    // The device adds this to round up, which only a sign bit gets in the way
-    // of.
-    if (kind == AffineExprKind::CeilDiv && shapes.mayBeNegative(a))
-      exact(a + b - 1);
-    return getAffineBinaryOpExpr(kind, exact(a), b);
-  }
+AffineExpr SizeArithmetic::divide(Kind kind, AffineExpr a, AffineExpr b) {
+  if (graph.rangeOf(b).high < 1)
+    return nullptr;
+  assume(graph.add(b, graph.constant(-1)));
+  return graph.divide(kind, a, b);
+}
 
-  /// The sign bit of the difference.
-  AffineExpr less(AffineExpr a, AffineExpr b) {
-    return -exact(exact(a) - exact(b)).floorDiv(uint64_t(1) << 31);
-  }
+AffineExpr SizeArithmetic::compare(arith::CmpIPredicate predicate, AffineExpr a,
+                                   AffineExpr b, Type type) {
+  using P = arith::CmpIPredicate;
+  if (llvm::is_contained({P::eq, P::sle, P::sge, P::ule, P::uge}, predicate))
+    return graph.subtract(
+        graph.constant(1),
+        compare(arith::invertPredicate(predicate), a, b, type));
+  for (AffineExpr *side : {&a, &b})
+    *side = predicate == P::ult || predicate == P::ugt ? asUnsigned(*side, type)
+                                                       : asSigned(*side, type);
+  if (predicate != P::ne)
+    return predicate == P::slt || predicate == P::ult ? graph.less(a, b)
+                                                      : graph.less(b, a);
+  AffineExpr isLess = graph.less(a, b);
+  return graph.choose(isLess, graph.constant(1), graph.less(b, a));
+}
 
-  AffineExpr compare(arith::CmpIPredicate predicate, AffineExpr a,
-                     AffineExpr b) {
-    using P = arith::CmpIPredicate;
-    if (llvm::is_contained({P::ult, P::ule, P::ugt, P::uge}, predicate))
-      natural(a), natural(b);
-    switch (predicate) {
-    case P::slt:
-    case P::ult:
-      return less(a, b);
-    case P::sgt:
-    case P::ugt:
-      return less(b, a);
-    case P::ne:
-      return less(a, b) + less(b, a);
-    default:
-      return 1 - compare(arith::invertPredicate(predicate), a, b);
-    }
-  }
+AffineExpr SizeArithmetic::expressLogic(Operation *op,
+                                        ArrayRef<AffineExpr> in) {
+  AffineExpr one = graph.constant(1);
+  if (isa<arith::AndIOp>(op))
+    return graph.multiply(in[0], in[1]);
+  if (isa<arith::OrIOp>(op))
+    return graph.choose(in[0], one, in[1]);
+  if (isa<arith::XOrIOp>(op))
+    return graph.choose(in[1], graph.subtract(one, in[0]), in[0]);
+  return nullptr;
+}
 
-  static AffineExpr choose(AffineExpr flag, AffineExpr a, AffineExpr b) {
-    return b + (a - b) * flag;
-  }
+AffineExpr SizeArithmetic::express(Operation *op, ArrayRef<AffineExpr> in) {
+  if (in.empty())
+    return nullptr;
+  Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
+  if (isa<arith::SelectOp>(op))
+    return graph.choose(in[0], in[1], in[2]);
+  if (auto comparison = dyn_cast<arith::CmpIOp>(op))
+    return compare(comparison.getPredicate(), in[0], in[1], from);
+  if (to.isInteger(1))
+    return expressLogic(op, in);
 
-  AffineExpr extremum(bool isMin, AffineExpr a, AffineExpr b) {
-    return isMin ? choose(less(a, b), a, b) : choose(less(a, b), b, a);
-  }
-
-  AffineExpr substitute(AffineExpr expr, unsigned dims,
-                        ArrayRef<AffineExpr> in) {
-    auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
-    if (!binary)
-      return expr.replaceDimsAndSymbols(in.take_front(dims),
-                                        in.drop_front(dims));
-    AffineExpr a = substitute(binary.getLHS(), dims, in),
-               b = substitute(binary.getRHS(), dims, in);
-    return expr.getKind() == AffineExprKind::Add ? a + b
-           : expr.getKind() == AffineExprKind::Mul
-               ? a * b
-               : divide(expr.getKind(), a, b);
-  }
-
-  AffineExpr express(Operation *op, ArrayRef<AffineExpr> in) {
-    using Kind = AffineExprKind;
-    return llvm::TypeSwitch<Operation *, AffineExpr>(op)
-        .Case<affine::AffineApplyOp, affine::AffineMinOp, affine::AffineMaxOp>(
-            [&](auto affineOp) {
-              AffineMap map = affineOp.getMap();
-              AffineExpr result;
-              for (AffineExpr expr : map.getResults()) {
-                expr = substitute(expr, map.getNumDims(), in);
-                result = result ? extremum(isa<affine::AffineMinOp>(op), result,
-                                           expr)
-                                : expr;
-              }
-              return result;
-            })
-        .Case<arith::IndexCastOp, arith::IndexCastUIOp>([&](auto) {
-          if (bitWidth(op->getResultTypes()[0]) <= 32)
-            return in[0];
-          return isa<arith::IndexCastOp>(op) ? exact(in[0]) : natural(in[0]);
-        })
-        .Case([&](arith::AddIOp) { return in[0] + in[1]; })
-        .Case([&](arith::SubIOp) { return in[0] - in[1]; })
-        .Case([&](arith::MulIOp) { return in[0] * in[1]; })
-        // Our division rounds down, as only these two do whatever the sign.
-        .Case([&](arith::FloorDivSIOp) {
-          return divide(Kind::FloorDiv, in[0], in[1]);
-        })
-        .Case([&](arith::CeilDivSIOp) {
-          return divide(Kind::CeilDiv, in[0], in[1]);
-        })
-        .Case<arith::DivUIOp, arith::DivSIOp>(
-            [&](auto) { return divide(Kind::FloorDiv, natural(in[0]), in[1]); })
-        .Case([&](arith::CeilDivUIOp) {
-          return divide(Kind::CeilDiv, natural(in[0]), in[1]);
-        })
-        .Case<arith::RemUIOp, arith::RemSIOp>(
-            [&](auto) { return divide(Kind::Mod, natural(in[0]), in[1]); })
-        .Case<arith::MinSIOp, arith::MaxSIOp>([&](auto) {
-          return extremum(isa<arith::MinSIOp>(op), in[0], in[1]);
-        })
-        .Case<arith::MinUIOp, arith::MaxUIOp>([&](auto) {
-          natural(in[0]), natural(in[1]);
-          return extremum(isa<arith::MinUIOp>(op), in[0], in[1]);
-        })
-        .Case([&](arith::CmpIOp comparison) {
-          return compare(comparison.getPredicate(), in[0], in[1]);
-        })
-        .Case([&](arith::SelectOp) { return choose(in[0], in[1], in[2]); })
-        .Default(AffineExpr());
-  }
-};
-} // namespace
-
-AffineExpr expressSize(const Shapes &shapes, Operation *op,
-                       ArrayRef<AffineExpr> in,
-                       SetVector<AffineExpr> &conditions) {
-  return SizeArithmetic{shapes, conditions}.express(op, in);
+  auto operand = [&](unsigned i) {
+    bool isUnsigned = isa<arith::DivUIOp, arith::CeilDivUIOp, arith::RemUIOp,
+                          arith::MinUIOp, arith::MaxUIOp, arith::ShRUIOp>(op);
+    return isUnsigned ? asUnsigned(in[i], from) : asSigned(in[i], from);
+  };
+  auto quotient = [&](Kind kind) {
+    AffineExpr a = operand(0);
+    return divide(kind, a, operand(1));
+  };
+  return llvm::TypeSwitch<Operation *, AffineExpr>(op)
+      .Case<arith::IndexCastOp, arith::IndexCastUIOp, arith::ExtSIOp,
+            arith::ExtUIOp, arith::TruncIOp>([&](auto) {
+        return hostWidth(to) <= hostWidth(from)
+                   ? in[0]
+                   : extend(in[0], from,
+                            isa<arith::IndexCastOp, arith::ExtSIOp>(op));
+      })
+      .Case([&](arith::AddIOp) { return graph.add(in[0], in[1]); })
+      .Case([&](arith::SubIOp) { return graph.subtract(in[0], in[1]); })
+      .Case([&](arith::MulIOp) { return graph.multiply(in[0], in[1]); })
+      .Case<arith::FloorDivSIOp, arith::DivUIOp>(
+          [&](auto) { return quotient(Kind::FloorDiv); })
+      .Case<arith::CeilDivSIOp, arith::CeilDivUIOp>(
+          [&](auto) { return quotient(Kind::CeilDiv); })
+      .Case([&](arith::RemUIOp) { return quotient(Kind::Mod); })
+      .Case<arith::DivSIOp, arith::RemSIOp>([&](auto) -> AffineExpr {
+        AffineExpr a = operand(0), b = operand(1);
+        AffineExpr down = divide(Kind::FloorDiv, a, b);
+        if (!down)
+          return nullptr;
+        AffineExpr up = graph.divide(Kind::CeilDiv, a, b);
+        AffineExpr toZero =
+            graph.choose(graph.less(a, graph.constant(0)), up, down);
+        return isa<arith::DivSIOp>(op)
+                   ? toZero
+                   : graph.subtract(a, graph.multiply(toZero, b));
+      })
+      .Case<arith::MinSIOp, arith::MinUIOp, arith::MaxSIOp, arith::MaxUIOp>(
+          [&](auto) {
+            AffineExpr a = operand(0);
+            return graph.extremum(isa<arith::MinSIOp, arith::MinUIOp>(op), a,
+                                  operand(1));
+          })
+      .Case<arith::ShLIOp, arith::ShRSIOp, arith::ShRUIOp>(
+          [&](auto) -> AffineExpr {
+            uint64_t places = constantOf(in[1]).value_or(-1);
+            if (places >= hostWidth(to))
+              return nullptr;
+            AffineExpr power = graph.powerOfTwo(places);
+            return isa<arith::ShLIOp>(op)
+                       ? graph.multiply(in[0], power)
+                       : divide(Kind::FloorDiv, operand(0), power);
+          })
+      .Default(AffineExpr());
 }
 
 } // namespace mlir::spirv_ext

@@ -7,13 +7,14 @@
 #include "mlir-c/IR.h"
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace mlir::spirv_ext::api {
 
 struct Source {
   /// MLIR text or bytecode, or a SPIR-V binary.
-  std::string contents;
+  std::string_view contents;
   /// What diagnostics call it.
   std::string name;
 };
@@ -29,6 +30,8 @@ struct Outcome {
   std::string output, diagnostics;
   /// The stages and timing that the options asked for.
   std::string report;
+  /// The name and the blob of each weight that stays out of the binary.
+  std::vector<std::pair<std::string, std::string>> weights;
 };
 
 void registerPasses();

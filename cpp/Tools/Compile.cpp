@@ -4,6 +4,7 @@
 #include "Tools/Guard.h"
 #include "Tools/Source.h"
 #include "mlir/CAPI/IR.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Support/Timing.h"
 
@@ -51,6 +52,7 @@ static Outcome inNewContext(
 
 Outcome compile(const Source &source, const CompileOptions &options) {
   std::string report;
+  decltype(Outcome::weights) weights;
   llvm::raw_string_ostream reportStream(report);
   Outcome outcome = inNewContext(
       source, /*isBinary=*/false,
@@ -86,9 +88,15 @@ Outcome compile(const Source &source, const CompileOptions &options) {
         TimingScope writing = total.nest("Verify and serialize");
         if (failed(verify(*module)))
           return failure();
+        if (auto blobs = module.get()->getAttrOfType<ArrayAttr>(kWeightsAttr))
+          for (auto blob : blobs.getAsRange<DenseResourceElementsAttr>())
+            weights.emplace_back(
+                blob.getRawHandle().getKey(),
+                std::string(blob.getData().begin(), blob.getData().end()));
         return writeBinary(*module);
       });
   outcome.report = std::move(report);
+  outcome.weights = std::move(weights);
   return outcome;
 }
 

@@ -1,6 +1,7 @@
 #include "Tools/Source.h"
 
 #include "Dialect/Dialect.h"
+#include "Input/ForeignDialects.h"
 #include "Support/Limits.h"
 #include "Target/Binary.h"
 #include "Tools/Guard.h"
@@ -8,6 +9,7 @@
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/Config/llvm-config.h"
 
 namespace mlir::spirv_ext {
 
@@ -15,6 +17,7 @@ void registerEverything(DialectRegistry &registry) {
   registerAllDialects(registry);
   registerAllExtensions(registry);
   registerDialect(registry);
+  registerForeignDialects(registry);
 }
 
 /// Where the brackets of `text` get too deep for MLIR's recursive parser.
@@ -45,7 +48,7 @@ std::unique_ptr<llvm::MemoryBuffer>
 copyIfWithinLimits(StringRef contents, StringRef name, raw_ostream &errors) {
   if (int64_t(contents.size()) > kMaxSourceBytes) {
     errors << name << ": error: the source is larger than "
-           << (kMaxSourceBytes >> 20) << " MiB\n";
+           << (kMaxSourceBytes >> 30) << " GiB\n";
     return nullptr;
   }
   contents.consume_front("\xEF\xBB\xBF");
@@ -61,14 +64,31 @@ copyIfWithinLimits(StringRef contents, StringRef name, raw_ostream &errors) {
   return nullptr;
 }
 
+/// The release of MLIR that wrote `bytecode`; 0 if it does not say. It follows
+/// four bytes of magic and one of the format's version, as in "MLIR22.1.8".
+static unsigned producerOf(StringRef bytecode) {
+  StringRef producer = bytecode.substr(5);
+  unsigned major = 0;
+  return producer.consume_front("MLIR") && !producer.consumeInteger(10, major)
+             ? major
+             : 0;
+}
+
 LogicalResult tryInChildIfBytecode(llvm::MemoryBufferRef input,
                                    MLIRContext &context) {
   if (!isBytecode(input))
     return success();
-  return tryInChild(input, context, [&] {
+  LogicalResult result = tryInChild(input, context, [&] {
     // Never freed: the child exits, and a half-read block may not be freeable.
     return succeeded(readBytecodeFile(input, new Block, &context));
   });
+  if (unsigned producer = producerOf(input.getBuffer());
+      failed(result) && producer > LLVM_VERSION_MAJOR)
+    emitError(FileLineColLoc::get(&context, input.getBufferIdentifier(), 0, 0))
+        << "this bytecode is from MLIR " << producer
+        << ", which is newer than this compiler's MLIR " << LLVM_VERSION_MAJOR
+        << "; pass the module as text";
+  return result;
 }
 
 OwningOpRef<ModuleOp>

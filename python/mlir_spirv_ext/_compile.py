@@ -20,9 +20,9 @@ verifies_stages = False
 
 
 def _output_of(
-    outcome: tuple[bool, bytes, bytes, bytes], report_to: TextIO | None = None, depth: int = 3
+    outcome: "_native._Outcome", report_to: TextIO | None = None, depth: int = 3
 ) -> bytes:
-    succeeded, output, diagnostics, report = outcome
+    succeeded, output, diagnostics, report, _ = outcome
     if report_to is not None:
         report_to.write(report.decode(errors="replace"))
     if not succeeded:
@@ -49,7 +49,7 @@ def run_pipeline(
         print_timing=print_timing,
         verify_stages=verifies_stages,
     )
-    return Program(_output_of(outcome, report_to, depth=4))
+    return Program(_output_of(outcome, report_to, depth=4), weights=outcome[-1])
 
 
 @lists_options

@@ -8,6 +8,10 @@ class Options(TypedDict, total=False):
     emulate_unsupported_float_types: bool
     merge_truncations: bool
     assume_unit_interval: bool
+    fastmath: str
+    accumulate: Literal['declared', 'f32']
+    demote_f64: bool
+    external_weights: bool
 
 
 # The default of each, the words that it may start with, and its meaning.
@@ -17,4 +21,8 @@ DECLARED: dict[str, tuple[str | bool, tuple[str, ...], str]] = {
     'emulate_unsupported_float_types': (True, (), 'Hold the float types that the target lacks in integers'),
     'merge_truncations': (False, (), 'Merge two truncations even where that rounds differently'),
     'assume_unit_interval': (False, (), 'Take the weight of every blend to lie in [0, 1]'),
+    'fastmath': ('', (), "Fast-math flags to grant every float op, such as 'reassoc,contract'"),
+    'accumulate': ('declared', ('declared', 'f32'), "'declared', or 'f32' to run each reduction of a narrower float in f32, and round once"),
+    'demote_f64': (False, (), "On a target without Float64, compute a function's inner f64 values in f32"),
+    'external_weights': (False, (), 'Keep the blobs of dense_resource constants out of the binary'),
 }

@@ -2,8 +2,9 @@ from typing import TypeAlias
 
 from mlir import ir
 
-# Whether it succeeded, its output, its diagnostics, and the stages and timing that were asked for.
-_Outcome: TypeAlias = tuple[bool, bytes, bytes, bytes]
+# Whether it succeeded, its output, its diagnostics, the stages and timing that were asked for, and
+# the blobs of external weights.
+_Outcome: TypeAlias = tuple[bool, bytes, bytes, bytes, dict[str, bytes]]
 
 def register_passes() -> None: ...
 def register_dialect(registry: ir.DialectRegistry) -> None: ...

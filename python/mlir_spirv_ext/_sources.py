@@ -4,7 +4,7 @@ import os
 from typing import Any, BinaryIO, NamedTuple, Protocol, TypeAlias
 
 # One more than kMaxSourceBytes: enough for the compiler to refuse an endless stream.
-_READ_LIMIT = (1 << 28) + 1
+_READ_LIMIT = (1 << 31) + 1
 
 
 class _Module(Protocol):

@@ -1,6 +1,4 @@
-#include "Tensors/Dispatch.h"
-
-#include "Numerics/EmulateFloats.h"
+#include "Tensors/Schedule.h"
 
 namespace mlir::spirv_ext {
 
@@ -13,26 +11,14 @@ static bool isPointwise(Operation *op) {
   return !isa<tensor::ExtractSliceOp, tensor::InsertSliceOp>(op);
 }
 
-int64_t costOf(Operation *root) {
-  int64_t cost = 0;
-  root->walk([&](Operation *op) {
-    bool isFunction = isa<arith::DivFOp, arith::RemFOp>(op) ||
-                      (isa_and_present<math::MathDialect>(op->getDialect()) &&
-                       !isa<math::AbsFOp>(op));
-    cost += (isFunction ? 24 : 1) + (computesWithSmallFloat(op) ? 8 : 0);
-  });
-  return cost;
-}
-
-Cone::Cone(ValueRange roots, const Shapes &shapes,
-           function_ref<bool(Value)> isInMemory) {
+Cone::Cone(const KernelContext &context, ValueRange roots) {
   SetVector<Value> reached(roots.begin(), roots.end());
   DenseSet<Operation *> counted;
   for (size_t next = 0; next < reached.size(); ++next) {
     Value value = reached[next];
     Operation *op = value.getDefiningOp();
-    bool isArray = !shapes.of(value).empty();
-    if (isInMemory(value) || isConstantTable(value)) {
+    bool isArray = !shapeOf(value).empty();
+    if (context.buffers.contains(value)) {
       if (isArray) {
         inputs.push_back(value);
         widestBits = std::max(widestBits, storageBits(value.getType()));
@@ -40,7 +26,7 @@ Cone::Cone(ValueRange roots, const Shapes &shapes,
       }
       continue;
     }
-    if (!op)
+    if (!op || context.perRow.contains(value) || isa<ub::PoisonOp>(op))
       continue;
     auto structured = dyn_cast<linalg::LinalgOp>(op);
     if (structured && structured.getNumReductionLoops() != 0 && isArray)
@@ -49,14 +35,14 @@ Cone::Cone(ValueRange roots, const Shapes &shapes,
       continue;
     cost += costOf(op);
     op->walk([&](Operation *nested) {
-      // What lies in the padding must not decide a trip count.
-      isPointwise &= !isa<LoopLikeOpInterface>(nested);
+      // What lies in the padding must not decide a trip count, or fail.
+      isPointwise &= !isa<LoopLikeOpInterface, cf::AssertOp>(nested);
     });
     if (!spirv_ext::isPointwise(op)) {
       isPointwise = false;
       for (Value tensor :
            llvm::concat<Value>(op->getOperands(), op->getResults()))
-        if (Shape shape = shapes.of(tensor); shape.size() > 1)
+        if (Shape shape = shapeOf(tensor); shape.size() > 1)
           innerSizes.insert(shape.back());
     }
     for (Value used : valuesUsedBy(op, /*includeOperands=*/true))
@@ -64,32 +50,13 @@ Cone::Cone(ValueRange roots, const Shapes &shapes,
   }
 }
 
-Cone coneOf(KernelContext &context, ValueRange roots) {
-  return Cone(roots, context.shapes,
-              [&](Value value) { return context.buffers.contains(value); });
+SmallVector<Value> valuesOf(ArrayRef<Output> outputs) {
+  return llvm::map_to_vector(outputs,
+                             [](Output output) { return output.value; });
 }
 
-/// Splits a product into its constant factor and the others.
-static int64_t factorize(AffineExpr size,
-                         SmallVectorImpl<const void *> &others) {
-  if (auto number = dyn_cast<AffineConstantExpr>(size))
-    return number.getValue();
-  if (size.getKind() != AffineExprKind::Mul) {
-    others.push_back(size.getAsOpaquePointer());
-    return 1;
-  }
-  auto product = cast<AffineBinaryOpExpr>(size);
-  return factorize(product.getLHS(), others) *
-         factorize(product.getRHS(), others);
-}
-
-int64_t countRatio(const Shapes &shapes, Value a, Value b) {
-  SmallVector<const void *> restOfA, restOfB;
-  int64_t x = factorize(shapes.product(shapes.of(a)), restOfA);
-  int64_t y = factorize(shapes.product(shapes.of(b)), restOfB);
-  llvm::sort(restOfA);
-  llvm::sort(restOfB);
-  return restOfA == restOfB && x > 0 && y > 0 && x % y == 0 ? x / y : 0;
+int64_t countRatio(Value a, Value b) {
+  return Factors(shapeOf(a)).ratioTo(Factors(shapeOf(b)));
 }
 
 int32_t threadsFor(const Target &target, int32_t wanted) {
@@ -119,9 +86,19 @@ Int threadNumber(Emitter &e) {
 
 void storeLanes(Emitter &e, Indexer &indexer, Value buffer, Index first,
                 ValueRange lanes) {
+  if (isa<ComplexType>(lanes.front().getType())) {
+    for (auto [lane, value] : llvm::enumerate(lanes))
+      memref::StoreOp::create(e, value, buffer,
+                              indexer.toIndexType(indexer.add(first, lane)));
+    return;
+  }
   auto type = VectorType::get(lanes.size(), lanes.front().getType());
   vector::StoreOp::create(e, vector::FromElementsOp::create(e, type, lanes),
                           buffer, indexer.toIndexType(first));
+}
+
+void when(Bool condition, function_ref<void()> body) {
+  branch(condition, [&] { return body(), Values(); }, [] { return Values(); });
 }
 
 Values specialize(Indexer &indexer, Bool condition, ArrayRef<AffineExpr> sizes,

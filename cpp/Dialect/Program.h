@@ -1,0 +1,46 @@
+// What the stages of the pipeline tell one another, beside the ops of
+// ProgramOps.td.
+
+#ifndef SPIRV_EXT_DIALECT_PROGRAM_H
+#define SPIRV_EXT_DIALECT_PROGRAM_H
+
+#include "Dialect/Dialect.h"
+
+namespace mlir::spirv_ext {
+
+/// Notes are attributes that only the pipeline writes and reads.
+constexpr StringLiteral kNotePrefix = "spirv_ext.note.";
+/// On a function: its type as the user wrote it, with the signs of integers.
+constexpr StringLiteral kDeclaredNote = "spirv_ext.note.declared";
+/// On a `tensor.empty`: no element is read before it is written.
+constexpr StringLiteral kUnreadNote = "spirv_ext.note.unread";
+/// On a `cf.assert`: its place in the messages of `spirv_ext.flag`.
+constexpr StringLiteral kNumberNote = "spirv_ext.note.number";
+/// On the function of a dispatch and on its ops: the shape of each argument or
+/// result, as an affine map in which symbol N is argument N.
+constexpr StringLiteral kShapesNote = "spirv_ext.note.shapes";
+/// On the function of a dispatch: the buffers of its results start out with the
+/// destinations of its last op.
+constexpr StringLiteral kInPlaceNote = "spirv_ext.note.in_place";
+/// On a kernel that was made for a dispatch. Its buffers never overlap, and
+/// come without sizes.
+constexpr StringLiteral kGeneratedNote = "spirv_ext.note.generated";
+/// On a lowered kernel: which arguments it writes, the constants that it binds
+/// after them, and its bytes of workgroup memory.
+constexpr StringLiteral kWrittenNote = "spirv_ext.note.written";
+constexpr StringLiteral kConstantsNote = "spirv_ext.note.constants";
+constexpr StringLiteral kSharedBytesNote = "spirv_ext.note.shared_bytes";
+
+void removeNotes(Operation *op);
+
+/// The one `gpu.module` in `module`, which is made if there is none.
+gpu::GPUModuleOp kernelsOf(ModuleOp module);
+
+/// Whether `op` is a `cf.assert` or has one inside.
+bool holdsAssertion(Operation *op);
+/// Such as "'tensor.pad' at line 3", for a message of the runtime.
+std::string nameAndLine(Operation *op);
+
+} // namespace mlir::spirv_ext
+
+#endif

@@ -1,0 +1,106 @@
+// The ops that stand between a tensor function and its kernels. docs/architecture.md shows them at
+// work. They may change in any release.
+
+class ProgramStep<string mnemonic, list<Trait> traits = []>
+    : Op<SpirvExtDialect, mnemonic, traits>;
+
+def ProgramOp : ProgramStep<"program", [IsolatedFromAbove, SingleBlock]> {
+  let summary = "what the host does to run one tensor function";
+  let description = [{
+    The arguments are the function's, with memrefs for tensors. `index` values
+    are the host's integers, which never wrap. `scf.while` and `scf.if` own the
+    buffers that they carry.
+  }];
+  let arguments = (ins StrAttr:$name, TypeAttrOf<FunctionType>:$signature);
+  let regions = (region SizedRegion<1>:$steps);
+  let assemblyFormat = "$name `:` $signature $steps attr-dict";
+}
+
+def ReturnOp : ProgramStep<"return", [
+    Terminator, AttrSizedOperandSegments, HasParent<"ProgramOp">]> {
+  let summary = "the buffers of the results, and their dynamic sizes";
+  let arguments = (ins Variadic<AnyMemRef>:$buffers, Variadic<Index>:$sizes);
+  let assemblyFormat = "`[` $sizes `]` ($buffers^ `:` type($buffers))? attr-dict";
+}
+
+def SizeOp : ProgramStep<"size", [Pure]> {
+  let summary = "an integer that the host computes exactly";
+  let arguments = (ins AffineMapAttr:$map, Variadic<Index>:$symbols);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$map `[` $symbols `]` attr-dict";
+  let hasVerifier = 1;
+}
+
+def CheckOp : ProgramStep<"check"> {
+  let summary = "ends the call unless two sizes are in the relation `==` or `<=`";
+  let arguments = (ins Index:$left, StrAttr:$relation, Index:$right, StrAttr:$message);
+  let assemblyFormat = "$left $relation $right `,` $message attr-dict";
+}
+
+def DataOp : ProgramStep<"data", [Pure]> {
+  let summary = "a read-only buffer: a constant or a named weight";
+  let arguments = (ins ElementsAttr:$value);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = "$value attr-dict `as` type($result)";
+}
+
+def FlagOp : ProgramStep<"flag"> {
+  let summary = "the word that receives the number of the first assertion that fails";
+  let arguments = (ins StrArrayAttr:$messages);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = "$messages attr-dict `:` type($result)";
+}
+
+def CopyOp : ProgramStep<"copy"> {
+  let summary = "a new buffer with the content of another";
+  let description = [{
+    `may_alias` says that nothing uses the source afterwards, so a caller may
+    give the two the same memory.
+  }];
+  let arguments = (ins AnyMemRef:$source, UnitAttr:$may_alias);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = [{
+    $source (`may_alias` $may_alias^)? attr-dict `:` type($source) `to` type($result)
+  }];
+}
+
+def ReadOp : ProgramStep<"read"> {
+  let summary = "waits for the device, and gives the integer in a buffer";
+  let arguments = (ins AnyMemRef:$source);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source)";
+}
+
+def DispatchOp : ProgramStep<"dispatch", [AttrSizedOperandSegments]> {
+  let summary = "one launch";
+  let description = [{
+    At first the callee is a function on tensors. The arguments are then its
+    own, a buffer for each of its results, and the flag if it asserts. Later it
+    is a kernel, which takes exactly the arguments, and `workgroups` is known.
+  }];
+  let arguments = (ins SymbolRefAttr:$callee, Variadic<AnyType>:$arguments,
+                       Optional<Index>:$workgroups);
+  let assemblyFormat = [{
+    $callee `(` $arguments `)` (`workgroups` $workgroups^)? attr-dict `:` `(` type($arguments) `)`
+  }];
+}
+
+def UpdateOp : ProgramStep<"update", [
+    Pure, SingleBlock, NoTerminator, RangedTypesMatchWith<"", "dests", "results", "$_self">]> {
+  let summary = "tensors with some elements changed by scalar code";
+  let description = [{
+    The body runs once for each of `lanes` numbers, in any order. It gets that
+    number, and each destination as a flat memref.
+  }];
+  let arguments = (ins Index:$lanes, Variadic<AnyRankedTensor>:$dests);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$dests `lanes` $lanes $region attr-dict `:` type($dests)";
+}
+
+def PartialsOp : ProgramStep<"partials", [Pure]> {
+  let summary = "partial results of a reduction to one number, without its initial value";
+  let arguments = (ins AnyRankedTensor:$total);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$total attr-dict `:` type($total) `to` type($result)";
+}

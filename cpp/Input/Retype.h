@@ -1,0 +1,17 @@
+#ifndef SPIRV_EXT_INPUT_RETYPE_H
+#define SPIRV_EXT_INPUT_RETYPE_H
+
+#include "Support/Mlir.h"
+
+namespace mlir::spirv_ext {
+
+/// `type` with `change` applied to its scalars, inside arrays and pairs too.
+Type mapScalars(Type type, function_ref<Type(Type)> change);
+
+/// Does that to every value in `function`, and to its own type.
+void retypeValues(FunctionOpInterface function,
+                  function_ref<Type(Type)> change);
+
+} // namespace mlir::spirv_ext
+
+#endif

@@ -1,0 +1,34 @@
+// Writes a `spirv_ext.program` as docs/calling-convention.md spells a kernel.
+
+#ifndef SPIRV_EXT_TARGET_STEPS_H
+#define SPIRV_EXT_TARGET_STEPS_H
+
+#include "Dialect/Program.h"
+
+namespace mlir::spirv_ext {
+
+namespace json = llvm::json;
+
+/// An element's type, and if `type` has a shape, that, with `dynamicSize()` for
+/// each size that it leaves open.
+json::Object describeArray(Type type, function_ref<json::Value()> dynamicSize);
+/// The name, kind and arguments of a kernel.
+json::Object describeSignature(StringRef name, StringRef kind,
+                               TypeRange arguments);
+json::Value describeConstant(ElementsAttr data);
+/// Appends the words of the scalar argument `number`.
+void describeWords(unsigned number, Type type, json::Array &parameters);
+
+struct StepContext {
+  /// What a description says of the kernel with this name.
+  function_ref<json::Object(StringAttr)> entryPoint;
+  /// Whether the host provides these elements by name.
+  function_ref<bool(ElementsAttr)> isWeight;
+};
+
+/// The description of `program`, in version 1 if it is a single dispatch.
+json::Object describeProgram(ProgramOp program, const StepContext &context);
+
+} // namespace mlir::spirv_ext
+
+#endif

@@ -1,0 +1,155 @@
+// Replaces the programs, and the notes on kernels, by the launch description.
+
+#include "Support/Passes.h"
+#include "Target/Layout.h"
+#include "Target/Steps.h"
+#include "Target/Target.h"
+#include "Target/Words.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+
+namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_WRITEDESCRIPTION
+#include "Support/Passes.h.inc"
+
+/// An OpenCL driver takes an entry point's name as a C symbol and a file name.
+static std::string nameForOpenCL(StringRef original, size_t number) {
+  std::string name = original.take_front(32).str();
+  std::replace_if(name.begin(), name.end(), std::not_fn(llvm::isAlnum), '_');
+  return ("k" + Twine(number) + "_" + name).str();
+}
+
+static json::Object describeEntryPoint(gpu::GPUFuncOp kernel) {
+  return json::Object{
+      {"entry_point", kernel.getName().str()},
+      {"workgroup_size",
+       json::Array(spirv::lookupLocalWorkGroupSize(kernel).asArrayRef())},
+      {"workgroup_memory",
+       kernel->getAttrOfType<IntegerAttr>(kSharedBytesNote).getInt()}};
+}
+
+/// For a `gpu.func` that the user wrote. Its parameters are the words of the
+/// scalar arguments, and then the dynamic sizes.
+static json::Object describeKernel(gpu::GPUFuncOp kernel, StringRef name) {
+  ArrayRef<Type> types =
+      cast<FunctionType>(
+          kernel->getAttrOfType<TypeAttr>(kDeclaredNote).getValue())
+          .getInputs();
+  json::Object description = describeSignature(name, "gpu", types);
+  for (int32_t number :
+       kernel->getAttrOfType<DenseI32ArrayAttr>(kWrittenNote).asArrayRef())
+    (*(*description.getArray("arguments"))[number].getAsObject())["written"] =
+        true;
+
+  json::Array parameters;
+  for (auto [number, type] : llvm::enumerate(types))
+    if (!isa<MemRefType>(type))
+      describeWords(number, type, parameters);
+  for (auto [number, type] : llvm::enumerate(types))
+    if (auto array = dyn_cast<MemRefType>(type))
+      for (int64_t dim = 0; dim < array.getRank(); ++dim)
+        if (array.isDynamicDim(dim))
+          parameters.push_back(json::Array{"dim", number, dim});
+  description["parameters"] = std::move(parameters);
+  description["constants"] = json::Array(
+      llvm::map_range(kernel->getAttrOfType<ArrayAttr>(kConstantsNote)
+                          .getAsRange<ElementsAttr>(),
+                      describeConstant));
+  for (StringRef list : {"results", "temporaries", "checks"})
+    description[list] = json::Array();
+
+  json::Object dispatch = describeEntryPoint(kernel);
+  if (DenseI32ArrayAttr grid = kernel.getKnownGridSizeAttr())
+    dispatch["grid"] = json::Array(grid.asArrayRef());
+  description["dispatches"] = json::Array{std::move(dispatch)};
+  return description;
+}
+
+static LogicalResult writeDescription(ModuleOp module, bool externalWeights) {
+  bool isOpenCL = Target::of(module).isOpenCL();
+  auto isWeight = [&](ElementsAttr data) {
+    auto resource = dyn_cast<DenseResourceElementsAttr>(data);
+    return resource && (externalWeights || !resource.getRawHandle().getBlob());
+  };
+  llvm::MapVector<StringRef, DenseResourceElementsAttr> weights;
+  for (auto program : module.getOps<ProgramOp>())
+    for (auto data : program.getOps<DataOp>()) {
+      if (!isWeight(data.getValue()))
+        continue;
+      auto resource = cast<DenseResourceElementsAttr>(data.getValue());
+      StringRef name = resource.getRawHandle().getKey();
+      if (!json::isUTF8(name))
+        return emitError(data.getLoc(), "the name of a weight must be UTF-8");
+      if (weights.try_emplace(name, resource).first->second != resource)
+        return emitError(data.getLoc())
+               << "the weight '" << name << "' is also used as "
+               << weights[name].getType();
+    }
+
+  json::Array descriptions;
+  DenseMap<StringAttr, gpu::GPUFuncOp> kernels;
+  for (auto kernel : kernelsOf(module).getOps<gpu::GPUFuncOp>()) {
+    StringAttr name = kernel.getNameAttr();
+    if (!kernel->hasAttr(kSharedBytesNote))
+      return kernel.emitOpError(
+          "must go through spirv-ext-lower-kernels first");
+    if (isOpenCL)
+      SymbolTable::setSymbolName(kernel, nameForOpenCL(name, kernels.size()));
+    kernels[name] = kernel;
+    if (!kernel->hasAttr(kGeneratedNote))
+      descriptions.push_back(describeKernel(kernel, name));
+  }
+
+  int version = 1;
+  for (auto program : llvm::make_early_inc_range(module.getOps<ProgramOp>())) {
+    json::Object description = describeProgram(
+        program,
+        {[&](StringAttr name) { return describeEntryPoint(kernels.at(name)); },
+         isWeight});
+    if (json::Array *entryPoints = description.getArray("entry_points")) {
+      version = 2;
+      for (json::Value &entryPoint : *entryPoints) {
+        json::Object &fields = *entryPoint.getAsObject();
+        json::Value name = std::move(fields["entry_point"]);
+        fields.erase("entry_point");
+        fields["name"] = std::move(name);
+      }
+    }
+    descriptions.push_back(std::move(description));
+    program.erase();
+  }
+  for (gpu::GPUFuncOp kernel : llvm::make_second_range(kernels)) {
+    removeNotes(kernel);
+    kernel.removeKnownGridSizeAttr();
+  }
+
+  // Written by hand, since the version must come first.
+  std::string text;
+  llvm::raw_string_ostream(text)
+      << kLaunchPrefix << version << ",\"api\":\""
+      << (isOpenCL ? "opencl" : "vulkan")
+      << "\",\"kernels\":" << json::Value(std::move(descriptions)) << "}";
+  Builder builder(module);
+  module->setAttr(kLaunchAttr, builder.getStringAttr(text));
+  SmallVector<Attribute> blobs;
+  for (DenseResourceElementsAttr weight : llvm::make_second_range(weights))
+    if (weight.getRawHandle().getBlob())
+      blobs.push_back(weight);
+  if (!blobs.empty())
+    module->setAttr(kWeightsAttr, builder.getArrayAttr(blobs));
+  return success();
+}
+
+namespace {
+struct WriteDescriptionPass final
+    : impl::WriteDescriptionBase<WriteDescriptionPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(writeDescription(getOperation(), externalWeights)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::spirv_ext

@@ -1,0 +1,356 @@
+// Reductions whose order is free, along contiguous memory, are shared by the
+// threads of a workgroup. Any others run in order, a thread for each row.
+
+#include "Emit/ToArith.h"
+#include "Numerics/Formats/Format.h"
+#include "Tensors/Schedule.h"
+#include "mlir/Dialect/GPU/Utils/GPUUtils.h"
+
+namespace mlir::spirv_ext {
+
+using Kind = gpu::AllReduceOperation;
+
+/// What a partial result starts from; null if counting the initial value many
+/// times does no harm.
+static Value identityOf(Emitter &e, const Combiner &combiner) {
+  Type type = combiner.op->getResult(0).getType();
+  const Format *format = Format::of(type);
+  if (combiner.kind == Kind::MUL)
+    return fromBits(e, format ? format->oneCode() : 1, type);
+  if (combiner.kind == Kind::ADD || combiner.kind == Kind::XOR)
+    return fromBits(
+        e, format && format->hasNegativeZero() ? format->signMask() : 0, type);
+  return nullptr;
+}
+
+namespace {
+/// The loop of one long reduction, for some rows at once.
+class Loop {
+public:
+  Loop(KernelContext &context, linalg::LinalgOp op)
+      : op(op), nest(op), cone(context, readValues()),
+        steps(product(nest.reductionShape, op.getContext())),
+        isAlongMemory(spirv_ext::isAlongMemory(op)), context(context),
+        e(context.e) {
+    // Its rows are those of the results that are used.
+    result = *llvm::find_if(op->getResults(),
+                            [](Value value) { return !value.use_empty(); });
+    for (OpOperand *input : op.getDpsInputOperands()) {
+      AffineMap map = op.getMatchingIndexingMap(input);
+      hasSharedInput |=
+          map.getNumResults() != 0 &&
+          llvm::none_of(map.getResults(), [&](AffineExpr index) {
+            return dependsOn(op, index, utils::IteratorType::parallel);
+          });
+    }
+    if (isAlongMemory && cone.cost + costOf(op) <= kMemoryBoundCost)
+      chunk = kWidestAccessBits / cone.narrowestBits;
+    if (std::optional<int64_t> inner = constantOf(nest.reductionShape.back()))
+      chunk = std::gcd(chunk, constantOf(steps).value_or(*inner));
+  }
+
+  /// Values come as all results of the first row, then those of the next.
+  Values initialValues(Indexer &indexer, ArrayRef<Index> rows) {
+    SmallVector<Element> elements;
+    for (auto [lane, row] : llvm::enumerate(rows))
+      for (OpOperand &init : op.getDpsInitsMutable()) {
+        elements.push_back(
+            nest.at(indexer, init, nest.point(indexer, {result, row}, 0)));
+        elements.back().lane = lane;
+      }
+    return Evaluator(context, indexer).evaluate(elements);
+  }
+
+  /// Takes the chunks `first`, `first + stride`, ... of the steps.
+  Values run(Indexer &outer, ArrayRef<Index> rows, ValueRange start, Int first,
+             int64_t stride, bool mayChunk) {
+    if (!mayChunk || chunk == 1)
+      return runChunks(outer, rows, start, first, stride, 1);
+    SetVector<AffineExpr> sizes = cone.innerSizes;
+    sizes.insert(nest.reductionShape.back());
+    return specialize(outer, true, sizes.getArrayRef(), chunk,
+                      [&](Indexer &indexer, bool isAligned) {
+                        return runChunks(indexer, rows, start, first, stride,
+                                         isAligned ? chunk : 1);
+                      });
+  }
+
+  /// The same for a workgroup. Without `isWhole` it leaves out the initial
+  /// value.
+  Values runShared(Indexer &indexer, ArrayRef<Index> rows, Int first,
+                   int64_t stride, bool isWhole) {
+    Values initial = initialValues(indexer, rows), start = initial;
+    auto combinerOf = [&](size_t i) {
+      return *findCombiner(op, i % op->getNumResults());
+    };
+    for (auto [i, value] : llvm::enumerate(start))
+      if (Value identity = identityOf(e, combinerOf(i)))
+        value = identity;
+    Values totals = run(indexer, rows, start, first, stride, /*mayChunk=*/true);
+    for (auto [i, total] : llvm::enumerate(totals)) {
+      Combiner combiner = combinerOf(i);
+      total = gpu::AllReduceOp::create(
+          e, total, e.getAttr<gpu::AllReduceOperationAttr>(combiner.kind),
+          /*uniform=*/true);
+      if (isWhole && identityOf(e, combiner))
+        total = emitCombination(
+            e, gpu::convertReductionKind(combiner.kind), initial[i], total,
+            e.getAttr<arith::FastMathFlagsAttr>(flagsOf(combiner.op)));
+    }
+    return totals;
+  }
+
+  linalg::LinalgOp op;
+  LoopNest nest;
+  Cone cone;
+  AffineExpr steps;
+  Value result;
+  bool isAlongMemory, hasSharedInput = false;
+  /// The steps that one trip takes.
+  int64_t chunk = 1;
+
+private:
+  SmallVector<Value> readValues() {
+    SmallVector<Value> values = op.getDpsInputs();
+    llvm::append_range(values, valuesUsedBy(op, /*includeOperands=*/false));
+    return values;
+  }
+
+  Values runChunks(Indexer &outer, ArrayRef<Index> rows, ValueRange start,
+                   Int first, int64_t stride, int64_t width) {
+    Int chunks = outer.toInt(outer.divide(outer.evaluate(steps), width).first);
+    auto trips = scf::ForOp::create(e, emit(e, first), emit(e, chunks),
+                                    emit(e, Int(stride)), start);
+    OpBuilder::InsertionGuard guard(e);
+    e.setInsertionPointToStart(trips.getBody());
+    Indexer indexer = outer;
+    Evaluator evaluator(context, indexer);
+    SmallVector<Coordinates> points;
+    SmallVector<Element> elements;
+    for (int64_t step = 0; step < width; ++step)
+      for (auto [lane, row] : llvm::enumerate(rows)) {
+        points.push_back(nest.point(indexer, {result, row},
+                                    {trips.getInductionVar(), width, step}));
+        for (Element read : evaluator.readsOfStep(nest, points.back()))
+          elements.emplace_back(read).lane = lane;
+      }
+    Values values = evaluator.evaluate(elements);
+    Values running(trips.getRegionIterArgs());
+    ArrayRef<Value> reads = values;
+    size_t results = op->getNumResults();
+    for (auto [i, at] : llvm::enumerate(points)) {
+      auto mine =
+          MutableArrayRef(running).slice(i % rows.size() * results, results);
+      llvm::copy(evaluator.runStep(nest, at, reads, mine), mine.begin());
+    }
+    scf::YieldOp::create(e, running);
+    return trips.getResults();
+  }
+
+  KernelContext &context;
+  Emitter &e;
+};
+
+class Rows {
+public:
+  Rows(KernelContext &context, Block &body, ArrayRef<Output> outputs)
+      : context(context), e(context.e), outputs(outputs) {
+    for (Operation &op : body) {
+      auto structured = dyn_cast<linalg::LinalgOp>(op);
+      bool isLoop =
+          structured && isLongReduction(structured, loopsOf(structured));
+      if (isLoop)
+        loops.try_emplace(&op, context, structured);
+      if (!isLoop && !op.hasAttr(kPerRowNote))
+        continue;
+      perRow.push_back(&op);
+      // So that the cones of later ops end here.
+      for (Value result : op.getResults())
+        context.perRow[result] = {};
+    }
+    count = countOf(last().result);
+  }
+
+  Launch schedule(Indexer &indexer) {
+    if (outputs.front().value.getDefiningOp<PartialsOp>())
+      return emitPartials(indexer, threadsFor(context.target, kPartialThreads));
+    length = Factors(shapeOf(outputs.front().value))
+                 .over(Factors(shapeOf(last().result)))
+                 .expression(e.getContext());
+    if (!llvm::all_of(loops,
+                      [](auto &loop) { return isShared(loop.second.op); }))
+      return emitInOrder(indexer, threadsFor(context.target, 64));
+    int64_t wanted = 128;
+    if (std::optional<int64_t> steps = constantOf(last().steps))
+      wanted = std::clamp<int64_t>(*steps / last().chunk / 4, 32, wanted);
+    return emitShared(indexer, threadsFor(context.target, wanted));
+  }
+
+private:
+  Loop &last() { return loops.back().second; }
+
+  SmallVector<Index> rowsOf(Indexer &indexer, Int slot, int64_t lanes,
+                            bool isWhole) {
+    SmallVector<Index> rows;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      Index row(slot.value, lanes, lane);
+      rows.push_back(isWhole ? row
+                             : indexer.clamp(row, indexer.evaluate(count)));
+    }
+    return rows;
+  }
+
+  /// Computes, op by op, what there is one of for each of `rows`.
+  void reduce(Indexer &indexer, ArrayRef<Index> rows,
+              function_ref<Values(Loop &)> run) {
+    context.perRow.clear();
+    for (Operation *op : perRow) {
+      auto loop = loops.find(op);
+      Values values = loop != loops.end()
+                          ? run(loop->second)
+                          : evaluateRows(indexer, op->getResult(0), rows);
+      for (auto [i, value] : llvm::enumerate(values))
+        context.perRow[op->getResult(i % op->getNumResults())].push_back(value);
+    }
+  }
+
+  Values evaluateRows(Indexer &indexer, Value tensor, ArrayRef<Index> rows) {
+    SmallVector<Element> elements;
+    for (auto [lane, row] : llvm::enumerate(rows))
+      elements.push_back({tensor, row, unsigned(lane)});
+    return Evaluator(context, indexer).evaluate(elements);
+  }
+
+  /// For outputs that have one element for each row.
+  void storeRows(Indexer &indexer, Int slot, ArrayRef<Index> rows) {
+    for (const Output &output : outputs)
+      storeLanes(e, indexer, output.buffer, {slot.value, int64_t(rows.size())},
+                 evaluateRows(indexer, output.value, rows));
+  }
+
+  /// Makes the chunks `first`, `first + stride`, ... of one row of each output.
+  void storeLongRow(Indexer &outer, Index row, Int first, int64_t stride) {
+    Cone cone(context, valuesOf(outputs));
+    unsigned narrowest = 32, widest = std::max(cone.widestBits, 32u);
+    for (const Output &output : outputs)
+      narrowest = std::min(narrowest, storageBits(output.value.getType()));
+    int64_t wanted = std::max(32 / narrowest, cone.cost <= kMemoryBoundCost
+                                                  ? kWidestAccessBits / widest
+                                                  : 1);
+    Index size = outer.evaluate(length);
+    int64_t width = std::gcd(wanted, size.divisor());
+    auto trips = scf::ForOp::create(
+        e, emit(e, first),
+        emit(e, outer.toInt(outer.divide(size, width).first)),
+        emit(e, Int(stride)));
+    OpBuilder::InsertionGuard guard(e);
+    e.setInsertionPointToStart(trips.getBody());
+    Indexer indexer = outer;
+    SmallVector<Element> elements;
+    for (const Output &output : outputs)
+      for (int64_t lane = 0; lane < width; ++lane)
+        elements.push_back(
+            {output.value,
+             indexer.linearize({row, {trips.getInductionVar(), width, lane}},
+                               {count, length})});
+    Values values = Evaluator(context, indexer).evaluate(elements);
+    for (auto [i, output] : llvm::enumerate(outputs))
+      storeLanes(e, indexer, output.buffer, elements.front().position,
+                 ArrayRef(values).slice(i * width, width));
+  }
+
+  Launch emitInOrder(Indexer &outer, int32_t threads) {
+    // Enough rows to store whole words, and to load them if rows are
+    // neighbours.
+    int64_t lanes = 1;
+    SetVector<AffineExpr> innerSizes;
+    if (length == 1) {
+      for (const Output &output : outputs)
+        lanes =
+            std::max<int64_t>(lanes, 32 / storageBits(output.value.getType()));
+      for (Loop &loop : llvm::make_second_range(loops))
+        if (!loop.isAlongMemory) {
+          lanes = std::max<int64_t>(lanes, 32 / loop.cone.narrowestBits);
+          innerSizes.insert_range(loop.cone.innerSizes);
+          if (Shape shape = shapeOf(loop.result); !shape.empty())
+            innerSizes.insert(shape.back());
+        }
+    }
+    AffineExpr slots = count.ceilDiv(lanes);
+    Int slot = workgroupNumber(e) * threads + threadNumber(e);
+    auto body = [&](Indexer &indexer, bool isAligned) {
+      SmallVector<Index> rows = rowsOf(indexer, slot, lanes, isAligned);
+      reduce(indexer, rows, [&](Loop &loop) {
+        return loop.run(indexer, rows, loop.initialValues(indexer, rows), 0, 1,
+                        isAligned);
+      });
+      length == 1 ? storeRows(indexer, slot, rows)
+                  : storeLongRow(indexer, rows.front(), 0, 1);
+      return Values();
+    };
+    when(unsignedLess(slot, outer.toInt(outer.evaluate(slots))), [&] {
+      Index size = outer.evaluate(count);
+      Bool isWhole = true;
+      if (size.divisor() % lanes != 0)
+        isWhole = slot < outer.toInt(size) / lanes;
+      specialize(outer, isWhole, innerSizes.getArrayRef(), lanes, body);
+    });
+    return {threads, slots.ceilDiv(threads)};
+  }
+
+  Launch emitShared(Indexer &indexer, int32_t threads) {
+    // Several rows at once share the loads of what they have in common. Those
+    // loads stride by a chunk, so the longest chunk needs more rows to pay for
+    // them.
+    int64_t lanes = !last().hasSharedInput || length != 1 ? 1
+                    : last().chunk < 32                   ? 2
+                                                          : 8;
+    if (std::optional<int64_t> known = constantOf(count))
+      lanes = std::min<int64_t>(lanes, llvm::bit_ceil(uint64_t(*known)));
+    AffineExpr slots = count.ceilDiv(lanes);
+    // A spare workgroup repeats the last one's work and stores nothing, so that
+    // no barrier sits in a branch.
+    Int number = workgroupNumber(e), thread = threadNumber(e);
+    Int slotCount = indexer.toInt(indexer.evaluate(slots));
+    SmallVector<Index> rows =
+        rowsOf(indexer, unsignedMin(number, slotCount - 1), lanes,
+               indexer.evaluate(count).divisor() % lanes == 0);
+    reduce(indexer, rows, [&](Loop &loop) {
+      return loop.runShared(indexer, rows, thread, threads, /*isWhole=*/true);
+    });
+    when(unsignedLess(number, slotCount) &
+             (length == 1 ? thread == 0 : Bool(true)),
+         [&] {
+           length == 1 ? storeRows(indexer, number, rows)
+                       : storeLongRow(indexer, rows.front(), thread, threads);
+         });
+    return {threads, slots};
+  }
+
+  Launch emitPartials(Indexer &indexer, int32_t threads) {
+    Int number = workgroupNumber(e), thread = threadNumber(e);
+    Values total =
+        last().runShared(indexer, Index(0), number * threads + thread,
+                         kPartials * threads, /*isWhole=*/false);
+    when((thread == 0) & unsignedLess(number, kPartials), [&] {
+      storeLanes(e, indexer, outputs.front().buffer, number.value, total);
+    });
+    return {threads, e.getAffineConstantExpr(kPartials)};
+  }
+
+  KernelContext &context;
+  Emitter &e;
+  ArrayRef<Output> outputs;
+  SmallVector<Operation *> perRow;
+  llvm::MapVector<Operation *, Loop> loops;
+  /// The rows, and the elements that each output has for one of them.
+  AffineExpr count, length;
+};
+} // namespace
+
+Launch emitRows(KernelContext &context, Indexer &indexer, Block &body,
+                ArrayRef<Output> outputs) {
+  return Rows(context, body, outputs).schedule(indexer);
+}
+
+} // namespace mlir::spirv_ext
