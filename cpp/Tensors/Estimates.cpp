@@ -8,6 +8,8 @@ namespace mlir::spirv_ext {
 
 /// What two operands share is counted twice, so costs can grow without bound.
 constexpr double kMaxCost = 1e6;
+/// An insertion divides and compares coordinates, and parts neighbouring loads.
+constexpr double kInsertionCost = 48;
 
 Estimates::Estimates(func::FuncOp function, Shapes &shapes) : shapes(shapes) {
   visit(function.front());
@@ -65,7 +67,7 @@ void Estimates::visit(Block &block) {
 void Estimates::estimate(OpResult result) {
   Operation *op = result.getOwner();
   Estimate estimate;
-  estimate.cost = isReshape(op) ? 0 : isView(op) ? 1 : costOf(op);
+  estimate.cost = isReshape(op) ? 0 : isView(op) ? 1 : isa<tensor::InsertSliceOp>(op) ? kInsertionCost : costOf(op);
   if (op->walk([](LoopLikeOpInterface) {
           return WalkResult::interrupt();
         }).wasInterrupted())

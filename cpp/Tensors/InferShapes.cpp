@@ -247,12 +247,9 @@ private:
     if (op->getNumResults() != 0 || !holdsAssertion(op))
       return success();
     ImplicitLocOpBuilder b(op->getLoc(), op);
-    tensor::GenerateOp::create(
-        b, RankedTensorType::get({}, b.getI32Type()), ValueRange(),
-        [&](OpBuilder &b, Location loc, ValueRange) {
-          op->moveBefore(tensor::YieldOp::create(
-              b, loc, arith::ConstantIntOp::create(b, loc, 0, 32)));
-        });
+    auto holder = tensor::GenerateOp::create(b, RankedTensorType::get({}, b.getI32Type()), ValueRange());
+    b.createBlock(&holder.getBody());
+    op->moveBefore(tensor::YieldOp::create(b, arith::ConstantIntOp::create(b, 0, 32)));
     return success();
   }
 
