@@ -1,6 +1,7 @@
 """How the threads of a `gpu.func` find their scalar or vector in a memref."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from random import Random
 
 import numpy as np
@@ -21,6 +22,7 @@ class Buffer:
     offset: int
     columns: int
     style: str
+    has_twin: bool  # Whether an output is passed a second time, as `.twin`.
 
     @staticmethod
     def choose(program: str, name: str, variable: Variable) -> "Buffer":
@@ -28,7 +30,9 @@ class Buffer:
         random = Random(program + name)
         offset, gap = (random.choice([0, 0, 0, 1, 2, 3, 4, 8]) for _ in range(2))
         style = random.choice(["flat", "static", "dynamic", "subview"])
-        return Buffer(name, variable, offset, offset + variable.size + gap, style)
+        return Buffer(
+            name, variable, offset, offset + variable.size + gap, style, random.random() < 0.15
+        )
 
     @property
     def type(self) -> str:
@@ -73,6 +77,25 @@ class Buffer:
         return f"{ops}\n{x} = vector.shape_cast {self.name}.flat : {flat} to {x.type}"
 
     def store(self) -> str:
+        if not self.has_twin:
+            return self._store()
+
+        def copy(name: str, source: str) -> "Buffer":
+            variable = replace(self.variable, name=f"{self.name}.{name}")
+            return replace(self, name=source, variable=variable)
+
+        # The value survives only if the twin's second load sees the store between the two.
+        twin = f"{self.name}.twin"
+        before, after = copy("before", twin), copy("after", twin)
+        steps = [before.load(), self._store(), after.load()]
+        steps += [copy(name, self.name)._store() for name in ("before", "after")]
+        # Each step has names of its own.
+        return "\n".join(
+            re.sub(r"\.(at|row|flat)\b", rf".\g<1>{number}", step)
+            for number, step in enumerate(steps)
+        )
+
+    def _store(self) -> str:
         ops, element, type = self._address()
         x, flat = self.variable, f"vector<{self.variable.size}x{self.variable.element}>"
         if x.shape is None:

@@ -15,7 +15,9 @@ TARGETS = ("vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl")
 
 
 def _targets_of(program: Program) -> Sequence[str]:
-    """`vulkan1.1` has no 64-bit types."""
+    """`vulkan1.1` has no 64-bit types; neither it nor `opencl` has subgroup arithmetic."""
+    if "gpu.subgroup_reduce" in program.mlir:
+        return TARGETS[1:3]
     return TARGETS[1:] if re.search(r"[if]64\b", program.mlir) else TARGETS
 
 
@@ -76,7 +78,7 @@ class Campaign:
         running = group if runs else []
         source = "".join(program.mlir for program in group)
         calls = [Call(x.name, x.kind, x.workgroups, x.arguments()) for x in running]
-        outcome = self.perform(Job(source, target, group[0].options, calls))
+        outcome = self.perform(Job(source, target, group[0].options, calls, group[0].passes))
         if isinstance(outcome, Fault):
             return outcome
         return [(x, x.judge(arrays, target)) for x, arrays in zip(running, outcome, strict=True)]
@@ -98,7 +100,7 @@ class Campaign:
         first, last = programs[0].number, programs[-1].number
         path = self.directory / f"{fault.kind}-{self.seed}-{first}-{target}.mlir"
         again = f"--seed {self.seed} --first {first} --count {last - first + 1} --runs 4"
-        notes = [f"python -m fuzz {again}", f"{target}, {programs[0].options}"]
+        notes = [f"python -m fuzz {again}", f"{target}, {programs[0].options} {programs[0].passes}"]
         lines = [f"// {note}\n" for note in (*notes, *fault.message.splitlines())]
         self.directory.mkdir(parents=True, exist_ok=True)
         path.write_text("".join([*lines, *(program.mlir for program in programs)]))

@@ -10,9 +10,11 @@ from . import moves
 from .arithmetic import add_elementwise, add_inexact
 from .control import add_control_flow
 from .ir import Region, Shape, Variable
+from .memory import MEMORY_MOVES
 from .program import Program
 from .scope import Kind, Plan, Scope
 from .structured import add_generic, add_vector_reduction
+from .threads import divide_affinely, reduce_cluster
 
 # Programs that follow each other share their options and targets, so that one module holds them.
 BATCH = 20
@@ -20,6 +22,10 @@ BATCH = 20
 _SIZES = (1, 2, 3, 3, 4, 4, 5, 7, 8, 8, 12, 16, 17, 32, 33, 70, 96, 130)
 _VECTORS = ((1,), (2,), (2,), (3,), (3,), (4,), (4,), (5,), (8,), (2, 2), (2, 3), (3, 1, 2))
 _MAX_ELEMENTS = {"tensor": 1200, "gpu": 8}
+# Stock passes for a `gpu.func` to go through first. The second kind fold constants, which is
+# wrong for most small floats and for a 32-bit `index`.
+_PASSES = ("cse", "loop-invariant-code-motion", "control-flow-sink", "convert-scf-to-cf")
+_FOLDING_PASSES = ("expand-strided-metadata", "fold-memref-alias-ops", "lower-affine")
 
 
 def _first_shape(scope: Scope) -> Shape | None:
@@ -38,6 +44,12 @@ def _add_step(scope: Scope, x: Variable) -> Variable:
     is_small = math.prod(max(size, 1) for size in shape or ()) <= _MAX_ELEMENTS[scope.plan.kind]
     if scope.chance(0.18 if is_kernel else 0.08):
         return add_control_flow(scope, x)
+    if is_kernel and shape is None and scope.plan.has_subgroups and scope.chance(0.25):
+        return reduce_cluster(scope, x)
+    if is_kernel and shape is None and scope.chance(0.05):
+        return divide_affinely(scope, x)
+    if is_kernel and shape and is_small and scope.chance(0.3):
+        return scope.random.choice(MEMORY_MOVES)(scope, x)
     if is_kernel and shape is None and scope.chance(0.08):
         return (
             moves.exchange(scope, x) if scope.chance(0.5) else moves.broadcast_vector(scope, x, ())
@@ -62,13 +74,19 @@ def generate(seed: int, number: int) -> Program:
     # With few types in a program, its values meet more often.
     floats = [*random.sample(SMALL_FLOATS, 2), random.choice(["f32", "f32", "bf16", "f16"])]
     integers = random.sample(["i1", "i4", "i8", "i16", "i32", "index"], 2)
-    if shared.random() < 0.15:
+    is_wide, has_subgroups = shared.random() < 0.15, shared.random() < 0.2
+    chosen = shared.sample(_PASSES + _FOLDING_PASSES, shared.choice([0, 0, 0, 0, 1, 2]))
+    if set(chosen) & set(_FOLDING_PASSES):
+        floats, integers = ["f16", "bf16", "f32"], ["i8", "i32"]
+    if is_wide:
         floats.append("f64")
         integers.append("i64")
     kind: Kind = "tensor" if random.random() < 0.4 else "gpu"
     share = random.choice([0, 0.5, 1]) if kind == "tensor" else 0
     dynamic = frozenset(size for size in range(140) if random.random() < share)
-    scope = Scope(Plan(f"p{number}", kind, random, floats, integers, dynamic))
+    passes = ",".join(chosen)
+    plan = Plan(f"p{number}", kind, random, floats, integers, dynamic, passes, has_subgroups)
+    scope = Scope(plan)
 
     made = [scope.input(scope.any_element(), _first_shape(scope))]
     for _ in range(random.choice([1, 2, 2, 3, 3] if kind == "tensor" else [1, 2, 3, 3, 4])):
@@ -83,4 +101,4 @@ def generate(seed: int, number: int) -> Program:
     if scope.chance(0.25):
         results.append(random.choice(scope.visible))
     body = Region([], scope.statements, list(dict.fromkeys(results)))
-    return Program(number, kind, options, scope.plan.inputs, body).pruned()
+    return Program(number, kind, options, plan.inputs, body, passes).pruned()

@@ -40,6 +40,7 @@ class Program:
     options: Options
     inputs: Mapping[Variable, Array]
     body: Region
+    passes: str = ""
 
     @property
     def name(self) -> str:
@@ -90,6 +91,7 @@ class Program:
             return "\n".join([*lines, indent("\n".join(body), "  "), "}\n"])
         buffers = [*self._loaded.values(), *self._stored]
         arguments = [f"{buffer.name}: {buffer.type}" for buffer in buffers]
+        arguments += [f"{x.name}.twin: {x.type}" for x in self._stored if x.has_twin]
         arguments += [declarations([x]) for x in self.inputs if x not in self._loaded]
         lines.append(f"gpu.func @{self.name}({', '.join(arguments)}) kernel")
         lines.append(f"    attributes {{known_block_size = array<i32: {BLOCK}, 1, 1>}} {{")
@@ -109,9 +111,11 @@ class Program:
                 *(a[0] if x.shape is None else a.reshape(x.shape) for x, a in inputs),
                 *self._sizes,
             ]
+        outputs = [buffer.filled() for buffer in self._stored]
         return [
             *(buffer.filled(self.inputs[x]) for x, buffer in self._loaded.items()),
-            *(buffer.filled() for buffer in self._stored),
+            *outputs,
+            *(array for array, x in zip(outputs, self._stored, strict=True) if x.has_twin),
             *(array[0] for x, array in self.inputs.items() if x not in self._loaded),
         ]
 

@@ -29,6 +29,8 @@ class Plan:
     floats: Sequence[str]
     integers: Sequence[str]
     dynamic: frozenset[int]
+    passes: str = ""
+    has_subgroups: bool = False
     inputs: dict[Variable, Array] = field(default_factory=dict)
     numbers: Iterator[int] = field(default_factory=count)
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import subprocess
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
@@ -10,6 +11,8 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
 import numpy as np
+from mlir import ir
+from mlir.passmanager import PassManager
 
 import mlir_spirv_ext
 from conformance.formats import Array
@@ -29,12 +32,16 @@ class Call(NamedTuple):
 
 
 class Job(NamedTuple):
-    """All of `source` is compiled and validated; only `calls` are run."""
+    """All of `source` is compiled and validated; only `calls` are run.
+
+    Its `gpu.module`s first go through the stock `passes`.
+    """
 
     source: str
     target: str
     options: Options
     calls: Sequence[Call]
+    passes: str = ""
 
 
 class Fault(NamedTuple):
@@ -50,11 +57,21 @@ def _device(api: str) -> Device:
     return Device.open("opencl" if api == "opencl" else "vulkan")
 
 
+def _after_stock_passes(job: Job) -> str:
+    if not job.passes:
+        return job.source
+    with ir.Context():
+        module = ir.Module.parse(job.source)
+        PassManager.parse(f"builtin.module(gpu.module({job.passes}))").run(module.operation)
+        return str(module)
+
+
 def _perform(job: Job) -> Outcome:
     try:
-        program = mlir_spirv_ext.compile(job.source, target=job.target, **asdict(job.options))
-    except mlir_spirv_ext.CompileError as error:
-        return Fault("refused", str(error))
+        source = _after_stock_passes(job)
+        program = mlir_spirv_ext.compile(source, target=job.target, **asdict(job.options))
+    except (mlir_spirv_ext.CompileError, ir.MLIRError) as error:
+        return Fault("assertion" if "internal check" in str(error) else "refused", str(error))
     environment = "opencl2.2" if job.target == "opencl" else job.target
     command = ["spirv-val", "--target-env", environment, "-"]
     validation = subprocess.run(command, input=program.spirv, capture_output=True, check=False)
@@ -77,6 +94,7 @@ def _perform(job: Job) -> Outcome:
 
 
 def _serve(connection: Connection) -> None:
+    warnings.filterwarnings("ignore", ".*drops the mantissa")
     while True:
         connection.send(_perform(connection.recv()))
 

@@ -42,6 +42,10 @@ void rewriteSwitches(Operation *root);
 /// branches that stay must then match.
 void castBranchOperands(Operation *root);
 
+/// Rewrites the `math` ops on native f16 that have no instruction, on bits or
+/// in f32.
+void expandHalves(Operation *root, bool isOpenCL);
+
 /// Our patterns, which take precedence over upstream's for their dialect.
 void populatePatterns(StringRef dialect, const StorageTypeConverter &converter,
                       RewritePatternSet &patterns);

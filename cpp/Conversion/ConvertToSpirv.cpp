@@ -37,8 +37,10 @@ static void populateUpstream(StringRef dialect,
     populateFuncToSPIRVPatterns(converter, patterns);
     populateBuiltinFuncToSPIRVPatterns(converter, patterns);
   }
-  if (dialect == "gpu")
+  if (dialect == "gpu") {
     populateGPUToSPIRVPatterns(converter, patterns);
+    populateGpuWMMAToSPIRVCoopMatrixKHRConversionPatterns(converter, patterns);
+  }
   if (dialect == "index")
     index::populateIndexToSPIRVPatterns(converter, patterns);
   if (dialect == "memref")
@@ -87,23 +89,27 @@ public:
     std::unique_ptr<SPIRVConversionTarget> legal =
         SPIRVConversionTarget::get(target.attr());
     legal->addLegalOp<UnrealizedConversionCastOp>();
-    for (StringRef dialect : kDialects)
-      if (converts(dialect)) {
-        populateUpstream(dialect, types, loops, patterns);
-        populatePatterns(dialect, types, patterns);
-        legal->addIllegalDialect(dialect);
-      }
-    // Stock folders change or abort on some small-float constants.
+    // What an op expands into is converted, whatever its dialect.
+    for (StringRef dialect : kDialects) {
+      populateUpstream(dialect, types, loops, patterns);
+      populatePatterns(dialect, types, patterns);
+      legal->addDynamicallyLegalDialect(
+          [&](Operation *op) { return kept.contains(op); }, dialect);
+    }
+    // Stock folders change or abort on some small-float constants, but the ops
+    // that have no pattern only move values.
     ConversionConfig config;
-    config.foldingMode = DialectConversionFoldingMode::Never;
+    config.foldingMode = DialectConversionFoldingMode::AfterPatterns;
     return applyPartialConversion(units, *legal, std::move(patterns), config);
   }
 
 private:
   bool converts(StringRef dialect) const {
-    return options.dialects.empty() ||
+    return options.dialects.empty() || isWholeModule ||
            llvm::is_contained(options.dialects, dialect);
   }
+
+  bool isInPipeline() const { return !options.useNarrowTypes; }
 
   bool holdsStoredFloat(Operation *op) const {
     return bool(
@@ -125,6 +131,10 @@ private:
   /// Whether upstream's pattern for `op` would be wrong, or abort, and only an
   /// earlier stage knows better.
   bool needsPipeline(Operation *op) const {
+    if (isa<arith::BitcastOp>(op) &&
+        types.convertType(op->getOperand(0).getType()) ==
+            types.convertType(op->getResult(0).getType()))
+      return false;
     if (op->hasTrait<OpTrait::Elementwise>())
       return !isa<arith::SelectOp>(op) &&
              llvm::any_of(op->getOperandTypes(),
@@ -141,6 +151,8 @@ private:
     }
     if (isa<memref::AtomicRMWOp>(op))
       return bitWidth(op->getResult(0).getType()) < 32;
+    if (auto store = dyn_cast<vector::StoreOp>(op))
+      isWidened |= store.getVectorType().getElementType().isIndex();
     return isWidened && isa<vector::LoadOp, vector::StoreOp>(op);
   }
 
@@ -156,6 +168,28 @@ private:
       return success();
     });
     return failure(walk.wasInterrupted());
+  }
+
+  LogicalResult expandFloats(Operation *unit) const {
+    // Without `math`, each of the user's `arith` ops is one instruction.
+    DenseSet<Operation *> plain;
+    if (converts("math"))
+      expandHalves(unit, target.isOpenCL());
+    else
+      unit->walk([&](Operation *op) {
+        if (!isa<vector::ReductionOp>(op) &&
+            op->getName().getDialectNamespace() != "index")
+          plain.insert(op);
+      });
+    // The f64 expansions compute in i64.
+    bool hasInt64 = isInPipeline() || target.allows(spirv::Capability::Int64);
+    auto skips = [&](Operation *op) {
+      return kept.contains(op) || plain.contains(op) ||
+             (!hasInt64 && op->getNumOperands() != 0 &&
+              getElementTypeOrSelf(op->getOperand(0)).isF64());
+    };
+    return failure(failed(restateInArith(unit)) ||
+                   failed(expandMath(unit, skips)));
   }
 
   LogicalResult checkTypes(Operation *op) const {
@@ -212,12 +246,19 @@ private:
   }
 
   LogicalResult prepare(Operation *&unit) {
+    isWholeModule = false;
     // A launch keeps its gpu.module, so a copy is converted.
-    if (isa<gpu::GPUModuleOp>(unit) && converts("gpu") &&
-        options.useNarrowTypes &&
+    if (isa<gpu::GPUModuleOp>(unit) && converts("gpu") && !isInPipeline() &&
         !SymbolTable::symbolKnownUseEmpty(unit, unit->getParentOp()))
       unit = OpBuilder(unit).clone(*unit);
-    if (converts("memref") && options.useNarrowTypes) {
+    // A spirv.module can hold no op of another dialect.
+    isWholeModule = isa<gpu::GPUModuleOp>(unit) &&
+                    llvm::is_contained(options.dialects, "gpu");
+    unit->walk([&](Operation *op) {
+      if (!converts(op->getName().getDialectNamespace()))
+        kept.insert(op);
+    });
+    if (converts("memref") && !isInPipeline()) {
       spirv::MemorySpaceToStorageClassConverter spaces(
           target.isOpenCL() ? spirv::mapMemorySpaceToOpenCLStorageClass
                             : spirv::mapMemorySpaceToVulkanStorageClass);
@@ -229,10 +270,7 @@ private:
     if (unit->getNumRegions() == 0)
       return success();
 
-    if (converts("arith") && failed(restateInArith(unit)))
-      return failure();
-    if (converts("math") && converts("arith") && converts("scf") &&
-        failed(expandMath(unit)))
+    if (failed(expandFloats(unit)))
       return failure();
     if (converts("cf"))
       rewriteSwitches(unit);
@@ -241,9 +279,10 @@ private:
         if (loop != unit)
           rewriteAsWhile(loop);
       });
-    if (converts("arith"))
-      expandIntegers(
-          unit, [&](unsigned width) { return types.isNativeInteger(width); });
+    expandIntegers(
+        unit, [&](unsigned width) { return types.isNativeInteger(width); },
+        [&](Operation *op) { return kept.contains(op); },
+        /*hasPadding=*/isInPipeline());
     unit->walk([&](Operation *op) {
       if (isa<memref::LoadOp, memref::StoreOp, tensor::ExtractOp>(op) &&
           converts(op->getName().getDialectNamespace()))
@@ -261,6 +300,10 @@ private:
   const Target &target;
   const ConversionOptions &options;
   StorageTypeConverter types;
+  /// The user's ops of the dialects that are not chosen.
+  DenseSet<Operation *> kept;
+  /// Whether every dialect counts as chosen, in the unit being prepared.
+  bool isWholeModule = false;
 };
 } // namespace
 

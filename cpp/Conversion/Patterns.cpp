@@ -61,7 +61,8 @@ struct FunctionPattern final : ConversionPattern {
                     ? converter.convertType(op->getResult(0).getType())
                     : Type();
     if (!type || (isa<spirv::ArrayType>(type) &&
-                  !isa<arith::ConstantOp, tensor::CastOp>(op)))
+                  !isa<arith::BitcastOp, arith::ConstantOp, tensor::BitcastOp,
+                       tensor::CastOp>(op)))
       return rewriter.notifyMatchFailure(op, "no SPIR-V type for the result");
     Value result = function({rewriter, op, operands, type,
                              converter.allows(spirv::Capability::Kernel)});
@@ -121,6 +122,8 @@ static constexpr Instruction kInstructions[] = {
     {"math.expm1", "", "CL.expm1"},
     {"math.floor", "GL.Floor", "CL.floor"},
     {"math.fma", "GL.Fma", "CL.fma"},
+    {"math.isinf", "IsInf", "IsInf"},
+    {"math.isnan", "IsNan", "IsNan"},
     {"math.log", "GL.Log", "CL.log"},
     {"math.log10", "", "CL.log10"},
     {"math.log1p", "", "CL.log1p"},
@@ -274,6 +277,15 @@ static Value convertExtract(const Replacer &r) {
       b, spirv::AccessChainOp::create(b, variable, position));
 }
 
+/// Upstream's patterns report an error for what they expect a folder to remove.
+template <typename Op>
+static Value convertPoisonPosition(const Replacer &r) {
+  for (OpFoldResult position : cast<Op>(r.op).getMixedPosition())
+    if (isConstantIntValue(position, Op::kPoisonIndex))
+      return spirv::UndefOp::create(r.rewriter, r.op->getLoc(), r.type);
+  return nullptr;
+}
+
 /// Drops a cast between types that are stored alike.
 static Value convertStorageCast(const Replacer &r) {
   return r.in.size() == 1 && r.in[0].getType() == r.type ? r.in[0] : nullptr;
@@ -302,8 +314,11 @@ void populatePatterns(StringRef dialect, const StorageTypeConverter &converter,
   add("math.ctlz", convertZeroCount);
   add("math.cttz", convertZeroCount);
   add("memref.cast", convertStorageCast);
+  add("tensor.bitcast", convertStorageCast);
   add("tensor.cast", convertStorageCast);
   add("tensor.extract", convertExtract);
+  add("vector.extract", convertPoisonPosition<vector::ExtractOp>);
+  add("vector.insert", convertPoisonPosition<vector::InsertOp>);
 }
 
 } // namespace mlir::spirv_ext

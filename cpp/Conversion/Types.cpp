@@ -1,5 +1,6 @@
 #include "Conversion/Conversion.h"
 #include "Numerics/Formats/Format.h"
+#include "mlir/Conversion/GPUToSPIRV/GPUToSPIRV.h"
 
 namespace mlir::spirv_ext {
 
@@ -10,6 +11,23 @@ static SPIRVConversionOptions stockOptions(const ConversionOptions &options) {
   stock.emulateUnsupportedFloatTypes = false;
   stock.emulateLT32BitScalarTypes = options.emulateNarrowTypes;
   return stock;
+}
+
+/// Upstream's converter asks for 8-bit storage on every target, but only a
+/// shader needs it.
+static spirv::TargetEnvAttr storageEnvironment(const Target &target) {
+  spirv::TargetEnvAttr env = target.attr();
+  if (target.allows(Cap::Shader) || !target.allows(Cap::Int8))
+    return env;
+  SmallVector<Cap> capabilities(env.getCapabilities());
+  SmallVector<spirv::Extension> extensions(env.getExtensions());
+  capabilities.push_back(Cap::StorageBuffer8BitAccess);
+  extensions.push_back(spirv::Extension::SPV_KHR_8bit_storage);
+  return spirv::TargetEnvAttr::get(
+      spirv::VerCapExtAttr::get(env.getVersion(), capabilities, extensions,
+                                env.getContext()),
+      env.getResourceLimits(), env.getClientAPI(), env.getVendorID(),
+      env.getDeviceType(), env.getDeviceID());
 }
 
 bool StorageTypeConverter::isNativeInteger(unsigned width) const {
@@ -26,8 +44,9 @@ bool StorageTypeConverter::isStoredAsInteger(Type type) const {
 
 StorageTypeConverter::StorageTypeConverter(const Target &target,
                                            const ConversionOptions &options)
-    : SPIRVTypeConverter(target.attr(), stockOptions(options)),
+    : SPIRVTypeConverter(storageEnvironment(target), stockOptions(options)),
       useNarrowTypes(options.useNarrowTypes) {
+  populateMMAToSPIRVCoopMatrixTypeConversion(*this);
   // Returning nothing passes a type on to upstream's rules.
   addConversion([this](Type type) -> std::optional<Type> {
     MLIRContext *context = type.getContext();
@@ -48,6 +67,14 @@ StorageTypeConverter::StorageTypeConverter(const Target &target,
       return Type();
     if (isa<FloatType>(element))
       return Format::of(element) ? std::nullopt : std::optional(Type());
+    // Upstream wants a size in bytes, which a value does not need.
+    if (auto tensor = dyn_cast<RankedTensorType>(type);
+        tensor && width == 1 && tensor.hasStaticShape() &&
+        tensor.getNumElements() > 0 &&
+        llvm::isUInt<32>(tensor.getNumElements()))
+      return tensor.getNumElements() == 1
+                 ? element
+                 : spirv::ArrayType::get(element, tensor.getNumElements());
     if (isa<BaseMemRefType>(type) || isNativeInteger(width))
       return std::nullopt;
     if (!getOptions().emulateLT32BitScalarTypes)

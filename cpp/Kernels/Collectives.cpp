@@ -64,11 +64,13 @@ public:
     bool isClustered = reduction && reduction.getClusterSize();
     bool isDirect = reduction && !isClustered &&
                     hasInstruction(reduction.getOp(), reduction.getType());
-    if ((reduction && !isClustered &&
+    if ((reduction &&
          failed(require(op, target, Cap::GroupNonUniformArithmetic))) ||
         (!isDirect && failed(require(op, target, Cap::GroupNonUniformShuffle))))
       return failure();
-    if (!reduction)
+    if (auto rotation = dyn_cast<gpu::RotateOp>(op))
+      e.replace(op, lowerRotate(rotation));
+    else if (!reduction)
       e.replace(op, lowerShuffle(cast<gpu::ShuffleOp>(op)));
     else if (isDirect)
       e.replace(op, reduceSubgroup(reduction.getOp(), reduction.getValue()));
@@ -110,9 +112,21 @@ private:
                  : mode == gpu::ShuffleMode::UP   ? own - offset
                  : mode == gpu::ShuffleMode::DOWN ? own + offset
                                                   : offset;
-    Bool isValid = unsignedLess(source, {e, op.getWidth()});
-    return {shuffle(op.getValue(), select(isValid, source, own)),
-            isValid.value};
+    return readWithin(op.getValue(), own, source, {e, op.getWidth()});
+  }
+
+  Values lowerRotate(gpu::RotateOp op) {
+    Int own = id<gpu::LaneIdOp>();
+    return readWithin(op.getValue(), own,
+                      (own + op.getOffset()) % op.getWidth(), op.getWidth());
+  }
+
+  /// The value of the lane `source`, and whether both lanes are among the first
+  /// `width`. If not, it is the lane's own value.
+  Values readWithin(Value value, Int own, Int source, Int width) {
+    width = unsignedMin(width, id<gpu::SubgroupSizeOp>());
+    Bool isValid = unsignedLess(source, width) & unsignedLess(own, width);
+    return {shuffle(value, select(isValid, source, own)), isValid.value};
   }
 
   Value instruction(Kind kind, Value value) {
@@ -127,6 +141,24 @@ private:
         ->getResult(0);
   }
 
+  /// The instruction need not keep NaN, infinity or -0, so the lanes also tell
+  /// one another which of those they have.
+  Value addKeepingSpecials(Value value) {
+    constexpr int kHigh = 1, kLow = 2, kNotMinusZero = 4;
+    Int code = bitsOf(e, value);
+    Bool nan = isNaN(Format::f32(), code);
+    Int seen = select(nan | (code == kInfinityBits), kHigh, 0) |
+               select(nan | (code == (kInfinityBits | kSignBit)), kLow, 0) |
+               select(code == kSignBit, 0, kNotMinusZero);
+    seen = {e, instruction(Kind::OR, seen.value)};
+    Int sum = bitsOf(e, instruction(Kind::ADD, value));
+    sum = select(seen == 0, kSignBit, sum);
+    sum = select((seen & kLow) != 0, kInfinityBits | kSignBit, sum);
+    sum = select((seen & kHigh) != 0,
+                 select((seen & kLow) != 0, kNaNBits, kInfinityBits), sum);
+    return real(sum).value;
+  }
+
   Value reduceSubgroup(Kind kind, Value value) {
     Type type = value.getType();
     if (!isa<FloatType>(type)) {
@@ -135,6 +167,8 @@ private:
           e, {e, instruction(kind, resize({e, value}, 32, isSigned).value)},
           type);
     }
+    if (kind == Kind::ADD && target.keepsSpecialsOnlyInBasicOps())
+      return addKeepingSpecials(value);
     if (!isFloatExtremum(kind))
       return instruction(kind, value);
     // The float instructions drop NaN and confuse the zeros, so reduce order
@@ -152,16 +186,27 @@ private:
   }
 
   Value reduceCluster(gpu::SubgroupReduceOp op) {
-    Value value = op.getValue();
-    for (uint64_t step = 1; step < *op.getClusterSize(); step *= 2)
-      value = combine(op.getOp(), value,
-                      shuffle<spirv::GroupNonUniformShuffleXorOp>(
-                          value, step * op.getClusterStride()));
-    return value;
+    int64_t size = *op.getClusterSize(), stride = op.getClusterStride();
+    auto butterfly = [&] {
+      Value value = op.getValue();
+      for (int64_t step = 1; step < size; step *= 2)
+        value = combine(
+            op.getOp(), value,
+            shuffle<spirv::GroupNonUniformShuffleXorOp>(value, step * stride));
+      return Values{value};
+    };
+    // A butterfly passes its partial results through every lane.
+    Int active(e, instruction(Kind::ADD, emit(e, Int(1))));
+    Bool isFull = (active == id<gpu::SubgroupSizeOp>()) &
+                  (active > std::min<int64_t>(size * stride - 1, INT32_MAX));
+    return branch(isFull, butterfly, [&] {
+      return Values{reduceLaneByLane(op, ~((size - 1) * stride))};
+    })[0];
   }
 
-  /// Visits the active lanes in order, rounding after every step.
-  Value reduceLaneByLane(gpu::SubgroupReduceOp op) {
+  /// Visits the active lanes in order, rounding after every step. Lanes belong
+  /// together if their numbers agree in `clusterBits`.
+  Value reduceLaneByLane(gpu::SubgroupReduceOp op, int64_t clusterBits = 0) {
     Value value = op.getValue();
     Type type = value.getType();
     Int own = id<gpu::LaneIdOp>();
@@ -169,14 +214,18 @@ private:
       return Int(e,
                  instruction(Kind::MINUI, select(own > lane, own, -1).value));
     };
-    Int first = after(-1);
+    // The state is the total, the next lane, and whether the total has a term.
     Int total = repeat(
-        e, {bitsOf(e, shuffle(value, first)), after(first)},
+        e, {bitsOf(e, value), after(-1), 0},
         [](ArrayRef<Int> state) { return state[1] != -1; },
         [&](ArrayRef<Int> state) -> SmallVector<Int> {
-          Value sum = combine(op.getOp(), fromBits(e, state[0], type),
-                              shuffle(value, state[1]));
-          return {bitsOf(e, sum), after(state[1])};
+          Value term = shuffle(value, state[1]);
+          Value sum = combine(op.getOp(), fromBits(e, state[0], type), term);
+          Int next = select(state[2] != 0, bitsOf(e, sum), bitsOf(e, term));
+          Bool counts =
+              clusterBits ? ((state[1] ^ own) & clusterBits) == 0 : Bool(true);
+          return {select(counts, next, state[0]), after(state[1]),
+                  select(counts, 1, state[2])};
         })[0];
     return fromBits(e, total, type);
   }
@@ -267,7 +316,8 @@ LogicalResult lowerCollectives(gpu::GPUFuncOp kernel, const Target &target,
                                WorkgroupSize size) {
   SmallVector<Operation *> ops;
   kernel.walk([&](Operation *op) {
-    if (isa<gpu::AllReduceOp, gpu::SubgroupReduceOp, gpu::ShuffleOp>(op))
+    if (isa<gpu::AllReduceOp, gpu::SubgroupReduceOp, gpu::ShuffleOp,
+            gpu::RotateOp>(op))
       ops.push_back(op);
   });
   Collectives collectives(kernel, target, size);

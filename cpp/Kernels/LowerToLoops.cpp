@@ -1,7 +1,6 @@
 #include "Dialect/Dialect.h"
+#include "Kernels/LowerAffine.h"
 #include "Support/Passes.h"
-#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
-#include "mlir/Dialect/Affine/Transforms/Transforms.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/SCF/Transforms/Transforms.h"
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
@@ -146,28 +145,23 @@ static void lowerRegionOps(ModuleOp module) {
 
 static LogicalResult lowerToLoops(ModuleOp module) {
   lowerRegionOps(module);
+  if (failed(lowerAffine(module)))
+    return failure();
   SmallVector<Operation *> forUpstream;
   module.walk([&](Operation *op) {
-    if (isa_and_present<affine::AffineDialect>(op->getDialect()) ||
-        isa<vector::MaskOp, vector::ScanOp>(op))
+    if (isa<vector::MaskOp, vector::ScanOp>(op))
       forUpstream.push_back(op);
   });
   if (forUpstream.empty())
     return success();
   RewritePatternSet patterns(module.getContext());
-  populateAffineToStdConversionPatterns(patterns);
-  populateAffineToVectorConversionPatterns(patterns);
-  affine::populateAffineExpandIndexOpsPatterns(patterns);
   vector::populateVectorMaskLoweringPatternsForSideEffectingOps(patterns);
   vector::populateVectorScanLoweringPatterns(patterns);
   // Stock folders change or abort on some small-float constants.
-  LogicalResult result = applyOpPatternsGreedily(
+  return applyOpPatternsGreedily(
       forUpstream, std::move(patterns),
       GreedyRewriteConfig().enableFolding(false).setStrictness(
           GreedyRewriteStrictness::ExistingOps));
-  // `affine.parallel` has just become `scf.parallel`.
-  lowerRegionOps(module);
-  return result;
 }
 
 namespace {

@@ -37,16 +37,21 @@ Buffer &Memory::add(Buffer buffer) {
 }
 
 void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
+  // These decorations speak of the memory, under whichever name it is written.
+  bool isAnyWritten = llvm::any_of(allBuffers, [](const Buffer &buffer) {
+    return buffer.space == Space::Storage && buffer.isWritten;
+  });
   for (Buffer &buffer : allBuffers) {
+    bool isWritten = mayAlias ? isAnyWritten : buffer.isWritten;
     NamedAttrList decorations;
     if (buffer.space == Space::Storage) {
       decorations.set("descriptor_set", e.getI32IntegerAttr(0));
       decorations.set("binding", e.getI32IntegerAttr(buffer.binding));
-      if (!buffer.isWritten)
+      if (!isWritten)
         decorations.set("non_writable", e.getUnitAttr());
       if (mayAlias)
         decorations.set("aliased", e.getUnitAttr());
-      if (isCoherent && buffer.isWritten)
+      if (isCoherent && isWritten)
         decorations.set("coherent", e.getUnitAttr());
     }
     bool isStorage = buffer.space == Space::Storage;
@@ -95,48 +100,11 @@ Value Memory::pointerTo(Buffer &buffer, Type unit, Int index) {
   return pointerInBlock(e, buffer.addresses.back(), position);
 }
 
-/// How many low bits of `index` are certainly zero.
-unsigned Memory::knownZeros(Value index, int depth) {
-  APInt constant;
-  if (matchPattern(index, m_ConstantInt(&constant)))
-    return std::min(constant.countr_zero(), 32u);
-  if (auto known = zeros.find(index); known != zeros.end())
-    return known->second;
-  if (depth > kMaxNesting)
-    return 0;
-  auto of = [&](Value value) { return knownZeros(value, depth + 1); };
-
-  unsigned count = 0;
-  Operation *op = index.getDefiningOp();
-  if (scf::ForOp loop = scf::getForInductionVarOwner(index))
-    count = std::min(of(loop.getLowerBound()), of(loop.getStep()));
-  else if (!op)
-    count = 0;
-  else if (isa<arith::IndexCastOp, arith::IndexCastUIOp, arith::ExtUIOp,
-               arith::ExtSIOp, arith::TruncIOp>(op))
-    count = of(op->getOperand(0));
-  else if (isa<arith::MulIOp>(op))
-    count = of(op->getOperand(0)) + of(op->getOperand(1));
-  else if (isa<arith::AndIOp>(op))
-    count = std::max(of(op->getOperand(0)), of(op->getOperand(1)));
-  else if (isa<arith::AddIOp, arith::SubIOp, arith::OrIOp, arith::XOrIOp,
-               arith::RemUIOp, arith::RemSIOp, arith::MinUIOp, arith::MinSIOp,
-               arith::MaxUIOp, arith::MaxSIOp, arith::SelectOp>(op))
-    count =
-        std::min(of(op->getOperands().end()[-2]), of(op->getOperands().back()));
-  else if (isa<arith::ShLIOp>(op))
-    count = of(op->getOperand(0)) +
-            (matchPattern(op->getOperand(1), m_ConstantInt(&constant))
-                 ? constant.getLimitedValue(32)
-                 : 0);
-  return zeros[index] = std::min(count, 32u);
-}
-
 /// The bits to access at once, at element `index + offset` with `count` to go.
 unsigned Memory::pieceBits(const Buffer &buffer, Int index, unsigned offset,
                            unsigned elementBits, unsigned count) {
   unsigned aligned = index.value
-                         ? std::min<unsigned>(knownZeros(index.value),
+                         ? std::min<unsigned>(addresses.knownZeros(index),
                                               llvm::countr_zero(offset))
                          : llvm::countr_zero(uint32_t(index.literal + offset));
   unsigned elements =
@@ -170,6 +138,15 @@ static Value toVector(Emitter &e, ArrayRef<Int> words) {
 
 Value joinWords(Emitter &e, Int low, Int high, Type type) {
   return spirv::BitcastOp::create(e, type, toVector(e, {low, high}));
+}
+
+static SmallVector<Int> wordsOf(Emitter &e, Value value) {
+  if (bitWidth(value.getType()) <= 32)
+    return {bitsOf(e, value)};
+  Value pair =
+      spirv::BitcastOp::create(e, VectorType::get(2, e.getI32Type()), value);
+  return {{e, spirv::CompositeExtractOp::create(e, pair, int32_t(0))},
+          {e, spirv::CompositeExtractOp::create(e, pair, int32_t(1))}};
 }
 
 void Memory::storeWords(Buffer &buffer, Int index, ArrayRef<Int> words) {
@@ -222,44 +199,6 @@ void Memory::storePart(Buffer &buffer, Int index, unsigned width, Int part) {
              (part << shift).value);
 }
 
-/// `index` / `divisor`, taken out of the terms of `index` where they allow, so
-/// that a driver sees an address that grows evenly with a loop's counter.
-static std::optional<Int> divideTerms(Emitter &e, Value index, int64_t divisor,
-                                      int depth = 0) {
-  if (bitWidth(index.getType()) != 32)
-    return std::nullopt;
-  APInt constant;
-  if (matchPattern(index, m_ConstantInt(&constant)))
-    return constant.srem(divisor) == 0
-               ? std::optional<Int>(constant.getSExtValue() / divisor)
-               : std::nullopt;
-  Operation *op = index.getDefiningOp();
-  if (depth > 8 || !op)
-    return std::nullopt;
-  auto part = [&](unsigned i) {
-    return divideTerms(e, op->getOperand(i), divisor, depth + 1);
-  };
-  if (isa<arith::IndexCastOp, arith::IndexCastUIOp>(op))
-    return part(0);
-  if (isa<arith::MulIOp>(op))
-    if (std::optional<Int> factor = part(1))
-      return resize({e, op->getOperand(0)}, 32) * *factor;
-  if (isa<arith::AddIOp>(op))
-    if (std::optional<Int> a = part(0), b = part(1); a && b)
-      return *a + *b;
-  return std::nullopt;
-}
-
-/// The number of the `piece`-bit unit that holds element `index`.
-static Int unitAt(Int index, unsigned piece, unsigned elementBits) {
-  int64_t divisor = piece / elementBits;
-  if (index.value && divisor > 1)
-    if (std::optional<Int> unit =
-            divideTerms(*index.emitter, index.value, divisor))
-      return *unit;
-  return index / divisor;
-}
-
 Values Memory::load(Buffer &buffer, Int index, Type element, unsigned count) {
   unsigned width = storageBits(element);
   Values values;
@@ -268,7 +207,7 @@ Values Memory::load(Buffer &buffer, Int index, Type element, unsigned count) {
     unsigned piece = pieceBits(buffer, index, done, width, count - done);
     Int at = index + done;
     SmallVector<Int> words =
-        loadWords(buffer, unitAt(at, std::max(piece, 32u), width),
+        loadWords(buffer, addresses.divide(at, std::max(piece, 32u) / width),
                   std::max(piece / 32, 1u));
     if (piece < 32)
       words[0] = words[0] >> (at % (32 / width) * width);
@@ -287,24 +226,44 @@ void Memory::store(Buffer &buffer, Int index, ValueRange values) {
   for (unsigned done = 0; done < values.size();) {
     unsigned piece =
         pieceBits(buffer, index, done, width, values.size() - done);
-    Int unit = unitAt(index + done, piece, width);
+    Int unit = addresses.divide(index + done, piece / width);
     SmallVector<Int> words(std::max(piece / 32, 1u), 0);
     for (unsigned bit = 0; bit < piece; bit += width, ++done) {
       if (width < 64) {
         words[bit / 32] = words[bit / 32] | bitsOf(e, values[done]) << bit % 32;
         continue;
       }
-      Value pair = spirv::BitcastOp::create(
-          e, VectorType::get(2, e.getI32Type()), values[done]);
-      for (int32_t half : {0, 1})
-        words[bit / 32 + half] = {
-            e, spirv::CompositeExtractOp::create(e, pair, half)};
+      llvm::copy(wordsOf(e, values[done]), &words[bit / 32]);
     }
     if (piece < 32)
       storePart(buffer, unit, piece, words[0]);
     else
       storeWords(buffer, unit, words);
   }
+}
+
+Values Memory::loadAtByte(Buffer &buffer, Int byte, Type element,
+                          unsigned count) {
+  unsigned size = storageBits(element) / 8;
+  Values bytes = load(buffer, byte, e.getI8Type(), count * size), values;
+  for (unsigned first = 0; first < bytes.size(); first += size) {
+    Int words[2] = {0, 0};
+    for (unsigned i = 0; i < size; ++i)
+      words[i / 4] = words[i / 4] | bitsOf(e, bytes[first + i]) << i % 4 * 8;
+    values.push_back(size == 8 ? joinWords(e, words[0], words[1], element)
+                               : fromBits(e, words[0], element));
+  }
+  return values;
+}
+
+void Memory::storeAtByte(Buffer &buffer, Int byte, ValueRange values) {
+  Values bytes;
+  for (Value value : values) {
+    SmallVector<Int> words = wordsOf(e, value);
+    for (unsigned i = 0; i < storageBits(value.getType()) / 8; ++i)
+      bytes.push_back(fromBits(e, words[i / 4] >> i % 4 * 8, e.getI8Type()));
+  }
+  store(buffer, byte, bytes);
 }
 
 Value Memory::update(Buffer &buffer, Int index, Type element,

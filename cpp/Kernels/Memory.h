@@ -4,7 +4,7 @@
 #ifndef SPIRV_EXT_KERNELS_MEMORY_H
 #define SPIRV_EXT_KERNELS_MEMORY_H
 
-#include "Emit/Emitter.h"
+#include "Kernels/Addresses.h"
 #include "Target/Target.h"
 
 #include <deque>
@@ -48,7 +48,8 @@ struct Buffer {
 
 class Memory {
 public:
-  Memory(Emitter &emitter, const Target &target) : e(emitter), target(target) {}
+  Memory(Emitter &emitter, const Target &target, bool isGenerated)
+      : addresses(isGenerated), e(emitter), target(target) {}
 
   Buffer &add(Buffer buffer);
   std::deque<Buffer> &buffers() { return allBuffers; }
@@ -56,6 +57,9 @@ public:
   /// `index` counts elements of type `element` from the start of the buffer.
   Values load(Buffer &buffer, Int index, Type element, unsigned count);
   void store(Buffer &buffer, Int index, ValueRange values);
+  /// The same for elements of several bytes that start at any byte.
+  Values loadAtByte(Buffer &buffer, Int byte, Type element, unsigned count);
+  void storeAtByte(Buffer &buffer, Int byte, ValueRange values);
   /// Atomically replaces an element of at most 32 bits by `change` of it, and
   /// returns what it was.
   Value update(Buffer &buffer, Int index, Type element,
@@ -67,6 +71,8 @@ public:
   /// array; `isCoherent`, that threads read what others wrote.
   void declare(Globals &globals, bool mayAlias, bool isCoherent);
 
+  Addresses addresses;
+
 private:
   Value pointerTo(Buffer &buffer, Type unit, Int index);
   unsigned pieceBits(const Buffer &buffer, Int index, unsigned offset,
@@ -74,12 +80,10 @@ private:
   SmallVector<Int> loadWords(Buffer &buffer, Int index, unsigned count);
   void storeWords(Buffer &buffer, Int index, ArrayRef<Int> words);
   void storePart(Buffer &buffer, Int index, unsigned width, Int part);
-  unsigned knownZeros(Value index, int depth = 0);
 
   Emitter &e;
   const Target &target;
   std::deque<Buffer> allBuffers;
-  DenseMap<Value, unsigned> zeros;
 };
 
 } // namespace mlir::spirv_ext

@@ -79,7 +79,7 @@ private:
         return failure();
     } else if (op->hasTrait<OpTrait::Scalarizable>() ||
                isa<gpu::SubgroupReduceOp>(op) ||
-               isa<vector::FMAOp, gpu::ShuffleOp>(op)) {
+               isa<vector::FMAOp, gpu::RotateOp, gpu::ShuffleOp>(op)) {
       unrollElementwise(op);
     } else if (succeeded(unrollMemoryAccess(e, lanes, op))) {
       // Only the op itself is left to retire.

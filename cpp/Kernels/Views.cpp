@@ -4,9 +4,9 @@
 
 namespace mlir::spirv_ext {
 
-View View::contiguous(Int buffer, ArrayRef<Int> sizes, Int offset) {
-  View view{buffer, offset, SmallVector<Int>(sizes),
-            SmallVector<Int>(sizes.size(), 1)};
+View View::contiguous(Int buffer, ArrayRef<Int> sizes, Int base) {
+  View view{buffer, 0, SmallVector<Int>(sizes),
+            SmallVector<Int>(sizes.size(), 1), base};
   for (int dim = int(sizes.size()) - 2; dim >= 0; --dim)
     view.strides[dim] = view.strides[dim + 1] * sizes[dim + 1];
   return view;
@@ -56,12 +56,12 @@ static bool admitsLayout(MemRefType type, const View &view) {
                        [&](auto pair) { return std::apply(admits, pair); }));
 }
 
-void ViewLowering::trace(Value root, size_t number) {
+/// `root`, and every memref that may be a view of it.
+static SetVector<Value> trace(Value root) {
   SetVector<Value> reached;
   reached.insert(root);
   for (size_t next = 0; next < reached.size(); ++next) {
     Value memref = reached[next];
-    origins[memref].push_back(number);
     for (Operation *user : memref.getUsers()) {
       Operation *op =
           user->hasTrait<OpTrait::IsTerminator>() ? user->getParentOp() : user;
@@ -76,6 +76,12 @@ void ViewLowering::trace(Value root, size_t number) {
           reached.insert(value);
     }
   }
+  return reached;
+}
+
+ViewLowering::ViewLowering(gpu::GPUFuncOp kernel, const Target &target)
+    : Splitter(kernel), memory(e, target, kernel->hasAttr(kWorkgroupsAttr)) {
+  kernel.walk([&](memref::ViewOp op) { shifted.insert_range(trace(op)); });
 }
 
 LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
@@ -103,14 +109,40 @@ LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
     return emitError(memref.getLoc())
            << "arrays are contiguous and row-major, which " << type
            << " contradicts; take a view inside the kernel";
-  trace(memref, number);
-  memory.add(std::move(buffer));
+  SetVector<Value> reached = trace(memref);
+  SmallVector<Value> &carried = holders[memref];
+  if (Operation *op = memref.getDefiningOp();
+      op && buffer.space != Buffer::Space::Storage)
+    for (Value value : reached)
+      if (isa<BlockArgument>(value) &&
+          value.getParentRegion()->isAncestor(op->getParentRegion()))
+        carried.push_back(value);
+  // One instance more than the loops can hold, so that one is always free.
+  for (size_t instance = 0; instance <= carried.size(); ++instance) {
+    for (Value value : reached)
+      origins[value].push_back(number + instance);
+    memory.add(buffer);
+  }
   return success();
+}
+
+/// Picks the first instance of an allocation that no loop holds.
+void ViewLowering::allocate(Value memref) {
+  SmallVector<Value> carried = holders.lookup(memref);
+  int64_t first = views.at(memref).buffer.literal;
+  Int chosen = first + carried.size();
+  for (int64_t number = chosen.literal - 1; number >= first; --number) {
+    Bool isFree = true;
+    for (Value holder : carried)
+      isFree = isFree & (views.at(holder).buffer != number);
+    chosen = select(isFree, number, chosen);
+  }
+  views[memref].buffer = chosen;
 }
 
 std::optional<SmallVector<Type>> ViewLowering::partTypes(Type type) {
   if (auto memref = dyn_cast<MemRefType>(type))
-    return SmallVector<Type>(2 + 2 * memref.getRank(), e.getI32Type());
+    return SmallVector<Type>(3 + 2 * memref.getRank(), e.getI32Type());
   return std::nullopt;
 }
 
@@ -119,6 +151,7 @@ Values ViewLowering::partsOf(Value value) {
   Values parts = {emit(e, view.buffer), emit(e, view.offset)};
   for (Int part : llvm::concat<Int>(view.sizes, view.strides))
     parts.push_back(emit(e, part));
+  parts.push_back(emit(e, view.base));
   return parts;
 }
 
@@ -129,6 +162,8 @@ void ViewLowering::setParts(Value value, ValueRange parts) {
     view.sizes.push_back({e, parts[2 + dim]});
     view.strides.push_back({e, parts[2 + rank + dim]});
   }
+  if (shifted.contains(value))
+    view.base = {e, parts.back()};
   views[value] = view;
 }
 
@@ -147,13 +182,17 @@ std::optional<View> ViewLowering::derive(Operation *op) {
   if (op->getNumOperands() == 0 || !views.contains(op->getOperand(0)))
     return std::nullopt;
   View source = views.at(op->getOperand(0));
-  View view{source.buffer, source.offset, {}, {}};
+  View view{source.buffer, source.offset, {}, {}, source.base};
   return llvm::TypeSwitch<Operation *, std::optional<View>>(op)
       .Case<memref::CastOp, memref::MemorySpaceCastOp>(
           [&](auto) { return source; })
       .Case([&](memref::AssumeAlignmentOp op) {
-        source.offset = aligned(source.offset, op.getAlignment(),
-                                elementBits(op.getType()));
+        // The promise is of their sum, so it says nothing unless one is 0.
+        if (source.base.is(0))
+          source.offset = aligned(source.offset, op.getAlignment(),
+                                  elementBits(op.getType()));
+        else if (source.offset.is(0))
+          source.base = aligned(source.base, op.getAlignment(), 8);
         return source;
       })
       .Case([&](memref::SubViewOp op) {
@@ -171,15 +210,14 @@ std::optional<View> ViewLowering::derive(Operation *op) {
       })
       .Case([&](memref::ReinterpretCastOp op) {
         return View{source.buffer, toInt(op.getMixedOffsets().front()),
-                    toInts(op.getMixedSizes()), toInts(op.getMixedStrides())};
+                    toInts(op.getMixedSizes()), toInts(op.getMixedStrides()),
+                    source.base};
       })
       .Case([&](memref::ViewOp op) {
-        // Accesses count whole elements, as an aligned view's offset does.
-        Int nibbles = (source.offset + toInt(op.getByteShift())) * 2;
         return View::contiguous(
             source.buffer,
             sizesOf(op.getType(), toInts(getAsOpFoldResult(op.getSizes()))),
-            nibbles / std::max<int64_t>(elementBits(op.getType()) / 4, 1));
+            source.base + source.offset + toInt(op.getByteShift()));
       })
       .Case([&](memref::TransposeOp op) {
         view.sizes =
@@ -233,7 +271,7 @@ LogicalResult ViewLowering::query(Operation *op) {
     for (auto [number, size] : llvm::enumerate(view.sizes))
       answers[0] = select(which == number, size, answers[0]);
   } else if (isa<memref::ExtractStridedMetadataOp>(op)) {
-    views[results.front()] = View{view.buffer, 0, {}, {}};
+    views[results.front()] = View{view.buffer, 0, {}, {}, view.base};
     results = results.drop_front();
     answers = {view.offset};
     llvm::append_range(answers, llvm::concat<Int>(view.sizes, view.strides));
@@ -243,36 +281,52 @@ LogicalResult ViewLowering::query(Operation *op) {
   return success();
 }
 
+Values ViewLowering::inBuffer(Value memref,
+                              function_ref<Values(Buffer &)> use) {
+  Int number = views.at(memref).buffer;
+  if (!number.value)
+    return use(memory.buffers()[number.literal]);
+  // Vulkan cannot choose between pointers, so the access itself branches.
+  std::function<Values(ArrayRef<size_t>)> among =
+      [&](ArrayRef<size_t> numbers) {
+        size_t half = numbers.size() / 2;
+        if (half == 0)
+          return use(memory.buffers()[numbers.front()]);
+        return branch(
+            number < numbers[half],
+            [&] { return among(numbers.take_front(half)); },
+            [&] { return among(numbers.drop_front(half)); });
+      };
+  return among(origins.at(memref));
+}
+
 Values ViewLowering::locate(Operation *op, Value memref, ValueRange indices,
-                            function_ref<Values(Buffer &, Int)> use) {
+                            function_ref<Values(Buffer &, Int)> use,
+                            function_ref<Values(Buffer &, Int)> useBytes) {
   auto type = cast<MemRefType>(memref.getType());
+  // Only poison comes from no buffer.
+  if (!origins.contains(memref))
+    return Values(op->getNumResults() ? lanesOf(op->getResult(0).getType()) : 0,
+                  fromBits(e, 0, scalarOf(type)));
   View view = views.at(memref);
   Int index = view.offset;
   for (auto [position, stride] : llvm::zip_equal(indices, view.strides))
     index = index + toInt(position) * stride;
   index = index * lanesOf(type);
-  if (auto promise = op->getAttrOfType<IntegerAttr>("alignment"))
-    index = aligned(index, promise.getInt(), storageBits(scalarOf(type)));
-  if (!view.buffer.value)
-    return use(memory.buffers()[view.buffer.literal], index);
 
-  // Vulkan cannot choose between pointers, so the access itself branches.
-  SmallVector<size_t> candidates = origins.lookup(memref);
-  // Only poison comes from no buffer.
-  if (candidates.empty())
-    return Values(op->getNumResults() ? lanesOf(op->getResult(0).getType()) : 0,
-                  fromBits(e, 0, scalarOf(type)));
-  std::function<Values(ArrayRef<size_t>)> among =
-      [&](ArrayRef<size_t> numbers) {
-        size_t half = numbers.size() / 2;
-        if (half == 0)
-          return use(memory.buffers()[numbers.front()], index);
-        return branch(
-            view.buffer < numbers[half],
-            [&] { return among(numbers.take_front(half)); },
-            [&] { return among(numbers.drop_front(half)); });
-      };
-  return among(candidates);
+  int64_t bits = storageBits(scalarOf(type)), bytes = bits / 8;
+  Int element = index + (bytes ? view.base / bytes : view.base * 2);
+  if (auto promise = op->getAttrOfType<IntegerAttr>("alignment"))
+    element = aligned(element, promise.getInt(), bits);
+  Bool isAligned = true;
+  if (useBytes && bytes > 1 &&
+      memory.addresses.knownZeros(view.base) < llvm::Log2_64(bytes))
+    isAligned = view.base % bytes == 0;
+  return inBuffer(memref, [&](Buffer &buffer) {
+    return branch(
+        isAligned, [&] { return use(buffer, element); },
+        [&] { return useBytes(buffer, index * bytes + view.base); });
+  });
 }
 
 /// The instruction that does `kind` to an i32; empty if there is none.
@@ -291,6 +345,9 @@ LogicalResult ViewLowering::atomic(Operation *op, Value memref,
   Type type = op->getResult(0).getType();
   if (bitWidth(type) > 32)
     return op->emitOpError("is supported on types of at most 32 bits");
+  if (Int base = views.at(memref).base;
+      !base.value && base.literal * 8 % storageBits(type) != 0)
+    return op->emitOpError("needs a view that is aligned to its elements");
   auto simple = dyn_cast<memref::AtomicRMWOp>(op);
   auto change = [&](Value old) -> Value {
     if (simple && simple.getKind() == arith::AtomicRMWKind::assign)
@@ -321,10 +378,16 @@ LogicalResult ViewLowering::access(Operation *op) {
   auto load = [&](Value memref, ValueRange indices) {
     Value result = op->getResult(0);
     auto vector = dyn_cast<VectorType>(result.getType());
-    Values values = locate(op, memref, indices, [&](Buffer &buffer, Int index) {
-      return memory.load(buffer, index, getElementTypeOrSelf(result),
-                         vector ? vector.getNumElements() : 1);
-    });
+    Values values = locate(
+        op, memref, indices,
+        [&](Buffer &buffer, Int index) {
+          return memory.load(buffer, index, getElementTypeOrSelf(result),
+                             vector ? vector.getNumElements() : 1);
+        },
+        [&](Buffer &buffer, Int byte) {
+          return memory.loadAtByte(buffer, byte, scalarOf(result.getType()),
+                                   lanesOf(result.getType()));
+        });
     if (!vector)
       result.replaceAllUsesWith(values.front());
     // Unrolling left a vector no other use.
@@ -336,11 +399,17 @@ LogicalResult ViewLowering::access(Operation *op) {
   };
   auto store = [&](Value value, Value memref, ValueRange indices) {
     auto elements = value.getDefiningOp<vector::FromElementsOp>();
-    locate(op, memref, indices, [&](Buffer &buffer, Int index) {
-      memory.store(buffer, index,
-                   elements ? Values(elements.getElements()) : Values{value});
-      return Values();
-    });
+    Values lanes = elements ? Values(elements.getElements()) : Values{value};
+    locate(
+        op, memref, indices,
+        [&](Buffer &buffer, Int index) {
+          memory.store(buffer, index, lanes);
+          return Values();
+        },
+        [&](Buffer &buffer, Int byte) {
+          memory.storeAtByte(buffer, byte, lanes);
+          return Values();
+        });
     return success();
   };
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
@@ -365,8 +434,10 @@ LogicalResult ViewLowering::rewrite(Operation *op) {
   }
   retire(op);
   // Allocations and constants were made buffers beforehand.
-  if (op->getNumResults() == 1 && views.contains(op->getResult(0)))
+  if (op->getNumResults() == 1 && views.contains(op->getResult(0))) {
+    allocate(op->getResult(0));
     return success();
+  }
   if (auto poison = dyn_cast<ub::PoisonOp>(op)) {
     setParts(poison,
              Values(partTypes(poison.getType())->size(), emit(e, Int(0))));

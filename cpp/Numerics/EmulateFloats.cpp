@@ -58,6 +58,16 @@ static bool isLaterPeer(Operation *op, Operation *peer) {
          source->isBeforeInBlock(op);
 }
 
+/// Whether `scale` is certain to have no mantissa.
+static bool isPowerOfTwo(Value scale) {
+  APFloat constant(0.0);
+  if (auto extension = scale.getDefiningOp<arith::ExtFOp>())
+    scale = extension.getIn();
+  return isa<Float8E8M0FNUType>(getElementTypeOrSelf(scale)) ||
+         (matchPattern(scale, m_ConstantFloat(&constant)) &&
+          constant.getExactLog2() != INT_MIN);
+}
+
 namespace {
 struct Emulation {
   Saturation saturation;
@@ -310,6 +320,19 @@ static LogicalResult checkEmulable(Operation *op) {
   return success();
 }
 
+static void warnOfDroppedMantissas(ArrayRef<Operation *> ops) {
+  // Unrolling makes many ops of one.
+  DenseSet<Location> warned;
+  for (Operation *op : ops)
+    if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp>(op) &&
+        !isPowerOfTwo(op->getOperand(1)) && warned.insert(op->getLoc()).second)
+      emitWarning(op->getLoc())
+          << "'" << op->getName() << "' drops the mantissa of its "
+          << getElementTypeOrSelf(op->getOperand(1))
+          << " scale; use arith.mulf or arith.divf to keep it, or truncate the "
+             "scale to f8E8M0FNU";
+}
+
 static LogicalResult emulateFloats(Operation *root, StringRef overflow,
                                    StringRef denormals, bool mayEmitSpirv) {
   FailureOr<Saturation> saturation =
@@ -342,6 +365,7 @@ static LogicalResult emulateFloats(Operation *root, StringRef overflow,
     if (computesWithSmallFloat(op))
       ops.push_back(op);
   });
+  warnOfDroppedMantissas(ops);
   Emulator emulator(root, {*saturation, *flush, mayEmitSpirv});
   for (Operation *op : ops)
     emulator.rewrite(op);

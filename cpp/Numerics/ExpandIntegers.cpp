@@ -41,8 +41,9 @@ static Int multiplyHighByHalves(Int a, Int b) {
 namespace {
 class IntegerExpander {
 public:
-  IntegerExpander(Operation *root, function_ref<bool(unsigned)> isNative)
-      : e(root), isNative(isNative) {}
+  IntegerExpander(Operation *root, function_ref<bool(unsigned)> isNative,
+                  bool hasPadding)
+      : e(root), isNative(isNative), hasPadding(hasPadding) {}
 
   void rewrite(Operation *op) {
     e.moveBefore(op);
@@ -123,11 +124,11 @@ private:
     return {Int(e, copy->getResult(0))};
   }
 
-  /// A CPU driver would end the process on a division by zero or an overflowing
-  /// one, even in a lane that only computes padding.
+  /// A division by zero or an overflowing one is undefined behaviour, even in a
+  /// lane that only computes padding. A CPU driver ends the process.
   bool mayTrap(Operation *op) const {
     APInt divisor;
-    return isOpenCL &&
+    return (isOpenCL || hasPadding) &&
            !(matchPattern(op->getOperand(1), m_ConstantInt(&divisor)) &&
              divisor.isStrictlyPositive());
   }
@@ -209,13 +210,15 @@ private:
 
   Emitter e;
   function_ref<bool(unsigned)> isNative;
+  bool hasPadding;
   TargetCache targets;
   bool isOpenCL = false, isHeldWider = false;
   unsigned width = 0, registerWidth = 0;
 };
 } // namespace
 
-void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative) {
+void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative,
+                    OpFilter skips, bool hasPadding) {
   SmallVector<Operation *> ops;
   root->walk<WalkOrder::PreOrder>([&](Operation *op) {
     // The conversion itself handles the ops that only move or resize bits.
@@ -225,10 +228,10 @@ void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative) {
                          arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
                          arith::IndexCastOp, arith::IndexCastUIOp>(op) &&
                     !isa<TensorType>(op->getResult(0).getType());
-    if (computes)
+    if (computes && !(skips && skips(op)))
       ops.push_back(op);
   });
-  IntegerExpander expander(root, isNative);
+  IntegerExpander expander(root, isNative, hasPadding);
   for (Operation *op : ops)
     expander.rewrite(op);
 }

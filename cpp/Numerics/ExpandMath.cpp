@@ -4,6 +4,7 @@
 #include "Numerics/Expansions.h"
 #include "Numerics/Formats/BitOps.h"
 #include "Numerics/Formats/Exact.h"
+#include "Numerics/Formats/ExactF64.h"
 #include "Numerics/Math/Functions.h"
 #include "Support/Passes.h"
 #include "Target/Target.h"
@@ -43,16 +44,24 @@ static std::optional<UnaryFunction> unaryFunction(Operation *op) {
                                    : std::optional(found->second);
 }
 
+/// Whether a GLSL.std.450 instruction may lose a NaN, an infinity or a -0 that
+/// the target and the flags of `op` promise to keep.
+static bool mayLoseSpecials(Operation *op, const Target &target) {
+  return target.keepsSpecialsOnlyInBasicOps() &&
+         !hasAll(flagsOf(op), Flags::nnan | Flags::ninf | Flags::nsz);
+}
+
 /// Whether the flags of `op` make the device's own instruction good enough.
 static bool flagsAllowInstruction(Operation *op, const Target &target) {
   Flags flags = flagsOf(op);
   if (isa<arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
           arith::MinNumFOp>(op))
-    return hasAll(flags, Flags::nnan | Flags::nsz);
+    return hasAll(flags, Flags::nnan | Flags::nsz) &&
+           !mayLoseSpecials(op, target);
   if (isa<arith::DivFOp, arith::RemFOp>(op) && hasAll(flags, Flags::arcp))
     return true;
   if (isa<math::FmaOp>(op) && hasAll(flags, Flags::contract))
-    return true;
+    return !mayLoseSpecials(op, target);
   if (!hasAll(flags, Flags::afn))
     return false;
   if (std::optional<UnaryFunction> function = unaryFunction(op))
@@ -118,6 +127,10 @@ private:
       step = arith::MulFOp::create(e, step, mix.getA(), policy.flags);
       return arith::AddFOp::create(e, first, step, policy.flags);
     }
+    if (isa<math::FmaOp>(op) && hasAll(policy.flags, Flags::contract))
+      return arith::AddFOp::create(
+          e, arith::MulFOp::create(e, first, op->getOperand(1), policy.flags),
+          op->getOperand(2), policy.flags);
     // A conversion instruction may flush subnormals, and has few rounding
     // modes.
     if (isa<arith::TruncFOp>(op) && getElementTypeOrSelf(type).isF32())
@@ -159,8 +172,10 @@ private:
   }
 
   bool needsScalarExpansion(Operation *op) const {
+    // OpenCL defines the f64 ones as exact.
     if (!isOn(op, 32))
-      return false;
+      return isOn(op, 64) && !target->isOpenCL() &&
+             isa<arith::DivFOp, math::SqrtOp, math::FmaOp>(op);
     // OpenCL defines these two as exact.
     if (isa<math::FmaOp, arith::RemFOp>(op))
       return !target->isOpenCL();
@@ -183,7 +198,19 @@ private:
         }));
   }
 
+  Number expandF64(Operation *op, ValueRange operands) {
+    SmallVector<Number> in;
+    for (Value operand : operands)
+      in.push_back(unpackF64({e, operand}, Policy::of(op)));
+    if (isa<arith::DivFOp>(op))
+      return divideF64(in[0], in[1]);
+    return isa<math::SqrtOp>(op) ? squareRootF64(in[0])
+                                 : multiplyAdd(in[0], in[1], in[2]);
+  }
+
   Real expandScalar(Operation *op, ValueRange operands) {
+    if (isOn(op, 64))
+      return packF64(expandF64(op, operands));
     auto in = [&](unsigned i) { return Real(e, operands[i]); };
     auto number = [&](unsigned i) { return unpack(in(i), Policy::of(op)); };
     bool approximate = hasAll(flagsOf(op), Flags::afn);
@@ -210,8 +237,10 @@ private:
 };
 } // namespace
 
-LogicalResult expandMath(Operation *root) {
-  root->walk([](Operation *op) {
+LogicalResult expandMath(Operation *root, OpFilter skips) {
+  root->walk([&](Operation *op) {
+    if (skips && skips(op))
+      return;
     ImplicitLocOpBuilder b(op->getLoc(), op);
     Values parts;
     if (auto both = dyn_cast<math::SincosOp>(op))
@@ -230,6 +259,7 @@ LogicalResult expandMath(Operation *root) {
     if (isa_and_present<arith::ArithDialect, math::MathDialect,
                         SpirvExtDialect>(op->getDialect()) &&
         !isa<arith::BitcastOp, arith::SelectOp>(op) && op->getNumOperands() &&
+        !(skips && skips(op)) &&
         (Format::of(op->getOperand(0).getType()) ||
          Format::of(op->getResult(0).getType())))
       ops.push_back(op);

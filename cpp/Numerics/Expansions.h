@@ -7,12 +7,17 @@
 
 namespace mlir::spirv_ext {
 
+/// Tells the ops to leave as they are.
+using OpFilter = function_ref<bool(Operation *)>;
+
 /// Expands the float ops on f32 and f64 that a device would get wrong.
-LogicalResult expandMath(Operation *root);
+LogicalResult expandMath(Operation *root, OpFilter skips = nullptr);
 
 /// Expands the integer ops that a device lacks or would get wrong.
-/// `isNative` tells the widths that need no wider register.
-void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative);
+/// `isNative` tells the widths that need no wider register. `hasPadding` says
+/// that some threads compute on junk, and so may divide by zero.
+void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative,
+                    OpFilter skips = nullptr, bool hasPadding = true);
 
 } // namespace mlir::spirv_ext
 

@@ -19,7 +19,10 @@ static std::optional<size_t> inlineAllowance(Operation *op) {
   bool isSmall = computesWithSmallFloat(op);
   bool isFunction = isa_and_present<math::MathDialect>(op->getDialect()) ||
                     isa<arith::DivFOp, arith::RemFOp>(op);
-  if (!isSmall && !(isFunction && op->getOperand(0).getType().isF32()))
+  Type type = op->getOperand(0).getType();
+  bool isExactF64 =
+      type.isF64() && isa<arith::DivFOp, math::SqrtOp, math::FmaOp>(op);
+  if (!isSmall && !(isFunction && type.isF32()) && !isExactF64)
     return std::nullopt;
   bool hasFlags = arith::bitEnumContainsAny(
       flagsOf(op), arith::FastMathFlags::contract | arith::FastMathFlags::afn |

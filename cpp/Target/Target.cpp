@@ -11,13 +11,17 @@ constexpr StringLiteral kDefaultPreset = "vulkan1.2";
 
 /// The text of a preset; empty for any other name.
 static std::string presetText(StringRef name) {
-  auto text = [](StringRef version, Twine capabilities, Twine extensions,
-                 StringRef api) {
+  // What Vulkan guarantees. OpenCL guarantees one thread, but has as many in
+  // practice.
+  StringRef threads = name == "vulkan1.4" ? "256" : "128";
+  auto text = [&](StringRef version, Twine capabilities, Twine extensions,
+                  StringRef api) {
     return ("#spirv.target_env<#spirv.vce<" + version + ", [" + capabilities +
             "], [" + extensions + "]>, api=" + api +
             ", #spirv.resource_limits<"
-            "max_compute_workgroup_invocations = 1024, "
-            "max_compute_workgroup_size = [1024, 1024, 64]>>")
+            "max_compute_workgroup_invocations = " +
+            threads + ", max_compute_workgroup_size = [" + threads + ", " +
+            threads + ", 64]>>")
         .str();
   };
   StringRef capabilities =

@@ -31,6 +31,12 @@ public:
   /// f32 arithmetic can be made to round to nearest even and to keep NaN,
   /// infinity and -0.
   bool hasIeeeArithmetic() const;
+  /// They are kept by `+`, `-`, `*` and `/`, but not by GLSL.std.450 or
+  /// subgroup instructions, which only float_controls2 reaches.
+  bool keepsSpecialsOnlyInBasicOps() const {
+    return !isOpenCL() && allows(spirv::Capability::SignedZeroInfNanPreserve) &&
+           !allows(Capability::FloatControls2);
+  }
   /// Whether a store of `bits` bits to a buffer leaves its neighbours alone.
   bool hasNarrowStores(unsigned bits) const;
 

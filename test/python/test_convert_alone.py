@@ -11,6 +11,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 import mlir_spirv_ext as spirv_ext
+from conformance.formats import round_half_away
 from conformance.inputs import nearest
 from mlir_spirv_runtime import Program
 
@@ -26,12 +27,12 @@ def tool(name, *arguments, given):
 def run(run_on):
     """`run(body, target, x)` runs `body` in 8 threads, on `%x` of 8 elements."""
 
-    def run(body, target, x, before=""):
+    def run(body, target, x, before="", type=TYPE):
         source = f"""gpu.module @m {{
           gpu.func @f(%x: memref<8xT>) kernel attributes {{known_block_size = array<i32: 8, 1, 1>}} {{
             {body}
             gpu.return
-          }} }}""".replace("T", TYPE)
+          }} }}""".replace("T", type)
         with ir.Context():
             module = ir.Module.parse(source)
             PassManager.parse(
@@ -45,7 +46,7 @@ def run(run_on):
         kernel = {
             "name": "f",
             "kind": "gpu",
-            "arguments": [{"type": TYPE, "shape": [8], "written": True}],
+            "arguments": [{"type": type, "shape": [8], "written": True}],
             "dispatches": [
                 {"entry_point": "f", "workgroup_size": [8, 1, 1], "workgroup_memory": 0}
             ],
@@ -107,3 +108,46 @@ def test_a_switch(run, flag, expected):
     ^exit(%new: T):
       memref.store %new, %x[%c1] : memref<8xT>"""
     assert run(body, "opencl", nearest(TYPE, np.full(8, flag)))[1] == expected
+
+
+@pytest.mark.parametrize("type", ["f16", "f32"])
+@pytest.mark.parametrize(
+    ("op", "reference"),
+    [
+        ("expm1 %v", np.expm1),
+        ("log1p %v", np.log1p),
+        ("log10 %v", np.log10),
+        ("round %v", round_half_away),
+        ("copysign %two, %v", lambda x: np.copysign(2, x)),
+        ("powf %v, %two", np.square),
+    ],
+)
+@np.errstate(invalid="ignore")
+def test_math_alone_on_ops_that_have_no_instruction(run, type, op, reference):
+    body = f"""%i = gpu.thread_id x
+      %two = arith.constant 2.0 : T
+      %v = memref.load %x[%i] : memref<8xT>
+      %r = math.{op} : T
+      memref.store %r, %x[%i] : memref<8xT>"""
+    x = nearest(type, np.array([-2.5, -0.5, 2**-12, 0.25, 0.5, 1.5, 2.5, 10]))
+    want = reference(x.astype(float))
+    got = run(body, "vulkan1.2", x, "spirv-ext-convert-to-spirv{dialects=math},", type)
+    np.testing.assert_allclose(got, want, rtol=4 * np.finfo(x.dtype).eps, atol=2**-24)
+
+
+def test_a_table_of_truths(run):
+    body = """%table = arith.constant dense<[1, 0, 0, 1, 1, 1, 0, 1]> : tensor<8xi1>
+      %i = gpu.thread_id x
+      %truth = tensor.extract %table[%i] : tensor<8xi1>
+      %value = arith.extui %truth : i1 to T
+      memref.store %value, %x[%i] : memref<8xT>"""
+    assert run(body, "vulkan1.1", np.zeros(8, "i4"), type="i32").tolist() == [
+        1,
+        0,
+        0,
+        1,
+        1,
+        1,
+        0,
+        1,
+    ]

@@ -39,7 +39,8 @@ def test_programs_reach_every_exact_op_and_each_kind_of_statement():
     exact = [name for name, rule in FLOAT_OPS.items() if not rule.ulp]
     others = """scf.for scf.while scf.if scf.index_switch cf.cond_br cf.switch func.call gpu.barrier
         vector.shuffle vector.reduction tensor.pad tensor.concat tensor.extract "reduction"
-        arith.scaling_extf fastmath<fast> spirv_ext.saturate toward_zero f64 i64"""
+        arith.scaling_extf fastmath<fast> spirv_ext.saturate toward_zero f64 i64 affine.for
+        affine.parallel ceildiv memref.view memref.alloc( gpu.subgroup_reduce .twin"""
     assert [name for name in (*exact, *INTEGER_OPS, *others.split()) if name not in text] == []
 
 

@@ -16,9 +16,13 @@ Real significandOf(const Number &number) {
 }
 
 namespace {
-/// A 64-bit integer for targets that have none.
+/// An integer of two words, for which the target has no type.
 struct Wide {
   Int high, low;
+
+  int wordBits() const {
+    return bitWidth((high.value ? high : low).elementType());
+  }
 };
 } // namespace
 
@@ -28,37 +32,44 @@ static Wide select(Bool condition, Wide a, Wide b) {
 
 static Wide add(Wide a, Wide b) {
   Int low = a.low + b.low;
-  return {a.high + b.high + select(unsignedLess(low, a.low), 1, 0), low};
+  return {a.high + b.high +
+              resize(select(unsignedLess(low, a.low), 1, 0), a.wordBits()),
+          low};
 }
 
 static Wide negateIf(Bool condition, Wide a) {
-  return select(condition, {~a.high + select(a.low == 0, 1, 0), -a.low}, a);
+  return select(
+      condition,
+      {~a.high + resize(select(a.low == 0, 1, 0), a.wordBits()), -a.low}, a);
 }
 
 /// Shifts right by any amount, and sets bit 0 if a one was shifted out.
 static Wide shiftRightSticky(Wide a, Int amount) {
-  amount = min(amount, 63);
-  a = select(amount >= 32, {0, a.high | unsignedMin(a.low, 1)}, a);
-  Int within = amount & 31;
-  auto shiftedOut = [&](Int word) { return word << (31 - within) << 1; };
+  int top = a.wordBits() - 1;
+  amount = min(amount, 2 * top + 1);
+  a = select(amount > top, {0, a.high | unsignedMin(a.low, 1)}, a);
+  Int within = amount & top;
+  auto shiftedOut = [&](Int word) { return word << (top - within) << 1; };
   return {a.high >> within, a.low >> within | shiftedOut(a.high) |
                                 unsignedMin(shiftedOut(a.low), 1)};
 }
 
 /// The positive number `a` × 2^`scale`.
 static Number normalize(Wide a, Int scale) {
+  int width = a.wordBits();
   Bool isShort = a.high == 0;
   a = select(isShort, {a.low, 0}, a);
-  Int shift = leadingZeros(a.high) & 31;
+  Int shift = leadingZeros(a.high) & (width - 1);
   Int top = a.high << shift;
   Int rest = 0;
   if (!a.low.is(0)) {
-    top = top | a.low >> (31 - shift) >> 1;
+    top = top | a.low >> (width - 1 - shift) >> 1;
     rest = a.low << shift;
   }
   Number number;
   number.isZero = a.high == 0;
-  number.exponent = scale + select(isShort, 31, 63) - shift;
+  number.exponent =
+      scale + resize(select(isShort, width - 1, 2 * width - 1), width) - shift;
   number.significand = top >> 1 | unsignedMin((top & 1) | rest, 1);
   return number;
 }
@@ -85,6 +96,16 @@ static Int settle(Int estimate, Int residue) {
   return floor << 6 | unsignedMin(residue, 1);
 }
 
+Number classifyQuotient(const Number &a, const Number &b) {
+  Number result;
+  result.negative = a.negative ^ b.negative;
+  result.isNaN =
+      a.isNaN | b.isNaN | (a.isZero & b.isZero) | (a.isInfinite & b.isInfinite);
+  result.isInfinite = a.isInfinite | b.isZero;
+  result.isZero = a.isZero | b.isInfinite;
+  return result;
+}
+
 // Division and square root start from the device's own answer. It is within a
 // few units, so the residue fits 32 bits even though its terms wrap around.
 
@@ -97,12 +118,7 @@ Number divide(const Number &a, const Number &b) {
   auto residue = [&] { return (dividend << 24) - quotient * divisor; };
   quotient = quotient + nearestInteger(toReal(residue()) * reciprocal);
 
-  Number result;
-  result.negative = a.negative ^ b.negative;
-  result.isNaN =
-      a.isNaN | b.isNaN | (a.isZero & b.isZero) | (a.isInfinite & b.isInfinite);
-  result.isInfinite = a.isInfinite | b.isZero;
-  result.isZero = a.isZero | b.isInfinite;
+  Number result = classifyQuotient(a, b);
   result.exponent = a.exponent - b.exponent - lift;
   result.significand = settle(quotient, residue());
   return result;
@@ -124,9 +140,9 @@ Number squareRoot(const Number &a) {
 }
 
 Number multiplyAdd(const Number &a, const Number &b, const Number &c) {
-  // Both terms have their binary point after bit 60. A zero gets an exponent
-  // that makes it the one to be shifted.
-  constexpr int kZeroExponent = -1000;
+  // Both terms have four bits before their binary point. A zero gets an
+  // exponent that makes it the one to be shifted.
+  constexpr int kZeroExponent = -10000;
   Bool productIsZero = a.isZero | b.isZero;
   Bool productIsNegative = a.negative ^ b.negative;
   Wide product = {multiplyHigh(a.significand, b.significand),
@@ -146,7 +162,8 @@ Number multiplyAdd(const Number &a, const Number &b, const Number &c) {
       add(select(productLeads, product, addend), negateIf(opposite, trailing));
   Bool flipped = sum.high < 0;
 
-  Number result = normalize(negateIf(flipped, sum), exponent - 60);
+  Number result =
+      normalize(negateIf(flipped, sum), exponent - (2 * sum.wordBits() - 4));
   Bool productIsInfinite = a.isInfinite | b.isInfinite;
   result.isInfinite = productIsInfinite | c.isInfinite;
   result.isNaN =

@@ -14,8 +14,11 @@ Real packF32(const Number &number);
 /// For an integer of any width up to 64.
 Number fromInteger(Int value, bool isSigned);
 
+/// The sign of `a` / `b`, and whether it is NaN, infinite or zero.
+Number classifyQuotient(const Number &a, const Number &b);
 Number divide(const Number &a, const Number &b);
 Number squareRoot(const Number &a);
+/// It also takes the numbers of `unpackF64`.
 Number multiplyAdd(const Number &a, const Number &b, const Number &c);
 /// C's `fmod`. It emits a loop, so it is for scalars only.
 Number remainder(const Number &a, const Number &b);

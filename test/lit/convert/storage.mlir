@@ -113,3 +113,24 @@ func.func @reduction_clears_them_too(%v: vector<2xi8>) -> i8 {
 }
 
 }
+
+// -----
+
+// Only a shader needs 8-bit storage.
+module attributes {spirv.target_env = #spirv.target_env<#spirv.vce<v1.0, [Int8], []>,
+    #spirv.resource_limits<>>} {
+
+// CHECK-LABEL: spirv.func @no_shader
+//  CHECK-SAME:   !spirv.ptr<!spirv.struct<(!spirv.array<8 x i8, stride=1> [0])>, StorageBuffer>
+func.func @no_shader(%m: memref<8xf8E4M3, #spirv.storage_class<StorageBuffer>>) {
+  return
+}
+
+// CHECK-LABEL: spirv.func @tensor_bitcast
+//  CHECK-NEXT:   spirv.ReturnValue %arg0 : !spirv.array<4 x i8>
+func.func @tensor_bitcast(%t: tensor<4xf8E5M2>) -> tensor<4xi8> {
+  %bits = arith.bitcast %t : tensor<4xf8E5M2> to tensor<4xi8>
+  return %bits : tensor<4xi8>
+}
+
+}

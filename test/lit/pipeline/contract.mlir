@@ -1,4 +1,4 @@
-// RUN: spirv-ext-opt %s --split-input-file --spirv-ext-pipeline | FileCheck %s
+// RUN: spirv-ext-opt %s --split-input-file --spirv-ext-pipeline=target=vulkan1.4 | FileCheck %s
 
 // CHECK-LABEL: spirv.func @both_allow_it
 //   CHECK-NOT:   spirv.FMul
