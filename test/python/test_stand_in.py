@@ -12,12 +12,12 @@ import mlir_spirv_ext  # noqa: F401, for its passes
 SUBGROUPS = """Groups, GroupNonUniformArithmetic, GroupNonUniformClustered, GroupNonUniformShuffle,
     GroupNonUniformShuffleRelative, GroupNonUniformRotateKHR"""
 TYPES = "Int8, Int16, Int64, Float16, Float64"
+STORAGE = "StorageBuffer8BitAccess, StorageBuffer16BitAccess"
 # The capabilities, the extensions and the storage class of a buffer.
 TARGETS = {
     "bare": ("Shader", "", "StorageBuffer"),
     "rich": (
-        f"Shader, {TYPES}, {SUBGROUPS}, StorageBuffer8BitAccess, StorageBuffer16BitAccess, "
-        "CooperativeMatrixKHR",
+        f"Shader, {TYPES}, {SUBGROUPS}, {STORAGE}, CooperativeMatrixKHR",
         "SPV_KHR_subgroup_rotate, SPV_KHR_cooperative_matrix, SPV_KHR_non_semantic_info",
         "StorageBuffer",
     ),
