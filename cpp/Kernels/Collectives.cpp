@@ -197,8 +197,7 @@ private:
     };
     // A butterfly passes its partial results through every lane.
     Int active(e, instruction(Kind::ADD, emit(e, Int(1))));
-    Bool isFull = (active == id<gpu::SubgroupSizeOp>()) &
-                  (active > std::min<int64_t>(size * stride - 1, INT32_MAX));
+    Bool isFull = active == id<gpu::SubgroupSizeOp>();
     return branch(isFull, butterfly, [&] {
       return Values{reduceLaneByLane(op, ~((size - 1) * stride))};
     })[0];
@@ -311,6 +310,15 @@ private:
   DenseMap<Type, Value> scratches;
 };
 } // namespace
+
+int64_t widestCluster(gpu::GPUFuncOp kernel) {
+  uint64_t widest = 1;
+  kernel.walk([&](gpu::SubgroupReduceOp op) {
+    if (uint64_t size = op.getClusterSize().value_or(1); size > 1)
+      widest = std::max(widest, size * op.getClusterStride());
+  });
+  return std::min<uint64_t>(widest, INT32_MAX);
+}
 
 LogicalResult lowerCollectives(gpu::GPUFuncOp kernel, const Target &target,
                                WorkgroupSize size) {

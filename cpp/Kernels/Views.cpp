@@ -1,6 +1,7 @@
 #include "Kernels/Views.h"
 
-#include "Target/Description.h"
+#include "Dialect/Program.h"
+#include "Target/Layout.h"
 
 namespace mlir::spirv_ext {
 
@@ -14,13 +15,16 @@ View View::contiguous(Int buffer, ArrayRef<Int> sizes, Int base) {
 
 /// The scalars in a value, or in one element of a memref.
 static int64_t lanesOf(Type type) {
-  auto vector = dyn_cast<VectorType>(
-      isa<MemRefType>(type) ? getElementTypeOrSelf(type) : type);
-  return vector ? vector.getNumElements() : 1;
+  if (isa<MemRefType>(type))
+    type = getElementTypeOrSelf(type);
+  auto vector = dyn_cast<VectorType>(type);
+  return vector ? vector.getNumElements() : isa<ComplexType>(type) ? 2 : 1;
 }
 
 static Type scalarOf(Type memref) {
-  return getElementTypeOrSelf(getElementTypeOrSelf(memref));
+  Type element = getElementTypeOrSelf(getElementTypeOrSelf(memref));
+  auto pair = dyn_cast<ComplexType>(element);
+  return pair ? pair.getElementType() : element;
 }
 
 static int64_t elementBits(Type memref) {
@@ -80,7 +84,7 @@ static SetVector<Value> trace(Value root) {
 }
 
 ViewLowering::ViewLowering(gpu::GPUFuncOp kernel, const Target &target)
-    : Splitter(kernel), memory(e, target, kernel->hasAttr(kWorkgroupsAttr)) {
+    : Splitter(kernel), memory(e, target, kernel->hasAttr(kGeneratedNote)) {
   kernel.walk([&](memref::ViewOp op) { shifted.insert_range(trace(op)); });
 }
 
@@ -377,18 +381,18 @@ LogicalResult ViewLowering::atomic(Operation *op, Value memref,
 LogicalResult ViewLowering::access(Operation *op) {
   auto load = [&](Value memref, ValueRange indices) {
     Value result = op->getResult(0);
-    auto vector = dyn_cast<VectorType>(result.getType());
+    Type type = result.getType();
     Values values = locate(
         op, memref, indices,
         [&](Buffer &buffer, Int index) {
-          return memory.load(buffer, index, getElementTypeOrSelf(result),
-                             vector ? vector.getNumElements() : 1);
+          return memory.load(buffer, index, scalarOf(type), lanesOf(type));
         },
         [&](Buffer &buffer, Int byte) {
-          return memory.loadAtByte(buffer, byte, scalarOf(result.getType()),
-                                   lanesOf(result.getType()));
+          return memory.loadAtByte(buffer, byte, scalarOf(type), lanesOf(type));
         });
-    if (!vector)
+    if (isa<ComplexType>(type))
+      values[0] = complex::CreateOp::create(e, type, values[0], values[1]);
+    if (!isa<VectorType>(type))
       result.replaceAllUsesWith(values.front());
     // Unrolling left a vector no other use.
     for (Operation *elements : result.getUsers()) {
@@ -398,8 +402,12 @@ LogicalResult ViewLowering::access(Operation *op) {
     return success();
   };
   auto store = [&](Value value, Value memref, ValueRange indices) {
-    auto elements = value.getDefiningOp<vector::FromElementsOp>();
-    Values lanes = elements ? Values(elements.getElements()) : Values{value};
+    Values lanes = {value};
+    if (auto elements = value.getDefiningOp<vector::FromElementsOp>())
+      lanes = elements.getElements();
+    if (isa<ComplexType>(value.getType()))
+      lanes = {complex::ReOp::create(e, value),
+               complex::ImOp::create(e, value)};
     locate(
         op, memref, indices,
         [&](Buffer &buffer, Int index) {

@@ -19,6 +19,10 @@ LogicalResult expandMath(Operation *root, OpFilter skips = nullptr);
 void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative,
                     OpFilter skips = nullptr, bool hasPadding = true);
 
+/// Holds each integer of more than 32 bits in two words. No loop of `function`
+/// may count in such a type, and no call may pass one.
+LogicalResult splitWideIntegers(Operation *function);
+
 } // namespace mlir::spirv_ext
 
 #endif

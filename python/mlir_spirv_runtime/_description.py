@@ -22,6 +22,7 @@ class EntryPoint(NamedTuple):
     workgroup_memory: int
     bindings: int  # With the buffer of parameters, if there is one.
     direct_parameters: int
+    least_subgroup_size: int = 1
 
 
 class KernelDescription(NamedTuple):
@@ -109,6 +110,7 @@ def _entry_point(node: Node, name: Node, buffers: int, parameters: int) -> Entry
         _size(node["workgroup_memory"]),
         buffers if is_direct else buffers + 1,
         parameters if is_direct else 0,
+        _size(node["least_subgroup_size"]) if "least_subgroup_size" in node else 1,
     )
 
 

@@ -108,6 +108,8 @@ def test_flags_become_the_sound_mask(flags, target):
     for opcode in OP_FADD, OP_FSUB, OP_FMUL:
         assert binary.controls(opcode) == expected_controls(flags, target)
     is_fused = "contract" in flags and target != "opencl"
+    if target == "vulkan1.2":  # There `Fma` need not keep special values.
+        is_fused &= {"nnan", "ninf", "nsz"} <= set(flags.split(","))
     assert binary.controls(OP_EXT_INST) == (expected_controls(flags, target) if is_fused else set())
     assert binary.float_modes() == expected_modes("contract" in flags, target)
 

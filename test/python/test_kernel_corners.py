@@ -15,6 +15,7 @@ from test_gpu_kernels import ONE, kernel, scoped, stores
 import mlir_spirv_ext
 from conformance.formats import FORMATS
 from conformance.inputs import nearest
+from mlir_spirv_runtime import DeviceError
 
 on_both_apis = pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
 
@@ -218,6 +219,13 @@ def test_clusters_take_only_the_lanes_that_are_there_and_active(build, vulkan):
         want[active, column] = [f(x[active & (cluster == n), 0]) for n in cluster[active]]
     build(kernel("%x: memref<?x?xi32>", body, (threads, 1, 1)))["k"](x, grid=ONE)
     assert_same(x, want)
+
+
+def test_a_cluster_wider_than_the_subgroup_does_not_load(build, vulkan):
+    lanes = vulkan._features.subgroup_size
+    body = f"%r = gpu.subgroup_reduce add %n cluster(size = {lanes}, stride = 2) : (i32) -> i32"
+    with pytest.raises(DeviceError, match=f"subgroups of {2 * lanes} lanes for 'k'"):
+        build(kernel("%n: i32", body))
 
 
 def test_shuffles_and_rotations_are_valid_only_within_their_width(build, vulkan):
