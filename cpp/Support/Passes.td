@@ -46,11 +46,18 @@ def ConvertToSpirv : Pass<"spirv-ext-convert-to-spirv"> {
     that the target lacks is held in 32 bits, and is right under every op.
 
     The pass does not compute with small floats: run `spirv-ext-emulate-floats`
-    first. When it converts `math`, it also expands the f32 ops that a device's
-    own instruction would get wrong. Fast-math flags stay on the new ops as
-    `spirv_ext.fastmath`, for `spirv-ext-float-controls`. An op of a chosen
-    dialect that cannot be converted is an error. Kernels get stock's calling
-    convention, which on OpenCL has 32-bit pointers.
+    first. When it converts `math`, it also expands the float ops that a device
+    has no instruction for, or that its instruction would get wrong; on f64 that
+    needs `Int64`. Fast-math flags stay on the new ops as `spirv_ext.fastmath`,
+    for `spirv-ext-float-controls`. Kernels get stock's calling convention,
+    which on OpenCL has 32-bit pointers.
+
+    `dialects=X` converts whatever stock `convert-X-to-spirv` converts correctly,
+    along with the ops that those expand into; `gpu` takes the whole of each
+    `gpu.module`. An op of a chosen dialect that cannot be converted is an error.
+    That includes these, which stock converts to wrong code: 64-bit types and f16
+    arithmetic on a target that lacks them, atomics on less than 32 bits, float
+    minima and maxima across threads, and vector accesses to widened elements.
 
     ```mlir
     %one = arith.constant 1.0 : f8E4M3
