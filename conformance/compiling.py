@@ -1,5 +1,6 @@
 """Compiles sweeps. This is the only module of the package that needs MLIR."""
 
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,4 +15,6 @@ def compile_sweep(sweep: Sweep, target: str, directory: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # An earlier build must not stand in for one that fails.
     path.unlink(missing_ok=True)
-    mlir_spirv_ext.compile(sweep.mlir(), target=target, **asdict(sweep.options)).save(path)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*drops the mantissa")  # A sweep checks that it does.
+        mlir_spirv_ext.compile(sweep.mlir(), target=target, **asdict(sweep.options)).save(path)

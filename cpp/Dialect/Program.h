@@ -30,6 +30,8 @@ constexpr StringLiteral kGeneratedNote = "spirv_ext.note.generated";
 constexpr StringLiteral kWrittenNote = "spirv_ext.note.written";
 constexpr StringLiteral kConstantsNote = "spirv_ext.note.constants";
 constexpr StringLiteral kSharedBytesNote = "spirv_ext.note.shared_bytes";
+/// On a lowered kernel: the least subgroup size that it is right with.
+constexpr StringLiteral kLanesNote = "spirv_ext.note.lanes";
 
 void removeNotes(Operation *op);
 

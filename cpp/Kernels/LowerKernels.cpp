@@ -59,6 +59,7 @@ public:
     bool hasBarrier =
         kernel.walk([](gpu::BarrierOp) { return WalkResult::interrupt(); })
             .wasInterrupted();
+    int64_t lanes = widestCluster(kernel);
     if (failed(size) || failed(lowerCollectives(kernel, target, *size)))
       return failure();
 
@@ -73,6 +74,8 @@ public:
                            /*isCoherent=*/hasBarrier && !isGenerated);
       notes = describe(views.memory);
     }
+    if (lanes > 1)
+      notes.set(kLanesNote, Builder(kernel).getI64IntegerAttr(lanes));
     if (failed(lowerThreadOps(kernel, target, *size)))
       return failure();
 

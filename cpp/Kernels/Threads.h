@@ -10,6 +10,9 @@ namespace mlir::spirv_ext {
 
 using WorkgroupSize = std::array<int32_t, 3>;
 
+/// The lanes that the widest cluster of `kernel` spans; 1 if it has none.
+int64_t widestCluster(gpu::GPUFuncOp kernel);
+
 /// Rewrites reductions and shuffles. It may add `gpu` ids and barriers, and
 /// workgroup memory.
 LogicalResult lowerCollectives(gpu::GPUFuncOp kernel, const Target &target,

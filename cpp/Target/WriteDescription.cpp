@@ -61,6 +61,8 @@ static json::Object describeKernel(gpu::GPUFuncOp kernel, StringRef name) {
   json::Object dispatch = describeEntryPoint(kernel);
   if (DenseI32ArrayAttr grid = kernel.getKnownGridSizeAttr())
     dispatch["grid"] = json::Array(grid.asArrayRef());
+  if (auto lanes = kernel->getAttrOfType<IntegerAttr>(kLanesNote))
+    dispatch["least_subgroup_size"] = lanes.getInt();
   description["dispatches"] = json::Array{std::move(dispatch)};
   return description;
 }

@@ -133,6 +133,9 @@ class Features:
         for name, kernel in program._description.kernels.items():
             if kernel.max_bindings > self.max_buffers:
                 yield f"{kernel.max_bindings} buffers for {name!r} (it has {self.max_buffers})"
+            lanes = max((entry.least_subgroup_size for entry in kernel.entry_points), default=1)
+            if self.subgroup_size and lanes > self.subgroup_size:
+                yield f"subgroups of {lanes} lanes for {name!r} (it has {self.subgroup_size})"
             for _, size, memory, *_ in kernel.entry_points:
                 if math.prod(size) > self.max_workgroup_invocations or any(
                     wanted > limit
