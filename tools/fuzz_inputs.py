@@ -1,7 +1,7 @@
 """Give the compiler seeded mutations of valid text, bytecode and SPIR-V.
 
-Each must be accepted or refused with CompileError. A crash, a hang, another exception or a burst of
-memory is a fault, whose input is saved.
+Each must be accepted or refused with CompileError. A crash, a failed assertion, a hang, another
+exception or a burst of memory is a fault, whose input is saved.
 """
 
 import argparse
@@ -30,8 +30,7 @@ MEMORY_CAP = 4 << 30
 BURST_KIB = 512 << 10
 # A failed check of MLIR's leaks its context, so a worker does not live long.
 INPUTS_PER_WORKER = 500
-# "guarded" is a refusal that comes from a failed check of MLIR's, and so names no cause.
-SOUND = ("accepted", "refused", "guarded")
+SOUND = ("accepted", "refused")
 
 # Replacing a token by one of its own kind gets past the parser, and into the passes.
 TOKEN_KINDS: list[tuple[bytes, list[bytes]]] = [
@@ -111,7 +110,8 @@ class Campaign:
         except spirv_ext.CompileError as error:
             if not str(error):
                 return "no message"
-            return "guarded" if "an internal check" in str(error) else "refused"
+            # The process survives a failed assertion, but the error then names no cause.
+            return "assertion" if "an internal check" in str(error) else "refused"
         except Exception as error:  # noqa: BLE001
             return type(error).__name__
         return "accepted"
@@ -159,7 +159,7 @@ def main() -> int:
     outcomes = campaign.run(options.count)
     options.save.mkdir(parents=True, exist_ok=True)
     for number, outcome in enumerate(outcomes):
-        if outcome not in ("accepted", "refused"):
+        if outcome not in SOUND:
             name = f"{outcome}-{options.seed}-{number}.{options.kind}"
             (options.save / name).write_bytes(campaign.input(number))
     print(", ".join(f"{count} {outcome}" for outcome, count in Counter(outcomes).most_common()))

@@ -2,6 +2,7 @@
 
 import io
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -214,3 +215,13 @@ def test_mutated_inputs(kind, tmp_path):
     assert process.returncode == 0, process.stdout + process.stderr
     assert "accepted" in process.stdout
     assert "refused" in process.stdout
+
+
+def test_a_recovered_assertion_is_a_fault_of_the_mutated_inputs(tmp_path, monkeypatch):
+    def fail(*_):
+        raise spirv_ext.CompileError("error: an internal check of MLIR failed")
+
+    monkeypatch.setattr(spirv_ext, "compile", fail)
+    monkeypatch.setattr(sys, "argv", ["", "text", "--count=1", f"--save={tmp_path}"])
+    assert runpy.run_path(str(ROOT / "tools/fuzz_inputs.py"))["main"]() == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["assertion-0-0.text"]
