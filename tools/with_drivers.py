@@ -1,6 +1,8 @@
 """Run a command with the test drivers in .tools/: lavapipe, PoCL and the SPIR-V tools.
 
 Usage: python tools/with_drivers.py COMMAND [ARGUMENT...]
+
+TEST_DRIVERS may list variants, which `make test-drivers` installs: see docs/drivers.md.
 """
 
 import contextlib
@@ -12,10 +14,41 @@ from pathlib import Path
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
 VULKAN = TOOLS / "vulkan"
 OPENCL = TOOLS / "opencl"
+INTEL = TOOLS / "intel"
+DEBIAN = TOOLS / "debian"
 
 
 def _joined(*paths: object) -> str:
     return os.pathsep.join(str(path) for path in paths if path)
+
+
+def _debian(driver: str) -> dict[str, str]:
+    machine = platform.machine()
+    return {
+        "LD_LIBRARY_PATH": str(DEBIAN / f"usr/lib/{machine}-linux-gnu"),
+        "VK_DRIVER_FILES": str(DEBIAN / f"usr/share/vulkan/icd.d/{driver}_icd.{machine}.json"),
+    }
+
+
+VARIANTS: dict[str, dict[str, str]] = {
+    "4-lanes": {"LP_NATIVE_VECTOR_WIDTH": "128"},
+    "16-lanes": {"LP_NATIVE_VECTOR_WIDTH": "512"},
+    "intel": {
+        "OCL_ICD_VENDORS": str(INTEL / "etc/OpenCL/vendors"),
+        "LD_PRELOAD": str(INTEL / "lib/libstdc++.so.6"),
+    },
+    "small": {},  # The tests lower the limits themselves.
+    "old-lavapipe": _debian("lvp"),
+    "navi21": _debian("radeon") | {"RADV_FORCE_FAMILY": "navi21"},
+    "polaris10": _debian("radeon") | {"RADV_FORCE_FAMILY": "polaris10"},
+}
+
+
+def chosen_variants() -> list[str]:
+    names = os.environ.get("TEST_DRIVERS", "").split()
+    if unknown := set(names) - VARIANTS.keys():
+        sys.exit(f"TEST_DRIVERS has {min(unknown)!r}; the variants are {', '.join(VARIANTS)}")
+    return names
 
 
 def driver_environment() -> dict[str, str]:
@@ -26,12 +59,17 @@ def driver_environment() -> dict[str, str]:
     loader.parent.mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
         loader.symlink_to("../lib/libvulkan.so.1")
-    return {
-        "LD_LIBRARY_PATH": _joined(loader.parent, os.environ.get("LD_LIBRARY_PATH")),
+    environment = {
+        # Subgroups of 8 lanes, on any processor.
+        "LP_NATIVE_VECTOR_WIDTH": os.environ.get("LP_NATIVE_VECTOR_WIDTH", "256"),
         "OCL_ICD_VENDORS": str(OPENCL / "etc/OpenCL/vendors"),
         "PATH": _joined(os.environ.get("PATH"), VULKAN / "bin"),
         "VK_DRIVER_FILES": str(VULKAN / f"share/vulkan/icd.d/lvp_icd.{platform.machine()}.json"),
     }
+    for name in chosen_variants():
+        environment |= VARIANTS[name]
+    libraries = environment.get("LD_LIBRARY_PATH"), os.environ.get("LD_LIBRARY_PATH")
+    return environment | {"LD_LIBRARY_PATH": _joined(loader.parent, *libraries)}
 
 
 def main(command: list[str]) -> None:

@@ -10,6 +10,7 @@ from ._errors import (
     Error,
     KernelAssertionError,
     ProgramError,
+    UnfitDeviceError,
 )
 from ._program import Program
 
@@ -24,6 +25,7 @@ __all__ = [
     "KernelAssertionError",
     "Program",
     "ProgramError",
+    "UnfitDeviceError",
 ]
 
 if TYPE_CHECKING:

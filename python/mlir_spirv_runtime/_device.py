@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias, final
 
@@ -58,6 +59,8 @@ class Device:
     def open(cls, api: _Api = "vulkan", device: int | str = 0) -> "Device":
         """Open a device, by its index in `Device.names(api)` or by a part of its name.
 
+        A RuntimeWarning names each way in which the device is known to give wrong results.
+
         Raises:
             DeviceError: There is no driver, or no such device.
         """
@@ -68,7 +71,10 @@ class Device:
             raise DeviceError(f"found no {api} device: it needs {_INSTALL_HINTS[api]}")
         for index, (_, name, open_driver) in enumerate(candidates):
             if device.lower() in name.lower() if isinstance(device, str) else device == index:
-                return cls(open_driver())
+                opened = cls(open_driver())
+                if faults := "; ".join(opened._features.faults):
+                    warnings.warn(f"{name} may give wrong results: {faults}", RuntimeWarning, 2)
+                return opened
         choices = ", ".join(f"{index}: {name}" for index, (_, name, _) in enumerate(candidates))
         raise DeviceError(f"no {api} device matches {device!r}; the devices are {choices}")
 
@@ -100,7 +106,7 @@ class Device:
                 to `program.weights` or override them. Names that it does not use are ignored.
 
         Raises:
-            DeviceError: The device lacks something that the program needs.
+            UnfitDeviceError: The device lacks something that the program needs.
             ProgramError: The program or the file of weights is truncated.
             ArgumentTypeError: A weight has the wrong dtype.
             ArgumentValueError: A weight is missing, or has the wrong shape.

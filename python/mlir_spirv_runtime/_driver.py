@@ -21,7 +21,8 @@ class OutOfMemoryError(DeviceError):
 class Driver(ABC):
     """An open device. Calls are made one at a time, and return when their work is done.
 
-    Only `Resource.destroy` may be called during another call, for a resource that it does not use.
+    Only `Resource.destroy` may be called during another call, for a resource that it does not use,
+    and never during `create_buffer`.
     """
 
     features: Features

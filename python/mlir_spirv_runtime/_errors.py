@@ -13,6 +13,10 @@ class DeviceError(Error, RuntimeError):
     """A device is missing, closed or out of memory, lacks a feature, or its driver failed."""
 
 
+class UnfitDeviceError(DeviceError):
+    """The device lacks a feature or a resource that a program needs."""
+
+
 class ArgumentTypeError(Error, TypeError):
     """A call has the wrong number of arguments, or one of the wrong type or dtype."""
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ._errors import DeviceError
+from ._errors import DeviceError, UnfitDeviceError
 from ._program import Program
 
 _CAPABILITY_NAMES = {
@@ -21,6 +22,7 @@ _CAPABILITY_NAMES = {
     12: "Int64Atomics",
     18: "Groups",
     22: "Int16",
+    38: "GenericPointer",
     39: "Int8",
     61: "GroupNonUniform",
     62: "GroupNonUniformVote",
@@ -29,6 +31,7 @@ _CAPABILITY_NAMES = {
     65: "GroupNonUniformShuffle",
     66: "GroupNonUniformShuffleRelative",
     67: "GroupNonUniformClustered",
+    68: "GroupNonUniformQuad",
     4433: "StorageBuffer16BitAccess",
     4441: "VariablePointersStorageBuffer",
     4442: "VariablePointers",
@@ -38,7 +41,23 @@ _CAPABILITY_NAMES = {
     4466: "SignedZeroInfNanPreserve",
     4467: "RoundingModeRTE",
     4468: "RoundingModeRTZ",
+    5116: "BFloat16TypeKHR",
+    5117: "BFloat16DotProductKHR",
+    5118: "BFloat16CooperativeMatrixKHR",
+    5345: "VulkanMemoryModel",
+    5346: "VulkanMemoryModelDeviceScope",
+    6016: "DotProductInputAll",
+    6017: "DotProductInput4x8Bit",
+    6018: "DotProductInput4x8BitPacked",
+    6019: "DotProduct",
+    6022: "CooperativeMatrixKHR",
+    6026: "GroupNonUniformRotateKHR",
     6029: "FloatControls2",
+    6033: "AtomicFloat32AddEXT",
+    6034: "AtomicFloat64AddEXT",
+}
+SUBGROUP_CAPABILITIES = {
+    number for number, name in _CAPABILITY_NAMES.items() if "Group" in name or "Cooperative" in name
 }
 _EXTENSIONS = {
     "Shader": "SPV_KHR_storage_buffer_storage_class",
@@ -51,12 +70,40 @@ _EXTENSIONS = {
     "RoundingModeRTE": "SPV_KHR_float_controls",
     "RoundingModeRTZ": "SPV_KHR_float_controls",
     "FloatControls2": "SPV_KHR_float_controls2",
+    "BFloat16TypeKHR": "SPV_KHR_bfloat16",
+    "VulkanMemoryModel": "SPV_KHR_vulkan_memory_model",
+    "DotProduct": "SPV_KHR_integer_dot_product",
+    "CooperativeMatrixKHR": "SPV_KHR_cooperative_matrix",
+    "GroupNonUniformRotateKHR": "SPV_KHR_subgroup_rotate",
+    "AtomicFloat32AddEXT": "SPV_EXT_shader_atomic_float_add",
+    "AtomicFloat64AddEXT": "SPV_EXT_shader_atomic_float_add",
+}
+# A capability implies these, so a target that lists it would claim them too.
+_PREREQUISITES = {
+    "Int64Atomics": {"Int64"},
+    "DotProductInput4x8Bit": {"Int8"},
+    "BFloat16DotProductKHR": {"BFloat16TypeKHR"},
+    "BFloat16CooperativeMatrixKHR": {"BFloat16TypeKHR", "CooperativeMatrixKHR"},
 }
 _API_NAMES = {"vulkan": "Vulkan", "opencl": "OpenCL"}
 
 
 def _extensions(capabilities: set[str]) -> set[str]:
     return {_EXTENSIONS[name] for name in capabilities if name in _EXTENSIONS}
+
+
+class MatrixProduct(NamedTuple):
+    """A multiply-add of matrices that a subgroup can do in one instruction."""
+
+    sizes: tuple[int, int, int]  # M, N and K.
+    types: tuple[str, ...]  # Of A, B, C and the result.
+    saturates: bool
+
+    def spell(self) -> str:
+        return (
+            "#spirv.coop_matrix_props_khr<m_size = {}, n_size = {}, k_size = {}, a_type = {}, "
+            "b_type = {}, c_type = {}, result_type = {}, acc_sat = {}, scope = <Subgroup>>"
+        ).format(*self.sizes, *self.types, str(self.saturates).lower())
 
 
 @dataclass(frozen=True)
@@ -74,6 +121,9 @@ class Features:
     max_buffers: int
     max_buffer_bytes: int
     offset_alignment: int
+    faults: tuple[str, ...]  # The ways in which it is known to give wrong results.
+    subgroup_size_range: tuple[int, int] | None = None
+    matrix_products: tuple[MatrixProduct, ...] = ()
 
     def target(self) -> str:
         """Spell the features as a `#spirv.target_env`."""
@@ -91,6 +141,7 @@ class Features:
             for mode in ("SignedZeroInfNanPreserve", "RoundingModeRTE")
         ):
             capabilities -= {"Float16"}
+        capabilities -= {name for name, needs in _PREREQUISITES.items() if needs - capabilities}
         names = ", ".join(name for name in _CAPABILITY_NAMES.values() if name in capabilities)
         extensions = ", ".join(sorted(_extensions(capabilities)))
         limits = [
@@ -100,6 +151,12 @@ class Features:
         ]
         if self.subgroup_size:
             limits.append(f"subgroup_size = {self.subgroup_size}")
+        if self.subgroup_size_range:
+            least, most = self.subgroup_size_range
+            limits += [f"min_subgroup_size = {least}", f"max_subgroup_size = {most}"]
+        if self.matrix_products:
+            products = ", ".join(product.spell() for product in self.matrix_products)
+            limits.append(f"cooperative_matrix_properties_khr = [{products}]")
         major, minor = self.spirv_version
         return (
             f"#spirv.target_env<#spirv.vce<v{major}.{minor}, [{names}], [{extensions}]>, "
@@ -115,7 +172,7 @@ class Features:
             )
         lacking = "; ".join(dict.fromkeys(self._lacking(program)))
         if lacking:
-            raise DeviceError(f"{self.name} lacks what the program needs: {lacking}")
+            raise UnfitDeviceError(f"{self.name} lacks what the program needs: {lacking}")
 
     def _lacking(self, program: Program) -> Iterator[str]:
         needs = program._preamble

@@ -264,6 +264,8 @@ def _host_array(argument: object, written: bool) -> Array:
 
 
 def _layout(array: Array) -> object:
+    if array.flags.c_contiguous:  # Then any shape has the same bytes on the device.
+        return array.ctypes.data, array.size, array.dtype
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 

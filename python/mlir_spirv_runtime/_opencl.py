@@ -1,6 +1,7 @@
 """The OpenCL driver."""
 
 import re
+import warnings
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ import pyopencl
 from ._commands import FETCH_BYTES, Copy, Dispatch, Launch, Region, Resource, Write
 from ._description import MAX_DIRECT_PARAMETERS, EntryPoint
 from ._driver import Candidate, Driver, OutOfMemoryError
+from ._driver_faults import opencl_faults
 from ._elements import INDEX_LIMIT
 from ._errors import DeviceError, ProgramError
 from ._features import Features
@@ -28,12 +30,12 @@ _BASE_CAPABILITIES = {
     "Float16Buffer",
     "Int8",
     "Int16",
-    "Int64",
     "Kernel",
     "Linkage",
     "Vector16",
 }
 _EXTENSION_CAPABILITIES = {
+    "cles_khr_int64": "Int64",
     "cl_khr_fp16": "Float16",
     "cl_khr_fp64": "Float64",
     "cl_khr_int64_base_atomics": "Int64Atomics",
@@ -44,6 +46,7 @@ _EXTENSION_CAPABILITIES = {
     "cl_khr_subgroup_shuffle": "GroupNonUniformShuffle",
     "cl_khr_subgroup_shuffle_relative": "GroupNonUniformShuffleRelative",
     "cl_khr_subgroup_clustered_reduce": "GroupNonUniformClustered",
+    "cl_khr_subgroup_rotate": "GroupNonUniformRotateKHR",
 }
 
 
@@ -57,11 +60,16 @@ def _translated_errors(action: str) -> Iterator[None]:
         raise kind(f"OpenCL cannot {action}: {error}") from None
 
 
-def _spirv_version(device: Any) -> tuple[int, int] | None:
-    with suppress(cl.Error):  # A device older than OpenCL 2.1 does not know the question.
-        found = re.findall(r"SPIR-V_(\d+)\.(\d+)", device.il_version)
-        return max(((int(major), int(minor)) for major, minor in found), default=None)
+def _ask(device: Any, question: str) -> Any:
+    """Return a property of the device, or None if its version of OpenCL predates that."""
+    with suppress(cl.Error):
+        return getattr(device, question)
     return None
+
+
+def _spirv_version(device: Any) -> tuple[int, int] | None:
+    found = re.findall(r"SPIR-V_(\d+)\.(\d+)", _ask(device, "il_version") or "")
+    return max(((int(major), int(minor)) for major, minor in found), default=None)
 
 
 def candidates() -> Iterator[Candidate]:
@@ -77,18 +85,30 @@ def candidates() -> Iterator[Candidate]:
             yield Candidate(rank, device.name.strip(), partial(OpenCLDriver, device, version))
 
 
-def _features(device: Any, spirv_version: tuple[int, int]) -> Features:
+def _capabilities(device: Any) -> set[str]:
     extensions = device.extensions.split()
     capabilities = _BASE_CAPABILITIES | {
         capability for name, capability in _EXTENSION_CAPABILITIES.items() if name in extensions
     }
+    if device.profile == "FULL_PROFILE":
+        capabilities.add("Int64")
+    if _ask(device, "max_num_sub_groups"):
+        capabilities.add("Groups")
+    if _ask(device, "generic_address_space_support"):
+        capabilities.add("GenericPointer")
+    if "cl_khr_integer_dot_product" in extensions:  # Its other inputs are optional.
+        capabilities |= {"DotProduct", "DotProductInput4x8BitPacked"}
     if any(capability.startswith("GroupNonUniform") for capability in capabilities):
         capabilities.add("GroupNonUniform")
+    return capabilities
+
+
+def _features(device: Any, spirv_version: tuple[int, int]) -> Features:
     return Features(
         api="opencl",
         name=device.name.strip(),
         spirv_version=spirv_version,
-        capabilities=capabilities,
+        capabilities=_capabilities(device),
         float_modes=set(),
         subgroup_size=None,
         max_workgroup_size=tuple(device.max_work_item_sizes[:3]),
@@ -98,6 +118,7 @@ def _features(device: Any, spirv_version: tuple[int, int]) -> Features:
         max_buffers=(device.max_parameter_size - 4 * MAX_DIRECT_PARAMETERS) // 8,
         max_buffer_bytes=device.max_mem_alloc_size,
         offset_alignment=device.mem_base_addr_align // 8,
+        faults=opencl_faults(device.single_fp_config, _ask(device, "atomic_memory_capabilities")),
     )
 
 
@@ -141,7 +162,9 @@ class OpenCLDriver(Driver):
 
     def create_module(self, spirv: bytes) -> Resource:
         # pyopencl frees programs and kernels with their last reference, so a list holds them.
-        with _translated_errors("compile the program"):
+        with _translated_errors("compile the program"), warnings.catch_warnings():
+            # Intel's driver writes a log even when all is well.
+            warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
             programs = [cl.Program(self._context, spirv).build()]
         return Resource(programs, programs.clear)
 

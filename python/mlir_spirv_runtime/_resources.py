@@ -48,18 +48,13 @@ class Resources:
         return Lease(self, resource)
 
     def buffer(self, size: int) -> Lease:
-        with self._lock:
-            spare = self._take_spare(size)
-        if self._returned:
-            self._settle()
-        if spare:
-            return Lease(self, spare)
         try:
-            return self.adopt(self.driver.create_buffer(size))
-        except OutOfMemoryError:
+            # Under the lock nothing is destroyed, so a driver's allocator needs none of its own.
             with self._lock:
-                self._trim(max_buffers=0)
-            return self.adopt(self.driver.create_buffer(size))
+                return Lease(self, self._take_spare(size) or self._create_buffer(size))
+        finally:
+            if self._returned:
+                self._settle()
 
     def give_back(self, resource: Resource) -> None:
         if not self.closed:
@@ -85,6 +80,17 @@ class Resources:
                 self._spare_bytes -= size
                 return spare
         return None
+
+    def _create_buffer(self, size: int) -> Resource:
+        try:
+            buffer = self.driver.create_buffer(size)
+        except OutOfMemoryError:
+            while self._returned:
+                self._destroy(self._returned.popleft())
+            self._trim(max_buffers=0)
+            buffer = self.driver.create_buffer(size)
+        self._live.add(buffer)
+        return buffer
 
     def _settle(self) -> None:
         # The garbage collector can call this anywhere, even under the lock, so it never waits.

@@ -13,9 +13,11 @@ from ._description import EntryPoint
 from ._driver import Candidate, Driver
 from ._errors import DeviceError
 from ._values import Bytes
-from ._vulkan_api import check, create, destroy, enumerate_all, ffi, lib, structure, vk
+from ._vulkan_api import check, create_for, enumerate_all, extension_names, ffi, lib, structure, vk
 from ._vulkan_descriptors import DescriptorSets
 from ._vulkan_features import API_VERSION, PhysicalDevice
+from ._vulkan_memory import Allocator
+from ._vulkan_pipelines import create_module, create_pipeline
 
 _DEVICE_TYPES_BY_SPEED = [
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
@@ -32,7 +34,6 @@ _GPU_POLLS = 256  # Some hundred microseconds: a short kernel ends sooner than a
 _FOREVER = (1 << 64) - 1
 _COMPUTE_STAGE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 _TRANSFER_STAGE = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
-_STORAGE_BUFFER = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
 _HOST_MEMORY = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 
 
@@ -42,6 +43,13 @@ def _instance() -> Any:
     major, minor = API_VERSION
     application = structure("VkApplicationInfo", apiVersion=major << 22 | minor << 12)
     info = structure("VkInstanceCreateInfo", pApplicationInfo=application)
+    # Unasked, the loader hides drivers that are built on another API, such as MoltenVK.
+    portability = vk.VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME
+    if portability in extension_names(lib.vkEnumerateInstanceExtensionProperties):
+        name = ffi.new("char[]", portability.encode())
+        info.ppEnabledExtensionNames = names = ffi.new("char*[]", [name])
+        info.enabledExtensionCount = len(names)
+        info.flags = vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR
     instance = ffi.new("VkInstance*")
     result = lib.vkCreateInstance(info, ffi.NULL, instance)
     if result == vk.VK_ERROR_INCOMPATIBLE_DRIVER:
@@ -50,21 +58,19 @@ def _instance() -> Any:
     return instance[0]
 
 
-def candidates() -> Iterator[Candidate]:
+def physical_devices() -> list[PhysicalDevice]:
     if _instance() is None:
         _instance.cache_clear()
-        return
-    for handle in enumerate_all("VkPhysicalDevice", lib.vkEnumeratePhysicalDevices, _instance()):
-        physical = PhysicalDevice(handle)
+        return []
+    handles = enumerate_all("VkPhysicalDevice", lib.vkEnumeratePhysicalDevices, _instance())
+    return [PhysicalDevice(_instance(), handle) for handle in handles]
+
+
+def candidates() -> Iterator[Candidate]:
+    for physical in physical_devices():
         if physical.version >= (1, 1) and physical.compute_queues:
             rank = _DEVICE_TYPES_BY_SPEED.index(physical.properties.deviceType)
             yield Candidate(rank, physical.name, partial(VulkanDriver, physical))
-
-
-class _Pipeline(NamedTuple):
-    set_layout: Any
-    layout: Any
-    compiled: Any
 
 
 class _Commands(NamedTuple):
@@ -82,28 +88,31 @@ class VulkanDriver(Driver):
         self._tick_seconds: float = physical.properties.limits.timestampPeriod * 1e-9
         is_cpu = physical.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
         self._polls = range(0 if is_cpu else _GPU_POLLS)  # A CPU driver needs the core itself.
-        self._memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
-        lib.vkGetPhysicalDeviceMemoryProperties(physical.handle, self._memory)
+        self._physical = physical
         self._device, self.features = physical.open(family)
+        max_allocations = physical.properties.limits.maxMemoryAllocationCount
+        self._allocator = Allocator(physical.handle, self._device, max_allocations)
 
         with ExitStack() as cleanup:
             cleanup.callback(lib.vkDestroyDevice, self._device, ffi.NULL)
             queue = ffi.new("VkQueue*")
             lib.vkGetDeviceQueue(self._device, family, 0, queue)
             self._queue = queue[0]
-            self._fence = self._create(cleanup, "Fence")
+            self._fence = create_for(cleanup, "Fence", self._device)
             self._fences = ffi.new("VkFence[]", [self._fence])
-            self._command_pool = self._create(
+            self._command_pool = create_for(
                 cleanup,
                 "CommandPool",
+                self._device,
                 flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                 queueFamilyIndex=family,
             )
             self._descriptor_sets = DescriptorSets(self._device)
             cleanup.callback(self._descriptor_sets.close)
-            self._timestamps = self._create(
+            self._timestamps = create_for(
                 cleanup,
                 "QueryPool",
+                self._device,
                 queryType=vk.VK_QUERY_TYPE_TIMESTAMP,
                 queryCount=_MAX_TIMED_LAUNCHES + 1,
             )
@@ -132,41 +141,10 @@ class VulkanDriver(Driver):
             return Resource(buffer, cleanup.pop_all().close, size)
 
     def create_module(self, spirv: bytes) -> Resource:
-        code = ffi.from_buffer("uint32_t[]", spirv)
-        module = create("ShaderModule", self._device, codeSize=len(spirv), pCode=code)
-        return Resource(module, partial(destroy, "ShaderModule", self._device, module))
+        return create_module(self._device, spirv)
 
     def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource:
-        stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-        bindings = [(slot, _STORAGE_BUFFER, 1, stage) for slot in range(entry_point.bindings)]
-        push_bytes = 4 * entry_point.direct_parameters
-        with ExitStack() as cleanup:
-            set_layout = self._create(
-                cleanup,
-                "DescriptorSetLayout",
-                bindingCount=len(bindings),
-                pBindings=ffi.new("VkDescriptorSetLayoutBinding[]", bindings),
-            )
-            layout = self._create(
-                cleanup,
-                "PipelineLayout",
-                setLayoutCount=1,
-                pSetLayouts=ffi.new("VkDescriptorSetLayout*", set_layout),
-                pushConstantRangeCount=int(push_bytes > 0),
-                pPushConstantRanges=ffi.new("VkPushConstantRange*", [stage, 0, push_bytes]),
-            )
-            name = ffi.new("char[]", entry_point.name.encode())
-            shader = structure(
-                "VkPipelineShaderStageCreateInfo", stage=stage, module=module.handle, pName=name
-            )
-            info = structure("VkComputePipelineCreateInfo", stage=shader[0], layout=layout)
-            handle = ffi.new("VkPipeline*")
-            check(
-                lib.vkCreateComputePipelines(self._device, ffi.NULL, 1, info, ffi.NULL, handle),
-                f"compile {entry_point.name!r}",
-            )
-            cleanup.callback(destroy, "Pipeline", self._device, handle[0])
-            return Resource(_Pipeline(set_layout, layout, handle[0]), cleanup.pop_all().close)
+        return create_pipeline(self._physical, self._device, module, entry_point)
 
     def write(self, buffer: Resource, source: Bytes) -> None:
         for offset in range(0, source.size, _STAGING_BYTES):
@@ -226,36 +204,18 @@ class VulkanDriver(Driver):
         start = index * FETCH_BYTES
         return int.from_bytes(self._staged[start : start + FETCH_BYTES].tobytes(), "little")
 
-    def _create(self, cleanup: ExitStack, kind: str, **fields: object) -> Any:
-        handle = create(kind, self._device, **fields)
-        cleanup.callback(destroy, kind, self._device, handle)
-        return handle
-
     def _create_buffer(
         self, cleanup: ExitStack, size: int, required: int, preferred: int
     ) -> tuple[Any, Any]:
         """Return a buffer and its memory, which has the `required` properties."""
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
-        buffer = self._create(cleanup, "Buffer", size=size, usage=usage)
-        needs = ffi.new("VkMemoryRequirements*")
-        lib.vkGetBufferMemoryRequirements(self._device, buffer, needs)
-        # Vulkan orders memory types so that the first that fits is the best.
-        memory_type = next(
-            number
-            for wanted in (required | preferred, required)
-            for number in range(self._memory.memoryTypeCount)
-            if needs.memoryTypeBits >> number & 1
-            and self._memory.memoryTypes[number].propertyFlags & wanted == wanted
-        )
-        info = structure(
-            "VkMemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=memory_type
-        )
-        memory = ffi.new("VkDeviceMemory*")
-        check(lib.vkAllocateMemory(self._device, info, ffi.NULL, memory), f"allocate {size} bytes")
-        cleanup.callback(lib.vkFreeMemory, self._device, memory[0], ffi.NULL)
-        check(lib.vkBindBufferMemory(self._device, buffer, memory[0], 0), "bind memory")
-        return buffer, memory[0]
+        buffer = create_for(cleanup, "Buffer", self._device, size=size, usage=usage)
+        span = self._allocator.allocate(buffer, required, preferred)
+        cleanup.callback(self._allocator.free, span)
+        memory = span.block.handle
+        check(lib.vkBindBufferMemory(self._device, buffer, memory, span.offset), "bind memory")
+        return buffer, memory
 
     def _allocate_commands(self) -> _Commands:
         info = structure(

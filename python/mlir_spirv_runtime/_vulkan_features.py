@@ -1,78 +1,22 @@
 """Finds what a Vulkan device offers, and opens it with those features enabled."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
-import cffi  # type: ignore[import-untyped, unused-ignore]
+from ._driver_faults import vulkan_faults
+from ._features import Features, MatrixProduct
+from ._vulkan_api import create, enumerate_all, extension_names, ffi, lib, structure, vk
+from ._vulkan_feature_groups import (
+    BASE_FEATURES,
+    FEATURE_GROUPS,
+    SUBGROUP_OPERATIONS,
+    feature_structure,
+)
 
-from ._features import Features
-from ._vulkan_api import create, enumerate_all, ffi, lib, structure, vk
-
-API_VERSION = (1, 4)  # The newest that the tables below know.
+API_VERSION = (1, 4)  # The newest that the tables of features know.
 MAX_BUFFERS = 8192
+_REQUIRE_FULL_SUBGROUPS = 2  # A flag of a shader stage. The `vulkan` package has None for it.
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6), (1, 4): (1, 6)}
-
-
-class _FeatureGroup(NamedTuple):
-    structure: str  # VkPhysicalDevice<this>Features.
-    core_version: tuple[int, int]
-    extension: str | None  # What offers it before that version.
-    capabilities: dict[str, str | None]  # Each field to enable, and the capability that it grants.
-
-
-_BASE_FEATURES = {"shaderInt16": "Int16", "shaderInt64": "Int64", "shaderFloat64": "Float64"}
-_FEATURE_GROUPS = [
-    _FeatureGroup(
-        "16BitStorage", (1, 1), None, {"storageBuffer16BitAccess": "StorageBuffer16BitAccess"}
-    ),
-    _FeatureGroup(
-        "VariablePointers",
-        (1, 1),
-        None,
-        {
-            "variablePointersStorageBuffer": "VariablePointersStorageBuffer",
-            "variablePointers": "VariablePointers",
-        },
-    ),
-    _FeatureGroup(
-        "8BitStorage",
-        (1, 2),
-        "VK_KHR_8bit_storage",
-        {"storageBuffer8BitAccess": "StorageBuffer8BitAccess"},
-    ),
-    _FeatureGroup(
-        "ShaderFloat16Int8",
-        (1, 2),
-        "VK_KHR_shader_float16_int8",
-        {"shaderFloat16": "Float16", "shaderInt8": "Int8"},
-    ),
-    _FeatureGroup(
-        "ShaderAtomicInt64",
-        (1, 2),
-        "VK_KHR_shader_atomic_int64",
-        {"shaderBufferInt64Atomics": "Int64Atomics", "shaderSharedInt64Atomics": None},
-    ),
-    _FeatureGroup(
-        "ShaderSubgroupExtendedTypes",
-        (1, 2),
-        "VK_KHR_shader_subgroup_extended_types",
-        {"shaderSubgroupExtendedTypes": None},
-    ),
-    _FeatureGroup(
-        "ShaderFloatControls2",
-        (1, 4),
-        "VK_KHR_shader_float_controls2",
-        {"shaderFloatControls2": "FloatControls2"},
-    ),
-]
-_SUBGROUP_OPERATIONS = {
-    vk.VK_SUBGROUP_FEATURE_BASIC_BIT: "GroupNonUniform",
-    vk.VK_SUBGROUP_FEATURE_VOTE_BIT: "GroupNonUniformVote",
-    vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT: "GroupNonUniformArithmetic",
-    vk.VK_SUBGROUP_FEATURE_BALLOT_BIT: "GroupNonUniformBallot",
-    vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT: "GroupNonUniformShuffle",
-    vk.VK_SUBGROUP_FEATURE_SHUFFLE_RELATIVE_BIT: "GroupNonUniformShuffleRelative",
-    vk.VK_SUBGROUP_FEATURE_CLUSTERED_BIT: "GroupNonUniformClustered",
-}
 _FLOAT_MODES = [
     "DenormPreserve",
     "DenormFlushToZero",
@@ -80,21 +24,17 @@ _FLOAT_MODES = [
     "RoundingModeRTE",
     "RoundingModeRTZ",
 ]
-
-# The `vulkan` package predates this structure.
-_newer_ffi = cffi.FFI()
-_newer_ffi.cdef("struct FloatControls2 { int sType; void *pNext; uint32_t shaderFloatControls2; };")
-_FLOAT_CONTROLS_2_TYPE = 1000528000
-
-
-def _feature_structure(name: str) -> Any:
-    if name == "ShaderFloatControls2":
-        return _newer_ffi.new("struct FloatControls2*", [_FLOAT_CONTROLS_2_TYPE])
-    return structure(f"VkPhysicalDevice{name}Features")
+# MLIR's name for each VkComponentTypeKHR.
+_COMPONENT_TYPES = {
+    **dict(enumerate(["f16", "f32", "f64", "i8", "i16", "i32", "i64"])),
+    **dict(enumerate(["ui8", "ui16", "ui32", "ui64"], start=7)),
+    1000141000: "bf16",
+}
 
 
 class PhysicalDevice:
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, instance: Any, handle: Any) -> None:
+        self._instance = instance
         self.handle = handle
         self.properties = ffi.new("VkPhysicalDeviceProperties*")
         lib.vkGetPhysicalDeviceProperties(handle, self.properties)
@@ -110,38 +50,43 @@ class PhysicalDevice:
             for number, family in enumerate(families)
             if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
         ]
+        self._enabled: set[str] = set()  # The optional features, once it is open.
 
     def open(self, queue_family: int) -> tuple[Any, Features]:
         """Create a logical device with every feature that a kernel can use, and no other."""
-        listed = enumerate_all(
-            "VkExtensionProperties", lib.vkEnumerateDeviceExtensionProperties, self.handle, ffi.NULL
-        )
-        offered = {ffi.string(extension.extensionName).decode() for extension in listed}
+        offered = extension_names(lib.vkEnumerateDeviceExtensionProperties, self.handle)
         extensions = offered & {"VK_KHR_portability_subset"}  # Required wherever it is offered.
 
-        def enable(core_version: tuple[int, int], extension: str | None) -> bool:
-            if self.version < core_version and extension in offered:
-                extensions.add(extension)
-            return self.version >= core_version or extension in extensions
+        def enable(core_version: tuple[int, int] | None, extension: str | None) -> bool:
+            if core_version and self.version >= core_version:
+                return True
+            extensions.update(offered & {extension})
+            return extension in extensions
 
         base = structure("VkPhysicalDeviceFeatures2")
         lib.vkGetPhysicalDeviceFeatures2(self.handle, base)
-        granted = [field for field in _BASE_FEATURES if getattr(base.features, field)]
-        capabilities = {"Matrix", "Shader", *(_BASE_FEATURES[field] for field in granted)}
+        granted = [field for field in BASE_FEATURES if getattr(base.features, field)]
+        capabilities = {"Matrix", "Shader", *(BASE_FEATURES[field] for field in granted)}
         # robustBufferAccess stays off with the rest: it slows every load and store on a GPU.
         chain = [structure("VkPhysicalDeviceFeatures2", features=dict.fromkeys(granted, 1))]
-        for group in _FEATURE_GROUPS:
+        for group in FEATURE_GROUPS:
             if enable(group.core_version, group.extension):
-                base.pNext = supported = _feature_structure(group.structure)
+                base.pNext = supported = feature_structure(group.structure)
                 lib.vkGetPhysicalDeviceFeatures2(self.handle, base)
-                chain[-1].pNext = enabled = _feature_structure(group.structure)
+                chain[-1].pNext = enabled = feature_structure(group.structure)
                 chain.append(enabled)
-                for field, capability in group.capabilities.items():
-                    setattr(enabled, field, getattr(supported, field))
-                    if capability and getattr(supported, field):
-                        capabilities.add(capability)
+                for fields, gained in group.grants.items():
+                    if all(getattr(supported, field) for field in fields.split()):
+                        capabilities.update(gained.split())
+                        for field in fields.split():
+                            setattr(enabled, field, 1)
+                            self._enabled.add(field)
         has_float_modes = enable((1, 2), "VK_KHR_shader_float_controls")
-        features = self._features(capabilities, self._float_modes() if has_float_modes else set())
+        features = self._features(
+            capabilities,
+            self._float_modes() if has_float_modes else set(),
+            self._faults() if enable((1, 2), "VK_KHR_driver_properties") else (),
+        )
 
         priority = ffi.new("float[]", [1.0])
         queue = structure(
@@ -161,6 +106,24 @@ class PhysicalDevice:
             ppEnabledExtensionNames=ffi.new("char*[]", names),
         )
         return device, features
+
+    def subgroup_request(self, workgroup_size: tuple[int, ...]) -> tuple[int, int | None]:
+        """Return a pipeline's flags and required size, for full subgroups of the reported size.
+
+        Unasked, a driver may run narrower ones. Vulkan lets only some workgroups ask.
+        """
+        size = self._query("Subgroup").subgroupSize
+        flags = 0
+        if "computeFullSubgroups" in self._enabled and workgroup_size[0] % size == 0:
+            flags = _REQUIRE_FULL_SUBGROUPS
+        if "subgroupSizeControl" in self._enabled:
+            control = self._query("SubgroupSizeControl")
+            if (
+                control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
+                and math.prod(workgroup_size) <= size * control.maxComputeWorkgroupSubgroups
+            ):
+                return flags, size
+        return flags, None
 
     def _query(self, name: str) -> Any:
         properties = structure(f"VkPhysicalDevice{name}Properties")
@@ -182,7 +145,33 @@ class PhysicalDevice:
             if getattr(controls, f"shader{mode}Float{width}")
         }
 
-    def _features(self, capabilities: set[str], float_modes: set[tuple[str, int]]) -> Features:
+    def _faults(self) -> tuple[str, ...]:
+        driver = self._query("Driver")
+        return vulkan_faults(driver.driverID, ffi.string(driver.driverInfo).decode("latin-1"))
+
+    def _subgroup_size_range(self) -> tuple[int, int] | None:
+        if "subgroupSizeControl" not in self._enabled:
+            return None
+        control = self._query("SubgroupSizeControl")
+        return control.minSubgroupSize, control.maxSubgroupSize
+
+    def _matrix_products(self) -> tuple[MatrixProduct, ...]:
+        if "cooperativeMatrix" not in self._enabled:
+            return ()
+        name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+        function = ffi.cast(f"PFN_{name}", lib.vkGetInstanceProcAddr(self._instance, name.encode()))
+        products = []
+        for each in enumerate_all("VkCooperativeMatrixPropertiesKHR", function, self.handle):
+            codes = each.AType, each.BType, each.CType, each.ResultType
+            if each.scope == vk.VK_SCOPE_SUBGROUP_KHR and set(codes) <= _COMPONENT_TYPES.keys():
+                sizes = each.MSize, each.NSize, each.KSize
+                types = tuple(_COMPONENT_TYPES[code] for code in codes)
+                products.append(MatrixProduct(sizes, types, bool(each.saturatingAccumulation)))
+        return tuple(products)
+
+    def _features(
+        self, capabilities: set[str], float_modes: set[tuple[str, int]], faults: tuple[str, ...]
+    ) -> Features:
         limits = self.properties.limits
         subgroups = self._query("Subgroup")
         operations = subgroups.supportedOperations
@@ -191,7 +180,7 @@ class PhysicalDevice:
             name=self.name,
             spirv_version=_SPIRV_VERSIONS[self.version],
             capabilities=capabilities
-            | {name for bit, name in _SUBGROUP_OPERATIONS.items() if operations & bit},
+            | {name for bit, name in SUBGROUP_OPERATIONS.items() if operations & bit},
             float_modes=float_modes,
             subgroup_size=subgroups.subgroupSize,
             max_workgroup_size=tuple(limits.maxComputeWorkGroupSize),
@@ -208,4 +197,7 @@ class PhysicalDevice:
                 limits.maxStorageBufferRange, self._query("Maintenance3").maxMemoryAllocationSize
             ),
             offset_alignment=limits.minStorageBufferOffsetAlignment,
+            faults=faults,
+            subgroup_size_range=self._subgroup_size_range(),
+            matrix_products=self._matrix_products(),
         )

@@ -4,12 +4,14 @@ import ctypes
 import os
 import runpy
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 DRIVERS = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "with_drivers.py"))
 VULKAN = DRIVERS["VULKAN"]
+IS_SMALL = "small" in DRIVERS["chosen_variants"]()
 
 os.environ.update(DRIVERS["driver_environment"]())
 # This process has already read its library path. The validation layer also needs its own
@@ -18,6 +20,7 @@ for library in ("libstdc++.so.6", "libvulkan.so.1"):
     ctypes.CDLL(str(VULKAN / "lib" / library))
 
 from mlir_spirv_runtime import Device
+from mlir_spirv_runtime._description import count_arrays
 
 
 def is_opencl(target):
@@ -30,6 +33,26 @@ def validate(binary, target):
     command = [VULKAN / "bin/spirv-val", "--target-env", environment, "-"]
     validation = subprocess.run(command, input=binary, capture_output=True, check=False)
     assert validation.returncode == 0, (validation.stdout + validation.stderr).decode()
+
+
+def open_device(api):
+    device = Device.open(api)
+    if IS_SMALL:
+        device._features = replace(
+            device._features,
+            max_workgroup_size=(128, 128, 64),
+            max_workgroup_invocations=128,
+            max_workgroup_memory=16 << 10,
+            max_buffers=16,
+        )
+    return device
+
+
+def skip_if_too_wide(program, device):
+    """No schedule can help a kernel that has too many arrays of its own."""
+    for kernel in program._description.kernels.values():
+        if count_arrays(kernel.arguments) + len(kernel.results) > device._features.max_buffers:
+            pytest.skip(f"{kernel.name} has more arrays than the small device binds")
 
 
 @pytest.fixture(scope="session")
@@ -60,15 +83,21 @@ def no_validation_messages(validation_log):
 
 @pytest.fixture(scope="session")
 def vulkan(validation_log):
-    with Device.open("vulkan") as device:
+    with open_device("vulkan") as device:
         yield device
     assert not validation_log.read(), "the Vulkan device did not close cleanly"
 
 
 @pytest.fixture(scope="session")
 def opencl():
-    with Device.open("opencl") as device:
+    with open_device("opencl") as device:
         yield device
+
+
+@pytest.fixture(scope="session")
+def lanes():
+    """The size of lavapipe's subgroups."""
+    return int(os.environ["LP_NATIVE_VECTOR_WIDTH"]) // 32
 
 
 @pytest.fixture(scope="session")
@@ -85,8 +114,13 @@ def build(run_on):
     mlir_spirv_ext._compile.verifies_stages = True
 
     def build(source, target="vulkan1.2", **options):
-        program = mlir_spirv_ext.compile(source, target=target, **options)
+        device, program = run_on(target), mlir_spirv_ext.compile(source, target=target, **options)
+        if IS_SMALL:
+            skip_if_too_wide(program, device)
+            if any(device._features._lacking(program)):  # The preset assumes a larger device.
+                target = device.target
+                program = mlir_spirv_ext.compile(source, target=target, **options)
         validate(program.spirv, target)
-        return run_on(target).load(program)
+        return device.load(program)
 
     return build

@@ -190,6 +190,30 @@ def test_an_array_passed_twice_is_one_buffer(kernels):
     assert x.tolist() == [42, 42]
 
 
+def test_a_device_array_passed_twice_sees_its_own_writes(kernels, device):
+    x = device.to_device(np.zeros((1, 2), np.int32))
+    kernels["store_then_double"](21, x.reshape(2), x.reshape(2))
+    assert x.numpy().tolist() == [[42, 42]]
+
+
+def test_an_array_and_its_reshaped_view_are_one_buffer(build, target):
+    source = """gpu.module @m {
+      gpu.func @f(%x: memref<1x2xi32>, %y: memref<2xi32>)
+          kernel attributes {known_block_size = array<i32: 1, 1, 1>} {
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %seven = arith.constant 7 : i32
+        memref.store %seven, %x[%c0, %c0] : memref<1x2xi32>
+        %seen = memref.load %y[%c0] : memref<2xi32>
+        memref.store %seen, %y[%c1] : memref<2xi32>
+        gpu.return
+      }
+    }"""
+    x = np.zeros((1, 2), np.int32)
+    build(source, target)["f"](x, x.ravel(), grid=1)
+    assert x.tolist() == [[7, 7]]
+
+
 def test_refuses_bad_calls(kernels):
     add, axpy, fixed = kernels["add"], kernels["axpy"], kernels["store_then_double"]
     x, pair = np.zeros(4, np.float32), np.zeros(2, np.int32)

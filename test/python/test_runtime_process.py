@@ -1,8 +1,10 @@
 """What the runtime does to a whole process: its libraries, its memory and its exit."""
 
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -89,22 +91,61 @@ assert "found no {api} device" in error()
     run(script, VK_DRIVER_FILES=str(tmp_path / "none.json"), OCL_ICD_VENDORS=str(tmp_path))
 
 
-@pytest.mark.parametrize(("api", "launches"), [("vulkan", 100_000), ("opencl", 20_000)])
-def test_launches_leak_nothing(run, api, launches):
-    run(f"""
+def test_a_portability_driver_is_found(run, tmp_path):
+    """lavapipe stands in for MoltenVK, which the loader knows by this flag."""
+    manifest = json.loads(Path(os.environ["VK_DRIVER_FILES"]).read_text())
+    manifest["ICD"]["is_portability_driver"] = True
+    (tmp_path / "icd.json").write_text(json.dumps(manifest))
+    script = 'assert open_double("vulkan")[1](ONES).sum() == 16'
+    run(script, VK_DRIVER_FILES=str(tmp_path / "icd.json"))
+
+
+# It counts the bytes that malloc has handed out. Resident memory would also count those that it
+# keeps for later, which depend on how the driver's threads were scheduled.
+LEAK_METER = '''
+import ctypes, itertools, statistics
+class Heap(ctypes.Structure):
+    _fields_ = [("fields", ctypes.c_size_t * 10)]
+libc = ctypes.CDLL(None)
+libc.mallinfo2.restype = Heap
+MAPPED, IN_USE = 4, 7
+
+def heap_floor(launch, count):
+    """Caches fill and are emptied about every 1,000 launches, so only the low points compare."""
+    samples = []
+    for step in range(count):
+        launch(step)
+        if step % 16 == 0:
+            heap = libc.mallinfo2().fields
+            samples.append(heap[MAPPED] + heap[IN_USE])
+    return min(samples)
+
+def bytes_lost_by(launch, count=1200):
+    # A leak raises every floor. A pool that grows once does not move the median.
+    floors = [heap_floor(launch, count) for _ in range(4)]
+    return statistics.median(b - a for a, b in itertools.pairwise(floors)) / count
+'''
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_launches_leak_nothing(run, api):
+    script = f"""
 device, double = open_double({api!r})
 x = device.to_device(ONES)
-def launch(count):
-    for step in range(count):
-        # Now and then a new shape, to turn over every cache.
-        double(x if step % 20 else np.ones(step // 20 % 1000, np.float32))
-launch(10_000)
-before, blocks = mebibytes(), sys.getallocatedblocks()
-launch({launches})
-assert sys.getallocatedblocks() - blocks < 5000
-# The allocators take about 2 MiB more before they level off.
-assert mebibytes() - before < 4, mebibytes() - before
-""")
+def launch(step):
+    # Now and then a new shape, to turn over every cache.
+    double(x if step % 4 else np.ones(step // 4 % 100, np.float32))
+def leaky_launch(step):
+    launch(step)
+    libc.malloc(100)
+for step in range(6000):
+    launch(step)
+lost = bytes_lost_by(launch)
+assert lost < 50, lost
+lost = bytes_lost_by(leaky_launch)
+assert lost > 50, lost
+"""
+    run(LEAK_METER + script, PYTHONMALLOC="malloc")
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -1,0 +1,73 @@
+"""Has a Vulkan driver compile a binary's entry points."""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+from ._binary import read_preamble
+from ._commands import Resource
+from ._description import EntryPoint
+from ._features import SUBGROUP_CAPABILITIES
+from ._vulkan_api import check, create, create_for, destroy, ffi, lib, structure, vk
+from ._vulkan_features import PhysicalDevice
+
+_STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
+
+
+class _Module(NamedTuple):
+    shader: Any
+    uses_subgroups: bool
+
+
+class _Pipeline(NamedTuple):
+    set_layout: Any
+    layout: Any
+    compiled: Any
+
+
+def create_module(device: Any, spirv: bytes) -> Resource:
+    uses_subgroups = bool(read_preamble(spirv)[0].capabilities & SUBGROUP_CAPABILITIES)
+    code = ffi.from_buffer("uint32_t[]", spirv)
+    shader = create("ShaderModule", device, codeSize=len(spirv), pCode=code)
+    release = partial(destroy, "ShaderModule", device, shader)
+    return Resource(_Module(shader, uses_subgroups), release)
+
+
+def create_pipeline(
+    physical: PhysicalDevice, device: Any, module: Resource, entry_point: EntryPoint
+) -> Resource:
+    shader, uses_subgroups = module.handle
+    name = ffi.new("char[]", entry_point.name.encode())
+    stage = structure("VkPipelineShaderStageCreateInfo", stage=_STAGE, module=shader, pName=name)
+    required = structure("VkPipelineShaderStageRequiredSubgroupSizeCreateInfo")
+    if uses_subgroups:  # For the others, the driver knows the best size.
+        stage.flags, size = physical.subgroup_request(entry_point.workgroup_size)
+        if size:
+            stage.pNext, required.requiredSubgroupSize = required, size
+
+    storage = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+    bindings = [(slot, storage, 1, _STAGE) for slot in range(entry_point.bindings)]
+    push_bytes = 4 * entry_point.direct_parameters
+    with ExitStack() as cleanup:
+        set_layout = create_for(
+            cleanup,
+            "DescriptorSetLayout",
+            device,
+            bindingCount=len(bindings),
+            pBindings=ffi.new("VkDescriptorSetLayoutBinding[]", bindings),
+        )
+        layout = create_for(
+            cleanup,
+            "PipelineLayout",
+            device,
+            setLayoutCount=1,
+            pSetLayouts=ffi.new("VkDescriptorSetLayout*", set_layout),
+            pushConstantRangeCount=int(push_bytes > 0),
+            pPushConstantRanges=ffi.new("VkPushConstantRange*", [_STAGE, 0, push_bytes]),
+        )
+        info = structure("VkComputePipelineCreateInfo", stage=stage[0], layout=layout)
+        handle = ffi.new("VkPipeline*")
+        result = lib.vkCreateComputePipelines(device, ffi.NULL, 1, info, ffi.NULL, handle)
+        check(result, f"compile {entry_point.name!r}")
+        cleanup.callback(destroy, "Pipeline", device, handle[0])
+        return Resource(_Pipeline(set_layout, layout, handle[0]), cleanup.pop_all().close)
