@@ -1,9 +1,10 @@
-"""The command `python -m conformance`."""
+"""The command `spirv-ext-conformance`, which in a checkout is also `python -m conformance`."""
 
 import argparse
 import os
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -45,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument("--torch-device", default="cuda", help="where PyTorch computes")
 
     parser = argparse.ArgumentParser(
-        prog="python -m conformance", description="Check a device against a NumPy oracle."
+        prog="spirv-ext-conformance", description="Check a device against a NumPy oracle."
     )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("check", parents=[choosing, running], help="compile, then run")
@@ -62,27 +63,31 @@ def _chosen(sweeps: Iterable[Sweep], patterns: Sequence[str] | None) -> list[Swe
     return [s for s in sweeps if any(fnmatchcase(s.name, glob) for glob in patterns or ["*"])]
 
 
-def _compile(directory: Path, targets: Sequence[str], sweeps: list[Sweep]) -> int:
-    """Compile `sweeps` with the kernels that they run beside, and count the failures."""
+def _compile(directory: Path, targets: Sequence[str], sweeps: list[Sweep]) -> Counter[str]:
+    """Compile `sweeps` with the kernels that they run beside, and count the verdicts."""
     from mlir_spirv_ext import CompileError
 
     from .compiling import compile_sweep
 
     fast_forms = [exhaustive.FAST_FORMS[s.name] for s in sweeps if s.name in exhaustive.FAST_FORMS]
-    failures = 0
+    verdicts: Counter[str] = Counter()
     for target in targets:
         print(f"compiling for {target}", flush=True)
         for sweep in [exhaustive.PATTERNS, *sweeps, *fast_forms]:
             try:
                 if not sweep.is_refused(target):
                     compile_sweep(sweep, target, directory)
+                    verdicts["compiled"] += 1
             except CompileError as error:
                 print(f"FAILED to compile {sweep.name} for {target}: {error}", flush=True)
-                failures += 1
-    return failures
+                verdicts["FAILED"] += 1
+    return verdicts
 
 
-def _main(parser: argparse.ArgumentParser, args: argparse.Namespace, directory: Path) -> int:
+def _main(
+    parser: argparse.ArgumentParser, args: argparse.Namespace, directory: Path
+) -> Counter[str]:
+    """Count the verdicts."""
     targets = tuple(dict.fromkeys(args.target or (t for t in TARGETS if api_of(t) == args.api)))
     table, encodes, functions = (
         _chosen(sweeps, args.only)
@@ -105,7 +110,8 @@ def _main(parser: argparse.ArgumentParser, args: argparse.Namespace, directory: 
     if args.output:
         args.output.write_text("")
     session = Session(directory, targets, args.jobs, args.output)
-    failures = _compile(directory, targets, sweeps) if args.command == "check" else 0
+    if args.command == "check":
+        session.verdicts["FAILED"] = _compile(directory, targets, sweeps)["FAILED"]
     if table:
         session.run_table(table)
     if encodes:
@@ -113,7 +119,7 @@ def _main(parser: argparse.ArgumentParser, args: argparse.Namespace, directory: 
     if functions:
         torch_device = args.torch_device if args.reference == "torch" else ""
         session.run_functions(functions, args.fraction, torch_device)
-    return failures + session.failures
+    return session.verdicts
 
 
 def main() -> int:
@@ -124,12 +130,19 @@ def main() -> int:
         return 0
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            failures = _main(parser, args, getattr(args, "directory", Path(scratch)))
+            verdicts = _main(parser, args, getattr(args, "directory", Path(scratch)))
     except (ImportError, OSError, RuntimeError) as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 1
-    print(f"{failures} failed" if failures else "all passed")
-    return int(failures > 0)
+    except KeyboardInterrupt:
+        return 130
+    failed, skipped = verdicts["FAILED"], verdicts["skipped"]
+    if skipped == verdicts.total():
+        print("nothing ran: the device lacks what these targets need; try another --target")
+        return 1
+    summary = f"{failed} failed" if failed else "all passed"
+    print(f"{summary}, {skipped} skipped" if skipped else summary)
+    return int(failed > 0)
 
 
 if __name__ == "__main__":

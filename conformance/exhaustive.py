@@ -12,9 +12,9 @@ import numpy as np
 from .float_ops import FLOAT_OPS
 from .formats import FORMATS, SMALL_FLOATS, Array
 from .inputs import random
-from .outcome import Outcome, judge
+from .outcome import Outcome, judge, stopped
 from .sweeps import Sweep, api_of, tame_range
-from .workers import load_kernel, open_device
+from .workers import load_kernels, open_device
 
 CHUNK = 1 << 24
 TIMED_ELEMENTS = 1 << 26
@@ -78,7 +78,7 @@ def chunk_starts(fraction: float) -> list[int]:
     return [(4 * i + 1) * total // (4 * count) * CHUNK for i in range(count)]
 
 
-_kernel = cache(load_kernel)
+_kernels = cache(load_kernels)
 
 
 @cache
@@ -90,9 +90,14 @@ def check_chunk(chunk: Chunk) -> dict[str, Outcome]:
     sweep, outcomes = _BY_NAME[chunk.name], {}
     base = int(np.uint32(chunk.start).astype(np.int32))
     for target in chunk.targets:
-        offsets = _offsets(api_of(target), chunk.size)
-        x = _kernel(chunk.directory, target, PATTERNS.name)(offsets, base)
-        got = _kernel(chunk.directory, target, chunk.name)(x).numpy()
+        try:
+            patterns, kernel = (
+                _kernels(chunk.directory, target, name)["f"] for name in (PATTERNS.name, chunk.name)
+            )
+        except Exception as error:  # noqa: BLE001 (the other targets still get their turn)
+            outcomes[target] = stopped(error)
+            continue
+        got = kernel(patterns(_offsets(api_of(target), chunk.size), base)).numpy()
         outcomes[target] = judge_chunk(sweep, target, chunk.start, got, chunk.torch_device)
     return outcomes
 
@@ -146,7 +151,7 @@ def time_forms(
     for sweep in sweeps:
         x = operand(tame_range(sweep.function.steps[0].op.name))
         timers[sweep.name] = [
-            _timer(load_kernel(directory, target, form.name), x)
+            _timer(load_kernels(directory, target, form.name)["f"], x)
             for form in (sweep, FAST_FORMS[sweep.name])
         ]
     # A GPU takes about two seconds of work to reach its full clock.

@@ -1,7 +1,7 @@
 """An elementwise function that both prints as MLIR and evaluates through the oracle."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -86,12 +86,13 @@ class Step:
 
 @dataclass(eq=False)
 class Function:
-    """`@f`, on one-dimensional tensors. It returns `outputs`, or else every result of every op."""
+    """A function on one-dimensional tensors. It returns `outputs`, or else every result of every op."""
 
     arguments: list[Variable] = field(default_factory=list)
     constants: list[tuple[Variable, float]] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     outputs: list[Variable] = field(default_factory=list)
+    name: str = "f"
 
     def argument(self, type: str) -> Variable:
         self.arguments.append(Variable(self, f"%a{len(self.arguments)}", type))
@@ -128,6 +129,26 @@ class Function:
     @property
     def results(self) -> list[Variable]:
         return self.outputs or [result for step in self.steps for result in step.results]
+
+    def sources(self, results: Sequence[Variable]) -> set[str]:
+        """The names of `results`, and of all that they depend on."""
+        names = {result.name for result in results}
+        for step in reversed(self.steps):
+            if any(x.name in names for x in step.results):
+                names.update(x.name for x in step.operands)
+        return names
+
+    def split(self, max_arrays: int) -> list["Function"]:
+        """Functions of the same arguments, each with the next results that fit `max_arrays`."""
+        results, room = self.results, max_arrays - len(self.arguments)
+        parts = []
+        for number, start in enumerate(range(0, len(results), room)):
+            outputs = results[start : start + room]
+            needed = self.sources(outputs)
+            steps = [step for step in self.steps if any(x.name in needed for x in step.results)]
+            name = f"{self.name}{number or ''}"
+            parts.append(replace(self, steps=steps, outputs=outputs, name=name))
+        return parts
 
     def mlir(self) -> str:
         """Ops on whole tensors; a `linalg.generic` if there are constants, which need a shape."""
@@ -172,7 +193,7 @@ class Function:
             for x, memory in zip(self.results, outputs, strict=True)
         ]
         lines = [
-            f"gpu.func @f({_names(inputs + outputs, _MEMREF)}) kernel",
+            f"gpu.func @{self.name}({_names(inputs + outputs, _MEMREF)}) kernel",
             f"    attributes {{known_block_size = array<i32: {WORKGROUP}, 1, 1>}} {{",
             "  %i = gpu.global_id x",
             "  %axis = arith.constant 0 : index",
@@ -184,7 +205,7 @@ class Function:
             "  gpu.return",
             "}",
         ]
-        return "\n  ".join(["gpu.module @kernels {", *lines]) + "\n}\n"
+        return "\n  ".join([f"gpu.module @{self.name}_module {{", *lines]) + "\n}\n"
 
     def _scalar_ops(self) -> list[str]:
         constants = [f"{c.name} = arith.constant {x:.17e} : {c.type}" for c, x in self.constants]
@@ -193,7 +214,7 @@ class Function:
     def _mlir(self, arguments: str, body: Sequence[str], returned: str) -> str:
         types = _types(self.results, _TENSOR)
         lines = [
-            f"func.func @f({arguments}) -> ({types}) {{",
+            f"func.func @{self.name}({arguments}) -> ({types}) {{",
             *body,
             f"return {returned} : {types}",
         ]

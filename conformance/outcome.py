@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mlir_spirv_runtime import UnfitDeviceError
+
 from .formats import FORMATS, Array
 from .oracle import Value
 
@@ -19,6 +21,7 @@ class Outcome:
         unpromised: Results that are poison, undefined or left to the device, and not checked.
         subnormal: Checked results of float arithmetic that met or gave an f32 or f64 subnormal.
         faults: A few wrong results, or what stopped the kernel from running.
+        skipped: What the device lacks to hold the kernel, if anything.
     """
 
     checked: int = 0
@@ -28,6 +31,7 @@ class Outcome:
     worst_ulp: float = 0
     worst_subnormal_ulp: float = 0
     faults: list[str] = field(default_factory=list)
+    skipped: str = ""
 
     def add(self, other: "Outcome") -> None:
         self.checked += other.checked
@@ -37,6 +41,18 @@ class Outcome:
         self.worst_ulp = max(self.worst_ulp, other.worst_ulp)
         self.worst_subnormal_ulp = max(self.worst_subnormal_ulp, other.worst_subnormal_ulp)
         self.faults += other.faults
+        self.skipped = self.skipped or other.skipped
+
+    @property
+    def verdict(self) -> str:
+        return "FAILED" if self.faults else "skipped" if self.skipped else "passed"
+
+
+def stopped(error: BaseException) -> Outcome:
+    """The outcome of a kernel that did not run."""
+    if isinstance(error, UnfitDeviceError):
+        return Outcome(skipped=str(error))
+    return Outcome(faults=[f"{type(error).__name__}: {error}"])
 
 
 def judge(label: str, expected: Value, got: Array, target: str, inputs: Sequence[Array]) -> Outcome:

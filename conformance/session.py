@@ -4,7 +4,7 @@ import textwrap
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -12,16 +12,12 @@ from . import exhaustive
 from .check import check
 from .float_ops import FLOAT_OPS
 from .markdown import table
-from .outcome import Outcome
+from .outcome import Outcome, stopped
 from .sweeps import SWEEPS, Sweep, api_of
-from .workers import load_kernel, open_device, run_tasks
+from .workers import load_kernels, open_device, run_tasks
 
 Outcomes = dict[str, Outcome]
 _FAULTS_SHOWN = 6
-
-
-def _stopped(error: BaseException) -> Outcome:
-    return Outcome(faults=[f"{type(error).__name__}: {error}"])
 
 
 def _check_sweep(directory: Path, targets: Sequence[str], name: str) -> Outcomes:
@@ -29,14 +25,10 @@ def _check_sweep(directory: Path, targets: Sequence[str], name: str) -> Outcomes
     for target in targets:
         if not sweep.is_refused(target):
             try:
-                kernels[target] = load_kernel(directory, target, name)
+                kernels[target] = load_kernels(directory, target, name)
             except Exception as error:  # noqa: BLE001 (the other targets still get their turn)
-                outcomes[target] = _stopped(error)
+                outcomes[target] = stopped(error)
     return outcomes | check(sweep, kernels)
-
-
-def _verdict(outcome: Outcome) -> str:
-    return "FAILED" if outcome.faults else "passed"
 
 
 @dataclass
@@ -47,30 +39,35 @@ class Session:
     targets: tuple[str, ...]
     jobs: int
     output: Path | None
-    failures: int = 0
+    verdicts: Counter[str] = field(default_factory=Counter)  # One for each sweep and target.
 
     def run_table(self, sweeps: Sequence[Sweep]) -> None:
         began = time.monotonic()
         totals: dict[str, Outcome] = defaultdict(Outcome)
-        passed: Counter[str] = Counter()
+        counts: Counter[tuple[str, str]] = Counter()
         failed: dict[str, list[str]] = defaultdict(list)
         work = partial(_check_sweep, self.directory, self.targets)
         names = [s.name for s in sweeps if not all(map(s.is_refused, self.targets))]
         for name, result in run_tasks(work, names, self.jobs):
             if isinstance(result, BaseException):
-                result = dict.fromkeys(self.targets, _stopped(result))
+                result = dict.fromkeys(self.targets, stopped(result))
             self._report(name, result)
             for target, outcome in result.items():
                 totals[target].add(outcome)
+                counts[target, outcome.verdict] += 1
                 if outcome.faults:
                     failed[target].append(name)
-                else:
-                    passed[target] += 1
-        header = ["Target", "Sweeps passed", "Results checked", "Of them, with a subnormal"]
+        header = [
+            "Target",
+            "Sweeps passed",
+            "Skipped",
+            "Results checked",
+            "Of them, with a subnormal",
+        ]
         rows = [
             [
                 f"`{target}`",
-                str(passed[target]),
+                *(str(counts[target, verdict]) for verdict in ("passed", "skipped")),
                 *(f"{count:,}" for count in (x.checked, x.subnormal, x.unpromised, x.wrong)),
                 ", ".join(sorted(failed[target])) or "none",
             ]
@@ -83,7 +80,7 @@ class Session:
         totals = self._run_chunks(sweeps, self.targets, fraction, "")
         rows = [
             [f"`{sweep.type}`"]
-            + [f"{_verdict(x)}, {x.checked:,} inputs" for x in totals[sweep.name].values()]
+            + [f"{x.verdict}, {x.checked:,} inputs" for x in totals[sweep.name].values()]
             for sweep in sweeps
         ]
         header = ["From f32 to", *(f"`{target}`" for target in self.targets)]
@@ -94,10 +91,11 @@ class Session:
         began = time.monotonic()
         target = "vulkan1.2" if "vulkan1.2" in self.targets else self.targets[-1]
         elements = max(1 << 10, int(exhaustive.TIMED_ELEMENTS * fraction))
+        elements = min(elements, open_device(api_of(target)).max_array_bytes // 4)
         timing = partial(exhaustive.time_forms, self.directory, target, elements=elements)
         ((_, seconds),) = run_tasks(timing, [sweeps], 1)
         if isinstance(seconds, BaseException):
-            self._report("timing", {target: _stopped(seconds)})
+            self._report("timing", {target: stopped(seconds)})
             seconds = {}
         totals = self._run_chunks(sweeps, (target,), fraction, torch_device)
         rows = []
@@ -107,7 +105,7 @@ class Session:
             errors = [f"{x:.2f}" for x in (outcome.worst_ulp, outcome.worst_subnormal_ulp)]
             times = [f"{x * 1e3:.3f}" for x in seconds.get(sweep.name, ())] or ["-", "-"]
             accuracy = [f"{bound:g}", *errors] if bound else ["correctly rounded", "-", "-"]
-            rows.append([f"`{name}`", *accuracy, _verdict(outcome), *times])
+            rows.append([f"`{name}`", *accuracy, outcome.verdict, *times])
         header = [
             "Op",
             "Bound, ULP",
@@ -135,25 +133,28 @@ class Session:
         totals = {name: {target: Outcome() for target in targets} for name in left}
         for chunk, result in run_tasks(exhaustive.check_chunk, chunks, self.jobs):
             for target, total in totals[chunk.name].items():
-                total.add(_stopped(result) if isinstance(result, BaseException) else result[target])
+                total.add(stopped(result) if isinstance(result, BaseException) else result[target])
             left[chunk.name] -= 1
             if not left[chunk.name]:
                 self._report(chunk.name, totals[chunk.name])
         return totals
 
     def _report(self, name: str, outcomes: Outcomes) -> None:
-        failed = {target: x for target, x in outcomes.items() if x.faults}
-        self.failures += len(failed)
+        verdicts = [x.verdict for x in outcomes.values()]
+        self.verdicts.update(verdicts)
+        verdict = next(each for each in ("FAILED", "passed", "skipped") if each in verdicts)
         worst = max(x.worst_ulp for x in outcomes.values())
         tiny = max(x.worst_subnormal_ulp for x in outcomes.values())
         note = f"  worst {worst:.2f} ULP, with a subnormal {tiny:.2f}" if worst or tiny else ""
-        print(f"{'FAILED' if failed else 'passed'} {name}{note}", flush=True)
+        print(f"{verdict} {name}{note}", flush=True)
         targets_with: dict[str, list[str]] = defaultdict(list)
-        for target, outcome in failed.items():
+        for target, outcome in outcomes.items():
             for fault in list(dict.fromkeys(outcome.faults))[:_FAULTS_SHOWN]:
                 targets_with[fault].append(target)
-        for fault, targets in targets_with.items():
-            print(textwrap.indent(f"[{' '.join(targets)}] {fault}", "  "), flush=True)
+            if outcome.skipped:
+                targets_with[f"skipped: {outcome.skipped}"].append(target)
+        for remark, targets in targets_with.items():
+            print(textwrap.indent(f"[{' '.join(targets)}] {remark}", "  "), flush=True)
 
     def _publish(self, title: str, text: str, began: float) -> None:
         devices = ", ".join(sorted({open_device(api_of(target)).name for target in self.targets}))

@@ -21,6 +21,8 @@ _WIDE_FLOATS = ("f32", "f64")
 _SCALE = "f8E8M0FNU"
 # Vulkan's loosest bound, 2^-11 for sin, is this many ULP of the least result that the sweep meets.
 _FAST_ULP = 2**15
+# Many devices bind no more buffers to a kernel.
+MAX_BUFFERS = 16
 
 
 def api_of(target: str) -> str:
@@ -29,7 +31,7 @@ def api_of(target: str) -> str:
 
 @dataclass
 class Sweep:
-    """One kernel and its inputs.
+    """One function and its inputs.
 
     Attributes:
         source: MLIR to compile in place of `function`, with the same meaning.
@@ -54,8 +56,13 @@ class Sweep:
     def name(self) -> str:
         return f"{self.type}-{self.topic}"
 
+    def parts(self) -> list[Function]:
+        """The function, as kernels that are small enough for any device."""
+        return self.function.split(MAX_BUFFERS)
+
     def mlir(self) -> str:
-        return self.source or (self.function.gpu_mlir() if self.scalar else self.function.mlir())
+        spell = Function.gpu_mlir if self.scalar else Function.mlir
+        return self.source or "".join(map(spell, self.parts()))
 
     def arguments(self, *types: str) -> list[Variable]:
         return [self.function.argument(type) for type in types]

@@ -1,7 +1,8 @@
 """Worker processes, each with devices of its own, and where they find their programs."""
 
 import multiprocessing
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from functools import cache
@@ -22,12 +23,15 @@ def program_path(directory: Path, target: str, name: str) -> Path:
 
 @cache
 def open_device(api: Any) -> Device:
-    return Device.open(api)
+    with warnings.catch_warnings():
+        if multiprocessing.parent_process():  # That has already warned of the driver's faults.
+            warnings.simplefilter("ignore", RuntimeWarning)
+        return Device.open(api)
 
 
-def load_kernel(directory: Path, target: str, name: str) -> Any:
+def load_kernels(directory: Path, target: str, name: str) -> Mapping[str, Any]:
     program = Program.load(program_path(directory, target, name))
-    return open_device(api_of(target)).load(program)["f"]
+    return open_device(api_of(target)).load(program)
 
 
 def run_tasks(

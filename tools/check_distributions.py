@@ -33,6 +33,7 @@ def check_sdist(sdist: Path) -> None:
     with tarfile.open(sdist) as archive:
         held = {name.partition("/")[2] for name in archive.getnames()}
     needed = [ROOT / "CMakeLists.txt", *ROOT.glob("cpp/**/*.*"), *ROOT.glob("python/**/*.py")]
+    needed += ROOT.glob("conformance/*.py")
     if missing := {str(path.relative_to(ROOT)) for path in needed} - held:
         sys.exit(f"the sdist lacks {sorted(missing)}")
     if built := [name for name in held if name.startswith((".tools/", ".venv/", "build/"))]:
@@ -48,8 +49,11 @@ def run_elsewhere(wheel: Path) -> None:
         run(sys.executable, "-m", "pip", "--python", scripts / "python", "install", "-q", wheel)
         for example in ("demo.py", "demo.mlir"):
             shutil.copy(ROOT / "examples" / example, folder)
+        with_drivers = ["python", str(ROOT / "tools/with_drivers.py")]
+        conformance = str(scripts / "spirv-ext-conformance")
         for program, *arguments in (
-            ["python", str(ROOT / "tools/with_drivers.py"), str(scripts / "python"), "demo.py"],
+            [*with_drivers, str(scripts / "python"), "demo.py"],
+            [*with_drivers, conformance, "check", "--only", "f8E5M2-unary", "--jobs", "1"],
             ["spirv-ext-opt", "demo.mlir", "--spirv-ext-fold-casts", "-o", "folded.mlir"],
             ["spirv-ext-compile", "folded.mlir", "-o", "demo.spv"],
             ["spirv-ext-translate", "--deserialize-spirv", "demo.spv", "-o", "spirv.mlir"],

@@ -29,7 +29,7 @@ DRIVER_FAULTS = tuple(
 def test_sweep(build, name):
     sweep = SWEEPS[name]
     kernels = {
-        target: build(sweep.mlir(), target, **vars(sweep.options))["f"]
+        target: build(sweep.mlir(), target, **vars(sweep.options))
         for target in TARGETS
         if not sweep.is_refused(target)
     }
@@ -51,6 +51,13 @@ def test_each_op_that_a_target_lacks_is_a_located_error(name, target):
         alone.apply(op.name, *operands, to=op.type, predicate=op.predicate, rounding=op.rounding)
         with pytest.raises(mlir_spirv_ext.CompileError, match=r"(?s):\d+:\d+.*[fi]64"):
             mlir_spirv_ext.compile(alone.mlir(), target=target)
+
+
+@pytest.mark.parametrize("name", ["f32-functions", "bf16-functions", "i32-arithmetic"])
+def test_a_wide_sweep_fits_16_buffers(name):
+    kernels = mlir_spirv_ext.compile(SWEEPS[name].mlir())._description.kernels.values()
+    assert len(kernels) > 1
+    assert max(kernel.max_bindings for kernel in kernels) <= 16
 
 
 def test_the_sweeps_hold_every_arith_and_math_op():

@@ -48,6 +48,24 @@ def test_a_compiled_directory_runs_without_mlir_and_goes_on_after_a_failure(tmp_
     assert "| f8E4M3-encode, f8E4M3FNUZ-encode |" in output.read_text()
 
 
+def test_what_a_device_cannot_hold_is_skipped(tmp_path):
+    chosen = ["--target", "vulkan1.2", "--only", "i[48]-unary"]
+    assert conformance("compile", tmp_path, *chosen).returncode == 0
+    path = tmp_path / "vulkan1.2/i4-unary.spv"
+    spirv = path.read_bytes()
+    path.write_bytes(spirv[:4] + bytes([0, 9, 1, 0]) + spirv[8:])  # It now needs SPIR-V 1.9.
+
+    run = conformance("run", tmp_path, *chosen, "--jobs", 1)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "lacks what the program needs: SPIR-V 1.9" in run.stdout
+    assert "| `vulkan1.2` | 1 | 1 |" in run.stdout
+    assert run.stdout.endswith("all passed, 1 skipped\n")
+
+    run = conformance("run", tmp_path, *chosen[:3], "i4-unary", "--jobs", 1)
+    assert run.returncode == 1
+    assert "nothing ran" in run.stdout
+
+
 def test_a_share_of_the_exhaustive_sweeps_in_one_step():
     chosen = ["--target", "vulkan1.2", "--only", "f4E2M1FN-encode-all", "--only", "f32-exp-all"]
     run = conformance("check", "--exhaustive", "--fraction", 1 / 256, "--jobs", 1, *chosen)
