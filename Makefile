@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 CPP := $(shell find cpp -name '*.cpp' -o -name '*.h')
 TABLEGEN := $(shell find cpp -name '*.td')
 
-.PHONY: demo test test-frontends lint build drivers clean
+.PHONY: demo test test-drivers test-frontends lint build drivers clean
 .DELETE_ON_ERROR:
 
 demo: .tools/vulkan/.done build
@@ -16,6 +16,19 @@ demo: .tools/vulkan/.done build
 test: drivers build .venv/.test
 	$(BIN)/lit --succinct --verbose test
 	$(BIN)/pytest -n 2
+
+# ONLY= runs all of KERNEL_TESTS, in place of this slice.
+ONLY ?= subgroup or shuffles or all_reduce or test_examples or f8E4M3FN-arithmetic or f32-ternary
+KERNEL_TESTS := $(patsubst %,test/python/test_%.py,cases conformance corners examples gpu_kernels \
+  reduction_to_scalar runtime_devices sizes tensor_functions)
+pytest_on = TEST_DRIVERS='$(1)' $(BIN)/python tools/with_drivers.py $(BIN)/pytest -q
+
+test-drivers: drivers .tools/intel/.done .tools/debian/.done build .venv/.test
+	$(call pytest_on,4-lanes intel) -n 2 $(KERNEL_TESTS) -k '$(ONLY)'
+	$(call pytest_on,16-lanes small) -n 2 $(KERNEL_TESTS) -k '$(ONLY)'
+	$(call pytest_on,old-lavapipe) test/python/test_runtime_devices.py -k warns_of_a_fault
+	$(call pytest_on,navi21) test/drivers
+	$(call pytest_on,polaris10) test/drivers -k 'not vulkan1.2'  # It lacks Float16.
 
 test-frontends: drivers build .venv/.test .tools/frontends/.done
 	rm -rf build/frontends
@@ -63,7 +76,19 @@ clean:
 	$(BIN)/python -m pip --python $(@D) install --quiet --no-compile --group torch-mlir --no-deps
 	@touch $@
 
-# Two environments, because the drivers need different versions of the same libraries.
+# conda-forge has neither RADV nor an old lavapipe. This unpacks Debian's, with the libraries that
+# the system lacks; it installs nothing, and needs no root.
+APT := apt-get -qq -o Dir::State::Lists="$$PWD/lists" -o Dir::Cache="$$PWD" -o Debug::NoLocking=true
+.tools/debian/.done:
+	rm -rf $(@D) && mkdir -p $(@D)/lists/partial
+	cd $(@D) && $(APT) update && $(APT) download mesa-vulkan-drivers $$( \
+	  $(APT) install --simulate --no-install-recommends mesa-vulkan-drivers | \
+	  awk '/^Inst lib/ && $$3 !~ /^\[/ {print $$2}')
+	cd $(@D) && for package in *.deb; do dpkg --extract $$package . || exit; done && rm -r lists *.deb
+	sed -i 's|"/usr/lib/.*/|"|' $(@D)/usr/share/vulkan/icd.d/*.json
+	@touch $@
+
+# Separate environments, because the drivers need different versions of the same libraries.
 .tools/%/.done: tools/drivers/%.txt
 	@command -v '$(CONDA)' > /dev/null || { \
 	  echo 'The test drivers come from conda-forge, but $(CONDA) is not installed.'; \

@@ -1,8 +1,8 @@
 """The OpenCL driver."""
 
 import re
-import warnings
 import struct
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial

@@ -657,7 +657,7 @@ def reduction_input(type, groups, size):
         return x
     x[x == 0] = 1
     x[0], x[1], x[2, 3], x[3] = 0.0, -0.0, np.nan, np.nan
-    x[0, 5], x[1, 2] = -0.0, 0.0
+    x[0, -3], x[1, 2] = -0.0, 0.0
     return x
 
 
@@ -706,18 +706,17 @@ def test_all_reduce_with_a_body_in_a_3d_workgroup(build, target):
 
 @pytest.mark.parametrize("target", ["vulkan1.2", "vulkan1.4"])
 @pytest.mark.parametrize("type", ["i8", "i32", "i64", "f16", "f32", "f64"])
-def test_subgroup_reduce(build, target, type):
-    # lavapipe's subgroups have 8 lanes.
-    check_reductions(build, target, type, "gpu.subgroup_reduce {} %v", 16, 8)
+def test_subgroup_reduce(build, lanes, target, type):
+    check_reductions(build, target, type, "gpu.subgroup_reduce {} %v", 2 * lanes, lanes)
 
 
 @pytest.mark.parametrize("target", ["vulkan1.2", "vulkan1.4"])
-def test_shuffles_and_clusters(build, target):
+def test_shuffles_and_clusters(build, lanes, target):
     types = ["i8", "f16", "f32", "i64"]
     modes = ["xor", "up", "down", "idx"]
-    body = """
+    body = f"""
       %offset = arith.constant 3 : i32
-      %width = arith.constant 8 : i32
+      %width = arith.constant {lanes} : i32
       %lane = gpu.lane_id
       %group = gpu.subgroup_id : index
       %size = gpu.subgroup_size : index
@@ -734,12 +733,15 @@ def test_shuffles_and_clusters(build, target):
     arguments = "%out: memref<?x?xindex>," + each("%x_$T: memref<?x?x$T>", types, ",")
     out, arrays = zeros("index", 16, 5), [noise(type, 16, 4) for type in types]
     i = np.arange(16, dtype=np.int32)
-    lane = i % 8
-    sources = [i ^ 3, np.where(lane < 3, i, i - 3), np.where(lane > 4, i, i + 3), i - lane + 3]
+    lane = i % lanes
+    down = np.where(lane + 3 < lanes, i + 3, i)
+    sources = [i ^ 3, np.where(lane < 3, i, i - 3), down, i - lane + 3]
     want = [x[np.stack(sources, 1), 0] for x in arrays]
     build(kernel(arguments, body, (16, 1, 1)), target)["k"](out, *arrays, grid=ONE)
     assert_all_same(arrays, want)
-    assert_same(out, np.stack([lane, i // 8, i * 0 + 8, i * 0 + 2, i + (i ^ 2)], 1))
+    assert_same(
+        out, np.stack([lane, i // lanes, i * 0 + lanes, i * 0 + 16 // lanes, i + (i ^ 2)], 1)
+    )
 
 
 @pytest.mark.parametrize("target", ["vulkan1.2", "vulkan1.4"])
@@ -747,13 +749,13 @@ def test_subgroup_reduce_of_vectors_in_a_branch_takes_the_active_lanes(build, ta
     body = """
       %odd = arith.index_cast %i : index to i1
       scf.if %odd {
-        %v = vector.load %x[%i, %c0] : memref<8x2xbf16>, vector<2xbf16>
+        %v = vector.load %x[%i, %c0] : memref<4x2xbf16>, vector<2xbf16>
         %sum = gpu.subgroup_reduce add %v : (vector<2xbf16>) -> vector<2xbf16>
-        vector.store %sum, %x[%i, %c0] : memref<8x2xbf16>, vector<2xbf16>
+        vector.store %sum, %x[%i, %c0] : memref<4x2xbf16>, vector<2xbf16>
       }"""
-    x = whole("bf16", 8, 2, low=1)
+    x = whole("bf16", 4, 2, low=1)
     want = changed(x, np.s_[1::2], x[1::2].sum(0))
-    build(kernel("%x: memref<8x2xbf16>", body, (8, 1, 1)), target)["k"](x, grid=ONE)
+    build(kernel("%x: memref<4x2xbf16>", body, (4, 1, 1)), target)["k"](x, grid=ONE)
     assert_same(x, want)
 
 

@@ -1,0 +1,35 @@
+"""RADV's null device compiles for an AMD GPU that is not there. It cannot run anything."""
+
+from pathlib import Path
+
+import pytest
+
+import mlir_spirv_ext
+from mlir_spirv_runtime._vulkan import physical_devices
+from mlir_spirv_runtime._vulkan_api import ffi, lib
+from mlir_spirv_runtime._vulkan_pipelines import create_module, create_pipeline
+
+EXAMPLES = sorted(Path(__file__).parents[2].glob("examples/*.mlir"))
+
+
+@pytest.fixture(scope="module")
+def radv(validation_log):
+    """It has no fences, so `Device.open` fails."""
+    (physical,) = physical_devices()
+    assert "RADV" in physical.name, "run this with TEST_DRIVERS=navi21 or polaris10"
+    device, features = physical.open(physical.compute_queues[0][0])
+    yield physical, device, features
+    lib.vkDestroyDevice(device, ffi.NULL)
+
+
+@pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.2", "its own"])
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_compiles(radv, example, target):
+    physical, device, features = radv
+    program = mlir_spirv_ext.compile(example, features.target() if target == "its own" else target)
+    features.check(program)
+    module = create_module(device, program.spirv)
+    for kernel in program._description.kernels.values():
+        for entry_point in kernel.entry_points:
+            create_pipeline(physical, device, module, entry_point).destroy()
+    module.destroy()
