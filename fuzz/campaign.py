@@ -1,6 +1,5 @@
 """Checks programs in batches, and saves a small file for each fault."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,10 +14,10 @@ TARGETS = ("vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl")
 
 
 def _targets_of(program: Program) -> Sequence[str]:
-    """`vulkan1.1` has no 64-bit types; neither it nor `opencl` has subgroup arithmetic."""
+    """`vulkan1.1` has no f64; neither it nor `opencl` has subgroup arithmetic."""
     if "gpu.subgroup_reduce" in program.mlir:
         return TARGETS[1:3]
-    return TARGETS[1:] if re.search(r"[if]64\b", program.mlir) else TARGETS
+    return TARGETS[1:] if "f64" in program.mlir else TARGETS
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Adds loops, branches and calls, each in all its spellings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from .scope import Scope
 MAX_DEPTH = 2
 _MAX_TRIPS = 3
 
+Fill = Callable[[Scope, int], None]
+"""Adds a number of steps to a region."""
+
 
 def grow(scope: Scope, steps: int) -> None:
     """Adds ops that treat all elements of a tensor alike, and so may stand in any region."""
@@ -24,20 +27,23 @@ def grow(scope: Scope, steps: int) -> None:
         (add_control_flow if is_nested else add_elementwise)(scope, x)
 
 
-def _region(inner: Scope, arguments: Sequence[Variable], results: Sequence[Variable]) -> Region:
-    grow(inner, inner.random.choice([0, 1, 1, 2]))
-    yielded, shape = [], results[0].shape
+def _region(
+    inner: Scope, arguments: Sequence[Variable], results: Sequence[Variable], fill: Fill = grow
+) -> Region:
+    fill(inner, inner.random.choice([0, 1, 1, 2]))
+    yielded = []
     for result in results:
-        x = inner.recent(lambda x: x.shape == shape) or inner.operand(result.element, shape)
+        x = inner.recent_of_shape(result.shape) or inner.operand(result.element, result.shape)
         yielded.append(convert(inner, x, result.element))
         # The next result takes something else.
         inner.visible = [x, *(y for y in inner.visible if y not in (x, yielded[-1]))]
     return Region(arguments, inner.statements, yielded)
 
 
-def _inside(scope: Scope, x: Variable, last: Sequence[Variable]) -> Scope:
-    """The tensors in a loop or a branch all have one shape."""
-    return scope.nested([*(y for y in scope.visible if y.shape in (None, x.shape)), *last])
+def _inside(scope: Scope, x: Variable, last: Sequence[Variable], fill: Fill) -> Scope:
+    """Under `grow`, the tensors in a loop or a branch all have one shape."""
+    visible = [y for y in scope.visible if fill is not grow or y.shape in (None, x.shape)]
+    return scope.nested([*visible, *last])
 
 
 def _like(scope: Scope, variables: Sequence[Variable]) -> list[Variable]:
@@ -67,7 +73,7 @@ def _run_loop(statement: Statement, frame: Frame) -> list[Value]:
     return carried
 
 
-def _add_loop(scope: Scope, values: Sequence[Variable]) -> Variable:
+def add_loop(scope: Scope, values: Sequence[Variable], fill: Fill = grow) -> Variable:
     type = scope.random.choice(["index", "index", "i32", "i8"])
     trips = small_number(scope, type, _MAX_TRIPS)
     counter, carried, results = (
@@ -75,7 +81,8 @@ def _add_loop(scope: Scope, values: Sequence[Variable]) -> Variable:
         _like(scope, values),
         _like(scope, values),
     )
-    region = _region(_inside(scope, values[0], [counter, *carried]), [counter, *carried], results)
+    inner = _inside(scope, values[0], [counter, *carried], fill)
+    region = _region(inner, [counter, *carried], results, fill)
     r, state, all_types = results[0], declarations([counter, *carried]), f"{type}, {types(values)}"
     starts = ", ".join(f"{a} = {b}" for a, b in zip(carried, values, strict=True))
     test = f"{r}.more = arith.cmpi slt, {counter}, {trips} : {type}"
@@ -115,7 +122,7 @@ def _run_branch(statement: Statement, frame: Frame) -> list[Value]:
     return [choose(options, choice, decider) for options in zip(*outcomes, strict=True)]
 
 
-def _add_branch(scope: Scope, values: Sequence[Variable]) -> Variable:
+def add_branch(scope: Scope, values: Sequence[Variable], fill: Fill = grow) -> Variable:
     results, all_types = _like(scope, values), types(values)
     arms = [f"{{\n$body{n}\n  scf.yield $yield{n} : {all_types}\n}}" for n in range(3)]
     if scope.chance(0.7):
@@ -134,7 +141,7 @@ def _add_branch(scope: Scope, values: Sequence[Variable]) -> Variable:
     )
     unstructured = f"scf.execute_region -> ({all_types}) {{\n  {jump}\n{blocks}"
     unstructured += f"^join({declarations(joined)}):\n  scf.yield {names(joined)} : {all_types}\n}}"
-    regions = [_region(_inside(scope, values[0], values), [], results) for _ in range(count)]
+    regions = [_region(_inside(scope, values[0], values, fill), [], results, fill) for _ in range(count)]
     text = f"{names(results)} = {structured if scope.chance(0.7) else unstructured}"
     return scope.add(text, [decider], results, _run_branch, regions)
 
@@ -162,4 +169,6 @@ def add_control_flow(scope: Scope, x: Variable) -> Variable:
         values.append(
             scope.operand(x.element if scope.chance(0.6) else scope.any_element(), x.shape)
         )
-    return scope.random.choices([_add_loop, _add_branch, _add_call], [3, 3, 1])[0](scope, values)
+    if scope.chance(1 / 7):
+        return _add_call(scope, values)
+    return scope.random.choice([add_loop, add_branch])(scope, values, grow)

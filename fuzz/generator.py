@@ -8,7 +8,9 @@ from conformance.oracle import Options
 
 from . import moves
 from .arithmetic import add_elementwise, add_inexact
-from .control import add_control_flow
+from .control import MAX_DEPTH, add_branch, add_control_flow, add_loop
+from .exports import EXPORTED_IDIOMS, normalize, update_cache
+from .foreign import FOREIGN_OPS
 from .ir import Region, Shape, Variable
 from .memory import MEMORY_MOVES
 from .program import Program
@@ -39,6 +41,31 @@ def _first_shape(scope: Scope) -> Shape | None:
             return shape
 
 
+def _has_room(x: Variable) -> bool:
+    return bool(x.shape) and 0 < x.size <= _MAX_ELEMENTS["tensor"]
+
+
+def _add_any_steps(scope: Scope, steps: int) -> None:
+    """Fills the region of a loop or a branch with tensor ops of any kind."""
+    for _ in range(steps):
+        _add_step(scope, scope.recent(lambda x: x.shape is not None) or scope.visible[-1])
+    x = scope.recent(_has_room)
+    if x and x.shape:
+        scope.random.choice([normalize, update_cache])(scope, x, x.shape)
+
+
+def _add_exported(scope: Scope, x: Variable, shape: Shape) -> Variable:
+    if scope.chance(0.2) and scope.depth < MAX_DEPTH:
+        # The condition or the count of trips then comes from data.
+        if scope.chance(0.5):
+            moves.look_up(scope, x, shape)
+        values = list(dict.fromkeys([x, scope.recent(_has_room) or x]))
+        return scope.random.choice([add_loop, add_branch])(scope, values, _add_any_steps)
+    # The stock parser, which reads what goes through stock passes, knows no foreign ops.
+    is_foreign = not scope.plan.passes and scope.chance(0.2)
+    return scope.random.choice(FOREIGN_OPS if is_foreign else EXPORTED_IDIOMS)(scope, x, shape)
+
+
 def _add_step(scope: Scope, x: Variable) -> Variable:
     is_kernel, shape = scope.plan.kind == "gpu", x.shape
     is_small = math.prod(max(size, 1) for size in shape or ()) <= _MAX_ELEMENTS[scope.plan.kind]
@@ -56,6 +83,8 @@ def _add_step(scope: Scope, x: Variable) -> Variable:
         )
     if is_kernel and shape and is_small and scope.chance(0.4):
         return scope.random.choice([*moves.VECTOR_MOVES, add_vector_reduction])(scope, x, shape)
+    if not is_kernel and shape and _has_room(x) and scope.chance(0.35):
+        return _add_exported(scope, x, shape)
     if not is_kernel and shape is not None and is_small and scope.chance(0.7):
         # MLIR refuses a slice of a dimension of static size 0.
         if not shape or 0 in shape or scope.chance(0.45):
@@ -79,7 +108,7 @@ def generate(seed: int, number: int) -> Program:
     if set(chosen) & set(_FOLDING_PASSES):
         floats, integers = ["f16", "bf16", "f32"], ["i8", "i32"]
     if is_wide:
-        floats.append("f64")
+        floats += ["f64"] * (shared.random() < 0.5)
         integers.append("i64")
     kind: Kind = "tensor" if random.random() < 0.4 else "gpu"
     share = random.choice([0, 0.5, 1]) if kind == "tensor" else 0

@@ -29,13 +29,14 @@ def choose(options: Sequence[Value], choice: Array, decider: Value) -> Value:
     """For each lane the option that `choice` numbers, which followed from `decider`."""
     size = len(options[0].data)
     own = np.arange(size)
-    return depending_on(take(options, choice[own * len(choice) // size] * size + own), decider)
+    picks = choice[own * len(choice) // max(size, 1)] * size + own
+    return depending_on(take(options, picks), decider)
 
 
 def depending_on(value: Value, decider: Value) -> Value:
     """`value`, promised only in the lanes where the scalar `decider` is."""
     size = len(value.data)
-    spread = take([decider], np.arange(size) * len(decider.data) // size)
+    spread = take([decider], np.arange(size) * len(decider.data) // max(size, 1))
     return Value(
         value.type,
         value.data,
@@ -44,3 +45,11 @@ def depending_on(value: Value, decider: Value) -> Value:
         finite=value.finite & spread.finite,
         from_f32=value.from_f32,
     )
+
+
+def depending_on_all(value: Value, deciders: Sequence[Value]) -> Value:
+    """`value`, promised only if every element of `deciders` is."""
+    for x in deciders:
+        whole = Value(x.type, np.zeros(1), defined=np.all(x.defined), finite=np.all(x.finite))
+        value = depending_on(value, whole)
+    return value

@@ -17,7 +17,7 @@ from .scope import BLOCK, THREADS, Scope
 Move = Callable[[Scope, Variable, Shape], Variable]
 
 
-def _move(
+def move(
     scope: Scope,
     text: str,
     operands: Sequence[Variable],
@@ -51,7 +51,7 @@ def _move(
     )
 
 
-def _resized(shape: Shape, dim: int, size: int) -> Shape:
+def resized(shape: Shape, dim: int, size: int) -> Shape:
     return (*shape[:dim], size, *shape[dim + 1 :])
 
 
@@ -67,14 +67,14 @@ def _transpose_tensor(scope: Scope, x: Variable, shape: Shape) -> Variable:
     order = _permutation(scope, shape)
     text = _empty(scope, [shape[dim] for dim in order])
     text += f"$r = linalg.transpose ins({x} : {x.type}) outs($r.e : $R) permutation = {order}"
-    return _move(scope, text, [x], lambda a: a.transpose(order))
+    return move(scope, text, [x], lambda a: a.transpose(order))
 
 
 def broadcast_tensor(scope: Scope, x: Variable, shape: Shape) -> Variable:
     dim, size = scope.random.randint(0, len(shape)), scope.random.choice([1, 2, 3, 4, 8])
     text = _empty(scope, [*shape[:dim], size, *shape[dim:]])
     text += f"$r = linalg.broadcast ins({x} : {x.type}) outs($r.e : $R) dimensions = [{dim}]"
-    return _move(scope, text, [x], lambda a: np.expand_dims(a, dim).repeat(size, dim))
+    return move(scope, text, [x], lambda a: np.expand_dims(a, dim).repeat(size, dim))
 
 
 def _groups(rank: int, pair: int) -> list[list[int]]:
@@ -89,7 +89,7 @@ def _collapse(scope: Scope, x: Variable, shape: Shape) -> Variable:
     sizes = [math.prod(shape[dim] for dim in group) for group in groups]
     dynamic = [any(shape[dim] in scope.plan.dynamic for dim in group) for group in groups]
     text = f"$r = tensor.collapse_shape {x} {groups} : {x.type} into $R"
-    return _move(scope, text, [x], lambda a: a.reshape(sizes), dynamic)
+    return move(scope, text, [x], lambda a: a.reshape(sizes), dynamic)
 
 
 def _factors(scope: Scope, size: int) -> list[int]:
@@ -104,7 +104,7 @@ def _expand(scope: Scope, x: Variable, shape: Shape) -> Variable:
     dynamic.insert(dim + scope.chance(0.3), False)
     stated = ", ".join(f"%size{n}" if d else str(n) for n, d in zip(sizes, dynamic, strict=True))
     text = f"$r = tensor.expand_shape {x} {_groups(len(sizes), dim)} output_shape [{stated}]"
-    return _move(scope, f"{text} : {x.type} into $R", [x], lambda a: a.reshape(sizes), dynamic)
+    return move(scope, f"{text} : {x.type} into $R", [x], lambda a: a.reshape(sizes), dynamic)
 
 
 def _window(scope: Scope, shape: Shape, steps: Sequence[int]) -> tuple[list[slice], Shape]:
@@ -125,7 +125,7 @@ def _tensor_window(scope: Scope, shape: Shape) -> tuple[tuple[slice, ...], Shape
 def _extract_slice(scope: Scope, x: Variable, shape: Shape) -> Variable:
     window, _, text = _tensor_window(scope, shape)
     text = f"$r = tensor.extract_slice {x}{text} : {x.type} to $R"
-    return _move(scope, text, [x], lambda a: a[window])
+    return move(scope, text, [x], lambda a: a[window])
 
 
 def _replacing(where: Any) -> Callable[[Array, Array], Array]:
@@ -141,7 +141,7 @@ def _insert_slice(scope: Scope, x: Variable, shape: Shape) -> Variable:
     window, sizes, text = _tensor_window(scope, shape)
     part = scope.operand(x.element, sizes)
     text = f"$r = tensor.insert_slice {part} into {x}{text} : {part.type} into {x.type}"
-    return _move(scope, text, [x, part], _replacing(window))
+    return move(scope, text, [x, part], _replacing(window))
 
 
 def _pad(scope: Scope, x: Variable, shape: Shape) -> Variable:
@@ -152,7 +152,7 @@ def _pad(scope: Scope, x: Variable, shape: Shape) -> Variable:
     text += f"  tensor.yield {padding} : {x.element}\n}} : {x.type} to $R"
     widths = list(zip(low, high, strict=True))
     dynamic = [size in scope.plan.dynamic for size in shape]
-    return _move(
+    return move(
         scope, text, [x, padding], lambda a, b: np.pad(a, widths, constant_values=b), dynamic
     )
 
@@ -160,11 +160,11 @@ def _pad(scope: Scope, x: Variable, shape: Shape) -> Variable:
 def _concat(scope: Scope, x: Variable, shape: Shape) -> Variable:
     dim = scope.random.randrange(len(shape))
     size = scope.random.choice([shape[dim], 1, 4, 5])
-    parts = scope.random.sample([x, scope.operand(x.element, _resized(shape, dim, size))], 2)
+    parts = scope.random.sample([x, scope.operand(x.element, resized(shape, dim, size))], 2)
     dynamic = [n in scope.plan.dynamic for n in shape]
     dynamic[dim] |= size in scope.plan.dynamic
     text = f"$r = tensor.concat dim({dim}) {names(parts)} : ({types(parts)}) -> $R"
-    return _move(scope, text, parts, lambda *arrays: np.concatenate(arrays, dim), dynamic)
+    return move(scope, text, parts, lambda *arrays: np.concatenate(arrays, dim), dynamic)
 
 
 TENSOR_MOVES: Sequence[Move] = (
@@ -182,43 +182,43 @@ TENSOR_MOVES: Sequence[Move] = (
 def _transpose_vector(scope: Scope, x: Variable, shape: Shape) -> Variable:
     order = _permutation(scope, shape)
     text = f"$r = vector.transpose {x}, {order} : {x.type} to $R"
-    return _move(scope, text, [x], lambda a: a.transpose(order))
+    return move(scope, text, [x], lambda a: a.transpose(order))
 
 
 def broadcast_vector(scope: Scope, x: Variable, shape: Shape) -> Variable:
     sizes = (scope.random.choice([1, 2, 3]), *shape)
     text = f"$r = vector.broadcast {x} : {x.type} to $R"
-    return _move(scope, text, [x], lambda a: np.broadcast_to(a, sizes))
+    return move(scope, text, [x], lambda a: np.broadcast_to(a, sizes))
 
 
 def _shape_cast(scope: Scope, x: Variable, _: Shape) -> Variable:
     sizes = _factors(scope, x.size)
     text = f"$r = vector.shape_cast {x} : {x.type} to $R"
-    return _move(scope, text, [x], lambda a: a.reshape(sizes))
+    return move(scope, text, [x], lambda a: a.reshape(sizes))
 
 
 def _shuffle(scope: Scope, x: Variable, shape: Shape) -> Variable:
     parts = [x, scope.operand(x.element, shape)]
     mask = scope.random.choices(range(2 * shape[0]), k=scope.random.randint(1, 4))
     text = f"$r = vector.shuffle {names(parts)} {mask} : {types(parts)}"
-    return _move(scope, text, parts, lambda *arrays: np.concatenate(arrays)[mask])
+    return move(scope, text, parts, lambda *arrays: np.concatenate(arrays)[mask])
 
 
 def _interleave(scope: Scope, x: Variable, shape: Shape) -> Variable:
     parts = [x, scope.operand(x.element, shape)]
     text = f"$r = vector.interleave {names(parts)} : {x.type} -> $R"
-    return _move(scope, text, parts, lambda *a: np.stack(a, -1).reshape(*shape[:-1], -1))
+    return move(scope, text, parts, lambda *a: np.stack(a, -1).reshape(*shape[:-1], -1))
 
 
 def _extract(scope: Scope, x: Variable, shape: Shape) -> Variable:
     at = scope.random.randrange(shape[0])
-    return _move(scope, f"$r = vector.extract {x}[{at}] : $R from {x.type}", [x], lambda a: a[at])
+    return move(scope, f"$r = vector.extract {x}[{at}] : $R from {x.type}", [x], lambda a: a[at])
 
 
 def _insert(scope: Scope, x: Variable, shape: Shape) -> Variable:
     at, part = scope.random.randrange(shape[0]), scope.operand(x.element, shape[1:] or None)
     text = f"$r = vector.insert {part}, {x}[{at}] : {part.type} into {x.type}"
-    return _move(scope, text, [x, part], _replacing(at))
+    return move(scope, text, [x, part], _replacing(at))
 
 
 def _strided_slice(scope: Scope, x: Variable, shape: Shape) -> Variable:
@@ -226,10 +226,10 @@ def _strided_slice(scope: Scope, x: Variable, shape: Shape) -> Variable:
     place = f"offsets = {[part.start for part in window]}, strides = {[1] * len(shape)}"
     if scope.chance(0.5):
         text = f"$r = vector.extract_strided_slice {x} {{{place}, sizes = {list(sizes)}}}"
-        return _move(scope, f"{text} : {x.type} to $R", [x], lambda a: a[tuple(window)])
+        return move(scope, f"{text} : {x.type} to $R", [x], lambda a: a[tuple(window)])
     part = scope.operand(x.element, sizes)
     text = f"$r = vector.insert_strided_slice {part}, {x} {{{place}}} : {part.type} into {x.type}"
-    return _move(scope, text, [x, part], _replacing(tuple(window)))
+    return move(scope, text, [x, part], _replacing(tuple(window)))
 
 
 def look_up(scope: Scope, table: Variable, shape: Shape) -> Variable:

@@ -124,6 +124,9 @@ class Scope:
         found = [x for x in self.visible if accepts(x)]
         return found[-1 - int(self.random.expovariate(1.5)) % len(found)] if found else None
 
+    def recent_of_shape(self, shape: Shape | None) -> Variable | None:
+        return self.recent(lambda x: x.shape == shape)
+
     def operand(self, element: str, shape: Shape | None, sound: bool = False) -> Variable:
         """An old or a new variable; if `sound`, one that is never poison."""
         found = [

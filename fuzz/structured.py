@@ -23,20 +23,20 @@ _INTEGER_KINDS = {kind: kind + "i" for kind in ("add", "mul", "and", "or", "xor"
 _INTEGER_KINDS |= {kind: kind for kind in ("maxsi", "minsi", "maxui", "minui")}
 
 
-def _combiner(scope: Scope, element: str) -> tuple[str, Op]:
+def combiner(scope: Scope, element: str) -> tuple[str, Op]:
     kinds = _FLOAT_KINDS if element in FORMATS else _INTEGER_KINDS
     kind = scope.random.choice(["add", "add", *kinds])
     return kind, Op(f"arith.{kinds[kind]}", element)
 
 
-def _step(scope: Scope, op: Op, term: Variable, flags: Sequence[str] = ()) -> Region:
+def reduction_step(scope: Scope, op: Op, term: Variable, flags: Sequence[str] = ()) -> Region:
     """The region that adds `term` to a running result."""
     inner, total = scope.nested([]), scope.variable(term.element, None, poison=True)
     result = apply(inner, op, scope.random.sample([total, term], 2), flags)
     return Region([total, term], inner.statements, [result])
 
 
-def _fold(step: Region, frame: Frame, total: Value, terms: Value, picks: Array) -> Value:
+def fold(step: Region, frame: Frame, total: Value, terms: Value, picks: Array) -> Value:
     """Takes the rows of `picks` in order."""
     for row in picks:
         (total,) = step.run(frame, [total, take([terms], row)], len(row))
@@ -47,12 +47,12 @@ def add_vector_reduction(scope: Scope, x: Variable, shape: Shape) -> Variable:
     dim = scope.random.randrange(len(shape))
     kept = (*shape[:dim], *shape[dim + 1 :])
     start = scope.operand(x.element, kept or None)
-    kind, op = _combiner(scope, x.element)
-    step = _step(scope, op, scope.variable(x.element, None))
+    kind, op = combiner(scope, x.element)
+    step = reduction_step(scope, op, scope.variable(x.element, None))
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
         picks = np.moveaxis(np.arange(frame.lanes * x.size).reshape(-1, *shape), dim + 1, 0)
-        return [_fold(step, frame, frame[start], frame[x], picks.reshape(shape[dim], -1))]
+        return [fold(step, frame, frame[start], frame[x], picks.reshape(shape[dim], -1))]
 
     r = scope.variable(x.element, start.shape, x.may_be_poison or start.may_be_poison)
     text = f"{r} = vector.multi_reduction <{kind}>, {x}, {start} [{dim}] : {x.type} to {r.type}"
@@ -94,17 +94,17 @@ def add_generic(scope: Scope, x: Variable, shape: Shape) -> Variable:
     term = inner.visible[-1]
     if len(arguments) == 2:
         operands = [term, convert(inner, arguments[1], term.element)]
-        apply(inner, _combiner(scope, term.element)[1], operands)
+        apply(inner, combiner(scope, term.element)[1], operands)
     grow(inner, scope.random.choice([0, 0, 1, 2]))
     term = inner.visible[-1]
-    op, flags = _combiner(scope, term.element)[1], []
+    op, flags = combiner(scope, term.element)[1], []
     if reduced and term.element not in FORMATS and scope.chance(0.35):
         # Small whole terms, whose sum is the same in any order.
         term = convert(inner, convert(inner, term, "i4"), "f32")
         op, flags = Op("arith.addf", "f32"), ["reassoc"]
     body = Region([index, *arguments], inner.statements, [term])
     start = scope.operand(term.element, tuple(sizes[dim] for dim in kept))
-    step = _step(scope, op, replace(term, name="$yield0"), flags)
+    step = reduction_step(scope, op, replace(term, name="$yield0"), flags)
     accumulates = bool(reduced) or scope.chance(0.2)
 
     def meaning(statement: Statement, frame: Frame) -> list[Value]:
@@ -121,7 +121,7 @@ def add_generic(scope: Scope, x: Variable, shape: Shape) -> Variable:
             return [frame[start]]
         (terms,) = statement.regions[0].run(frame, values, count)
         rows = np.arange(count).reshape(-1, start.size)
-        return [_fold(step, frame, frame[start], terms, rows) if accumulates else terms]
+        return [fold(step, frame, frame[start], terms, rows) if accumulates else terms]
 
     def spell(dims: Sequence[int]) -> str:
         return "(" + ", ".join(f"d{dim}" for dim in dims) + ")"

@@ -40,7 +40,9 @@ def test_programs_reach_every_exact_op_and_each_kind_of_statement():
     others = """scf.for scf.while scf.if scf.index_switch cf.cond_br cf.switch func.call gpu.barrier
         vector.shuffle vector.reduction tensor.pad tensor.concat tensor.extract "reduction"
         arith.scaling_extf fastmath<fast> spirv_ext.saturate toward_zero f64 i64 affine.for
-        affine.parallel ceildiv memref.view memref.alloc( gpu.subgroup_reduce .twin"""
+        affine.parallel ceildiv memref.view memref.alloc( gpu.subgroup_reduce .twin
+        cf.assert tensor.gather tensor.reshape 9223372036854775807 xi2> xui8> complex.sub tosa.add
+        tm_tensor.scatter iree_linalg_ext.scan tm_tensor.sort"""
     assert [name for name in (*exact, *INTEGER_OPS, *others.split()) if name not in text] == []
 
 
