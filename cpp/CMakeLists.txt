@@ -87,7 +87,27 @@ if(NOT SKBUILD)
   return()
 endif()
 
-add_mlir_objects(SpirvExtTools Tools/Commands.cpp Tools/Compile.cpp Tools/Guard.cpp Tools/Source.cpp)
+function(add_tool_objects name)
+  list(TRANSFORM ARGN REPLACE "(.+)" "Tools/\\1.cpp")
+  add_mlir_objects(${name} ${ARGN})
+endfunction()
+add_tool_objects(SpirvExtTools Crashes Diagnostics Files Source)
+add_tool_objects(SpirvExtCommands CompileCommand CompileFlags Main Safetensors TranslateCommand)
+add_tool_objects(SpirvExtApi Api)
+target_compile_definitions(SpirvExtCommands PRIVATE SPIRV_EXT_VERSION="${SKBUILD_PROJECT_VERSION}")
+
+# The executable holds all of MLIR that it uses. At a fixed address it has nothing to relocate, so it
+# starts in a millisecond.
+add_executable(spirv-ext-compile)
+file(GLOB everything "${wheels}/mlir/lib/libMLIR*.a" "${wheels}/llvm/lib/libLLVM*.a")
+target_link_libraries(spirv-ext-compile PRIVATE SpirvExtCommands SpirvExtTools ${passes}
+  "$<LINK_GROUP:RESCAN,${everything}>" pthread dl)
+set_target_properties(spirv-ext-compile PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+target_link_options(spirv-ext-compile PRIVATE -no-pie LINKER:--gc-sections)
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=gold has_gold)
+target_link_options(spirv-ext-compile PRIVATE $<$<BOOL:${has_gold}>:-fuse-ld=gold>)
+install(TARGETS spirv-ext-compile RUNTIME DESTINATION "${SKBUILD_SCRIPTS_DIR}")
 
 find_package(nanobind REQUIRED CONFIG)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN mlir_spirv_ext Bindings/Module.cpp)
@@ -99,7 +119,7 @@ target_compile_options(nanobind-static PRIVATE "-ffile-prefix-map=${wheels}/=")
 set(archives MLIROptLib MLIRDebug MLIRObservers MLIRPluginsLib MLIRRemarkStreamer MLIRPass
   MLIRSupport MLIRIR MLIRSPIRVDeserialization)
 list(TRANSFORM archives REPLACE "(.+)" "${wheels}/mlir/lib/lib\\1.a")
-target_link_libraries(_native PRIVATE SpirvExtWarnings SpirvExtToolsHeaders SpirvExtTools ${passes}
+target_link_libraries(_native PRIVATE SpirvExtWarnings SpirvExtToolsHeaders SpirvExtApi SpirvExtTools ${passes}
   "${wheels}/mlir/_mlir_libs/libMLIRPythonCAPI.so" "$<TARGET_FILE:LLVM>"
   "$<LINK_GROUP:RESCAN,${archives}>")
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

@@ -108,9 +108,9 @@ def render_options(declared: list[Pass]) -> str:
             is_closed = choices and not any(word.endswith(":") for word in choices)
             kind = f"Literal{list(choices)}" if is_closed else type(default).__name__
             types.append(f"    {keyword}: {kind}")
-            table.append(f"    {keyword!r}: {(default, choices, description)!r},")
-    comment = "# The default of each, the words that it may start with, and its meaning."
-    opening = "DECLARED: dict[str, tuple[str | bool, tuple[str, ...], str]] = {"
+            table.append(f"    {keyword!r}: {(default, description)!r},")
+    comment = "# The default of each, and its meaning."
+    opening = "DECLARED: dict[str, tuple[str | bool, str]] = {"
     return "\n".join([OPTIONS_HEADER, *types, "", "", comment, opening, *table, "}", ""])
 
 

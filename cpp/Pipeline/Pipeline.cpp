@@ -72,21 +72,20 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
       signalPassFailure();
   }
 
-  LogicalResult set(const OptionText &text) {
-    // The options of a pass form one subcommand, which knows them by name.
-    llvm::cl::Option *option =
-        (*target.Subs.begin())->OptionsMap.lookup(text.first);
-    return success(option &&
-                   !option->addOccurrence(0, text.first, text.second));
+  auto listOptions() {
+    // The options of a pass form one subcommand.
+    return llvm::make_second_range((*target.Subs.begin())->OptionsMap);
   }
 };
 } // namespace
 
-std::unique_ptr<Pass> createPipelineWith(ArrayRef<OptionText> options) {
+std::unique_ptr<Pass>
+createPipelineAndOptions(SmallVectorImpl<llvm::cl::Option *> &options) {
   auto pass = std::make_unique<PipelinePass>();
-  for (const OptionText &text : options)
-    if (failed(pass->set(text)))
-      return nullptr;
+  for (llvm::cl::Option *option : pass->listOptions())
+    if (!option->isInAllSubCommands())
+      options.push_back(option);
+  llvm::sort(options, [](auto *a, auto *b) { return a->ArgStr < b->ArgStr; });
   return pass;
 }
 

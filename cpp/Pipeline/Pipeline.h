@@ -8,12 +8,11 @@ namespace mlir::spirv_ext {
 
 void registerPasses();
 
-/// The name of an option, as on a command line, and its value.
-using OptionText = std::pair<std::string, std::string>;
-
-/// `spirv-ext-pipeline`, with values that are taken as they are: no pipeline
-/// string is built, so they need no quoting. Null if a name is unknown.
-std::unique_ptr<Pass> createPipelineWith(ArrayRef<OptionText> options);
+/// `spirv-ext-pipeline`, and its options by name. A value that is set through
+/// one of those is taken as it is: no pipeline string is built, so none needs
+/// quoting.
+std::unique_ptr<Pass>
+createPipelineAndOptions(SmallVectorImpl<llvm::cl::Option *> &options);
 
 } // namespace mlir::spirv_ext
 

@@ -1,12 +1,13 @@
 include "mlir/Pass/PassBase.td"
 
 // Each option is declared here and nowhere else: tools/generate_passes.py writes the Python
-// keywords, the flags of spirv-ext-compile and docs/passes.md from this file.
+// keywords and docs/passes.md from this file, and spirv-ext-compile takes its flags from the pass.
 
 // An option that takes one of some words, the first being the default. A word that ends in a colon
 // is followed by more text.
 class Choice<string name, list<string> words, string description>
-    : Option<name, name, "std::string", "\"" # !head(words) # "\"", description> {
+    : Option<name, name, "std::string", "\"" # !head(words) # "\"", description,
+             "::llvm::cl::value_desc(\"" # !interleave(words, "|") # "\")"> {
   list<string> choices = words;
 }
 

@@ -2,14 +2,14 @@
 
 #include "Dialect/Dialect.h"
 #include "Input/ForeignDialects.h"
-#include "Support/Limits.h"
 #include "Target/Binary.h"
-#include "Tools/Guard.h"
+#include "Tools/Crashes.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Config/llvm-config.h"
+#include "llvm/Support/JSON.h"
 
 namespace mlir::spirv_ext {
 
@@ -20,113 +20,71 @@ void registerEverything(DialectRegistry &registry) {
   registerForeignDialects(registry);
 }
 
-/// Where the brackets of `text` get too deep for MLIR's recursive parser.
-static const char *findDeepNesting(StringRef text) {
-  int64_t depth = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    StringRef rest = text.substr(i);
-    if (rest.starts_with("//")) {
-      i += std::min(rest.find_first_of("\r\n"), rest.size());
-    } else if (rest[0] == '"') {
-      for (++i; i < text.size() && text[i] != '"' && text[i] != '\n'; ++i)
-        i += text[i] == '\\';
-    } else if (rest.starts_with("->") || rest.starts_with("<=") ||
-               rest.starts_with(">=")) {
-      ++i;
-    } else if (StringRef("([{<").contains(rest[0])) {
-      // The generic form takes two brackets for each region.
-      if (++depth > 4 * kMaxNesting)
-        return rest.data();
-    } else if (StringRef(")]}>").contains(rest[0])) {
-      depth = std::max<int64_t>(depth - 1, 0);
-    }
-  }
-  return nullptr;
+Source::Source(Buffer input)
+    : manager(std::make_shared<llvm::SourceMgr>()),
+      context(MLIRContext::Threading::DISABLED) {
+  manager->AddNewSourceBuffer(std::move(input), SMLoc());
+  DialectRegistry registry;
+  registerEverything(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
 }
 
-std::unique_ptr<llvm::MemoryBuffer>
-copyIfWithinLimits(StringRef contents, StringRef name, raw_ostream &errors) {
-  if (int64_t(contents.size()) > kMaxSourceBytes) {
-    errors << name << ": error: the source is larger than "
-           << (kMaxSourceBytes >> 30) << " GiB\n";
-    return nullptr;
-  }
-  contents.consume_front("\xEF\xBB\xBF");
-  const char *deep =
-      isBytecode({contents, name}) ? nullptr : findDeepNesting(contents);
-  if (!deep)
-    return llvm::MemoryBuffer::getMemBufferCopy(contents, name);
-  StringRef before = contents.take_front(deep - contents.data());
-  errors << name << ":" << before.count('\n') + 1 << ":"
-         << before.size() - before.rfind('\n')
-         << ": error: brackets are nested "
-         << "more than " << 4 * kMaxNesting << " deep\n";
-  return nullptr;
-}
-
-/// The release of MLIR that wrote `bytecode`; 0 if it does not say. It follows
+/// What to do about bytecode of a newer MLIR. The release that wrote it follows
 /// four bytes of magic and one of the format's version, as in "MLIR22.1.8".
-static unsigned producerOf(StringRef bytecode) {
+static std::string adviceOnBytecode(StringRef bytecode) {
   StringRef producer = bytecode.substr(5);
   unsigned major = 0;
-  return producer.consume_front("MLIR") && !producer.consumeInteger(10, major)
-             ? major
-             : 0;
+  if (!producer.consume_front("MLIR") || producer.consumeInteger(10, major) ||
+      major <= LLVM_VERSION_MAJOR)
+    return "";
+  return ("; this bytecode is from MLIR " + Twine(major) +
+          ", which is newer than this compiler's MLIR " +
+          Twine(LLVM_VERSION_MAJOR) + ", so pass the module as text")
+      .str();
 }
 
-LogicalResult tryInChildIfBytecode(llvm::MemoryBufferRef input,
-                                   MLIRContext &context) {
-  if (!isBytecode(input))
-    return success();
-  LogicalResult result = tryInChild(input, context, [&] {
-    // Never freed: the child exits, and a half-read block may not be freeable.
-    return succeeded(readBytecodeFile(input, new Block, &context));
-  });
-  if (unsigned producer = producerOf(input.getBuffer());
-      failed(result) && producer > LLVM_VERSION_MAJOR)
-    emitError(FileLineColLoc::get(&context, input.getBufferIdentifier(), 0, 0))
-        << "this bytecode is from MLIR " << producer
-        << ", which is newer than this compiler's MLIR " << LLVM_VERSION_MAJOR
-        << "; pass the module as text";
-  return result;
+/// Other encodings do no harm in a comment, so only a line with an error counts.
+static StringRef adviceOnText(llvm::SourceMgr &manager, Location location) {
+  auto place = dyn_cast<FileLineColLoc>(location);
+  unsigned id = manager.getMainFileID();
+  const llvm::MemoryBuffer &text = *manager.getMemoryBuffer(id);
+  if (!place || place.getFilename() != text.getBufferIdentifier())
+    return "";
+  const char *start =
+      manager.FindLocForLineAndColumn(id, place.getLine(), 1).getPointer();
+  StringRef line =
+      StringRef(start, start ? text.getBufferEnd() - start : 0).split('\n').first;
+  return llvm::json::isUTF8(line) && !line.contains('\0')
+             ? ""
+             : "; this is not UTF-8 text, so save the file as UTF-8";
 }
 
-OwningOpRef<ModuleOp>
-parseSource(const std::shared_ptr<llvm::SourceMgr> &sources,
-            MLIRContext &context) {
+OwningOpRef<ModuleOp> Source::parse() {
   // So that the attributes of our dialect are verified.
   context.loadDialect<SpirvExtDialect>();
-  if (failed(tryInChildIfBytecode(
-          *sources->getMemoryBuffer(sources->getMainFileID()), context)))
-    return nullptr;
-  return parseSourceFile<ModuleOp>(sources, &context);
-}
-
-FailureOr<std::string>
-serializeSource(const std::shared_ptr<llvm::SourceMgr> &sources,
-                MLIRContext &context) {
-  OwningOpRef<ModuleOp> module = parseSource(sources, context);
-  if (!module)
+  llvm::MemoryBufferRef input =
+      *manager->getMemoryBuffer(manager->getMainFileID());
+  bool isBinary = isBytecode(input);
+  std::string advice = isBinary ? adviceOnBytecode(input.getBuffer()) : "";
+  ScopedDiagnosticHandler advise(&context, [&](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+      diagnostic << (isBinary
+                         ? Twine(advice)
+                         : adviceOnText(*manager, diagnostic.getLocation()));
     return failure();
-  return writeBinary(*module);
+  });
+  ReadingLimits limits(input.getBufferSize(), isBinary, advice);
+  return parseSourceFile<ModuleOp>(manager, &context);
 }
 
-FailureOr<std::string> deserializeSource(const llvm::SourceMgr &sources,
-                                         MLIRContext &context) {
+OwningOpRef<spirv::ModuleOp> Source::deserialize() {
   const llvm::MemoryBuffer &binary =
-      *sources.getMemoryBuffer(sources.getMainFileID());
-  std::string text;
-  auto read = [&] {
-    OwningOpRef<spirv::ModuleOp> module = readBinary(
-        binary.getBuffer(),
-        FileLineColLoc::get(&context, binary.getBufferIdentifier(), 0, 0));
-    if (module)
-      llvm::raw_string_ostream(text) << *module.get().getOperation();
-    return bool(module);
-  };
-  if (failed(tryInChild(binary, context, read)) || !read())
-    return failure();
-  return text;
+      *manager->getMemoryBuffer(manager->getMainFileID());
+  ReadingLimits limits(binary.getBufferSize(), /*isBinary=*/true);
+  return readBinary(
+      binary.getBuffer(),
+      FileLineColLoc::get(&context, binary.getBufferIdentifier(), 0, 0));
 }
 
 } // namespace mlir::spirv_ext

@@ -1,19 +1,16 @@
 """Exact small floats and float controls, from MLIR to SPIR-V.
 
-Importing this registers the passes and the `spirv_ext` dialect with the `mlir` package.
+Importing this registers the passes and the `spirv_ext` dialect with the `mlir` package, as soon as
+that is imported too.
 """
 
 import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-# First, because it checks that MLIR is fit to load.
-from . import _registration  # noqa: F401
-
-# isort: split
-from . import _native
+from . import _executable, _registration
 from ._compile import compile, deserialize, serialize
-from ._diagnostics import CompileError
+from ._executable import CompileError
 
 __all__ = [
     "CompileError",
@@ -29,7 +26,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from . import dialect, passes
 else:
-    # These two load MLIR's Python bindings.
+    # `dialect` loads MLIR's Python bindings.
     def __getattr__(name: str) -> object:
         if name not in ("dialect", "passes"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -38,4 +35,8 @@ else:
 
 def plugin_path() -> str:
     """The library for `mlir-opt --load-dialect-plugin` and `--load-pass-plugin`."""
-    return _os.path.join(_os.path.dirname(_native.__file__), "SpirvExtPlugin.so")
+    paths = [_os.path.join(each, "SpirvExtPlugin.so") for each in _executable.installed_folders()]
+    return max(paths, key=_os.path.exists)
+
+
+_registration.register()

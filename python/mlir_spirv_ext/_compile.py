@@ -1,16 +1,14 @@
 """From MLIR to a binary, and back."""
 
-import warnings
-from collections.abc import Mapping
+import json
 from typing import TYPE_CHECKING, TextIO
 
 from mlir_spirv_runtime import Program
 
-from . import _native
 from ._declared_options import Options
-from ._diagnostics import CompileError, tidy
+from ._executable import CompileError, run
 from ._options import Target, as_text, checked, lists_options, spell
-from ._sources import Input, Source, read_source
+from ._sources import Source
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -19,37 +17,10 @@ if TYPE_CHECKING:
 verifies_stages = False
 
 
-def _output_of(
-    outcome: "_native._Outcome", report_to: TextIO | None = None, depth: int = 3
-) -> bytes:
-    succeeded, output, diagnostics, report, _ = outcome
-    if report_to is not None:
-        report_to.write(report.decode(errors="replace"))
-    if not succeeded:
-        raise CompileError(tidy(diagnostics))
-    if diagnostics:
-        warnings.warn(tidy(diagnostics), stacklevel=depth)
-    return output
-
-
-def run_pipeline(
-    source: Input,
-    target: Target,
-    options: Mapping[str, object],
-    report_to: TextIO | None,
-    *,
-    print_stages: bool,
-    print_timing: bool = False,
-) -> Program:
-    spelled = [spell(*option) for option in {"target": as_text(target), **checked(options)}.items()]
-    outcome = _native.compile(
-        *source,
-        spelled,
-        print_stages=print_stages,
-        print_timing=print_timing,
-        verify_stages=verifies_stages,
-    )
-    return Program(_output_of(outcome, report_to, depth=4), weights=outcome[-1])
+def _blobs_in(safetensors: memoryview) -> dict[str, memoryview]:
+    origin = 8 + int.from_bytes(safetensors[:8], "little")
+    entries = json.loads(bytes(safetensors[8:origin])).items()
+    return {name: safetensors[origin:][slice(*entry["data_offsets"])] for name, entry in entries}
 
 
 @lists_options
@@ -62,7 +33,7 @@ def compile(
 ) -> Program:
     """Compile `gpu.func` kernels and public functions on tensors to one SPIR-V program.
 
-    It releases the GIL, and several threads may call it at once.
+    The compiler runs in a child process, and several threads may call this at once.
 
     Args:
         source: MLIR text, bytecode, a `Path` to either, or a module, which is left unchanged.
@@ -76,10 +47,12 @@ def compile(
     """
     if isinstance(source, str) and source.endswith((".mlir", ".mlirbc")) and "\n" not in source:
         raise CompileError(f"error: a str is MLIR text; to read a file, pass Path({source!r})")
-    printing = print_stages_to is not None
-    return run_pipeline(
-        read_source(source), target, options, print_stages_to, print_stages=printing
-    )
+    values = {"target": as_text(target), **checked(options)}
+    flags = ["--{}={}".format(*spell(*option)) for option in values.items()]
+    flags += ["--mlir-print-ir-after-all"] * (print_stages_to is not None)
+    flags += ["--verify-each"] * verifies_stages
+    binary, weights = run("compile", source, flags, report_to=print_stages_to)
+    return Program(binary, None if weights is None else _blobs_in(weights))
 
 
 def serialize(source: Source) -> bytes:
@@ -89,7 +62,7 @@ def serialize(source: Source) -> bytes:
         CompileError: The source is not valid, or has not exactly one `spirv.module`.
         OSError: The file cannot be read.
     """
-    return _output_of(_native.serialize(*read_source(source)))
+    return run("translate", source, ["--serialize-spirv"]).output
 
 
 def deserialize(spirv: bytes) -> str:
@@ -100,4 +73,5 @@ def deserialize(spirv: bytes) -> str:
     """
     if not isinstance(spirv, bytes | bytearray | memoryview):
         raise TypeError(f"deserialize takes bytes, not {type(spirv).__name__}")
-    return _output_of(_native.deserialize(bytes(spirv), b"<binary>")).decode(errors="replace")
+    outcome = run("translate", spirv, ["--deserialize-spirv"], name="<binary>")
+    return outcome.output.decode(errors="replace")

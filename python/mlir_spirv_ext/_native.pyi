@@ -1,23 +1,5 @@
-from typing import TypeAlias
-
 from mlir import ir
-
-# Whether it succeeded, its output, its diagnostics, the stages and timing that were asked for, and
-# the blobs of external weights.
-_Outcome: TypeAlias = tuple[bool, bytes, bytes, bytes, dict[str, bytes]]
 
 def register_passes() -> None: ...
 def register_dialect(registry: ir.DialectRegistry) -> None: ...
-def compile(
-    contents: bytes,
-    name: bytes,
-    options: list[tuple[str, str]],
-    *,
-    print_stages: bool,
-    print_timing: bool,
-    verify_stages: bool,
-) -> _Outcome: ...
-def serialize(contents: bytes, name: bytes, /) -> _Outcome: ...
-def deserialize(contents: bytes, name: bytes, /) -> _Outcome: ...
 def opt_main(arguments: list[bytes], version: str, /) -> int: ...
-def translate_main(arguments: list[bytes], version: str, /) -> int: ...

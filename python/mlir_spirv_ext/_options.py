@@ -15,7 +15,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def as_text(value: object) -> str:
     """Spell a value for the compiler, which then says what is wrong with it."""
-    return "" if value is None else str(value).encode(errors="backslashreplace").decode()
+    text = "" if value is None else str(value)
+    return text.encode(errors="backslashreplace").decode().replace("\0", r"\0")
 
 
 def as_switch(name: str, value: object) -> bool:
@@ -45,7 +46,7 @@ def lists_options(function: _Function) -> _Function:
     signature = inspect.signature(function)
     parameters = list(signature.parameters.values())[:-1]
     function.__doc__ = inspect.cleandoc(function.__doc__ or "") + "\n\nOptions:"
-    for name, (default, _, meaning) in DECLARED.items():
+    for name, (default, meaning) in DECLARED.items():
         parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
         function.__doc__ += f"\n    {name}: {meaning}."
     vars(function)["__signature__"] = signature.replace(parameters=parameters)

@@ -1,46 +1,42 @@
-"""Turns each kind of source into the bytes that the native module reads."""
+"""Turns each kind of source into a file that the executable can read."""
 
 import os
-from typing import Any, BinaryIO, NamedTuple, Protocol, TypeAlias
+from typing import Any, BinaryIO, Protocol, TypeAlias
 
-# One more than kMaxSourceBytes: enough for the compiler to refuse an endless stream.
-_READ_LIMIT = (1 << 31) + 1
+_CHUNK = 1 << 22
 
 
-class _Module(Protocol):
+class Module(Protocol):
     """A module of `mlir.ir`, or of another project's copy of the bindings."""
 
     @property
     def operation(self) -> Any: ...
 
 
-Source: TypeAlias = str | bytes | bytearray | memoryview | os.PathLike[str] | _Module
+Source: TypeAlias = str | bytes | bytearray | memoryview | os.PathLike[str] | Module
 
 
-class Input(NamedTuple):
-    contents: bytes
-    name: bytes  # What diagnostics call it.
-
-
-def read_stream(stream: BinaryIO, name: str) -> Input:
-    return Input(stream.read(_READ_LIMIT), os.fsencode(name))
-
-
-def read_file(path: str) -> Input:
-    with open(path, "rb") as stream:
-        return read_stream(stream, path)
-
-
-def read_source(source: Source) -> Input:
-    if isinstance(source, str):
-        return Input(source.encode(errors="surrogatepass"), b"<source>")
-    if isinstance(source, bytes | bytearray | memoryview):
-        return Input(bytes(source), b"<source>")
+def name_of(source: Source) -> str:
+    """What diagnostics call it."""
     if isinstance(source, os.PathLike):
-        return read_file(os.fsdecode(source))
-    if hasattr(getattr(source, "operation", None), "get_asm"):
+        return os.fsdecode(source)
+    return "<source>" if isinstance(source, str | bytes | bytearray | memoryview) else "<module>"
+
+
+def open_source(source: Source, scratch: BinaryIO) -> BinaryIO:
+    """Return the user's own file, or `scratch` with the source in it."""
+    if isinstance(source, os.PathLike):
+        return open(source, "rb")
+    if isinstance(source, str):
+        for start in range(0, len(source), _CHUNK):
+            scratch.write(source[start : start + _CHUNK].encode(errors="surrogatepass"))
+    elif isinstance(source, bytes | bytearray | memoryview):
+        scratch.write(source if memoryview(source).c_contiguous else bytes(source))
+    elif hasattr(getattr(source, "operation", None), "get_asm"):
         # Text, because another project's MLIR may write a newer bytecode.
-        return Input(source.operation.get_asm(enable_debug_info=True).encode(), b"<module>")
-    raise TypeError(
-        f"the source must be MLIR text, bytecode, a Path or a module, not {type(source).__name__}"
-    )
+        source.operation.print(file=scratch, binary=True, enable_debug_info=True)
+    else:
+        kind = type(source).__name__
+        raise TypeError(f"the source must be MLIR text, bytecode, a Path or a module, not {kind}")
+    scratch.seek(0)
+    return scratch

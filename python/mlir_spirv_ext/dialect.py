@@ -6,6 +6,11 @@ import enum
 import sys
 from typing import Any
 
+from ._registration import load_native
+
+# First, because it says why another MLIR will not do.
+load_native()
+
 from mlir import ir
 from mlir._mlir_libs._mlir import register_dialect, register_operation
 

@@ -2,17 +2,19 @@
 
 The passes are also registered with `mlir.passmanager`, to mix with stock ones in a pipeline. Each
 function raises `ir.MLIRError` if its pass fails, and the module may then be partly rewritten.
+
+A module of any other MLIR's bindings goes through the compiler's executable. A failure is then a
+`CompileError`, and leaves the module as it was.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from mlir import ir
-from mlir.passmanager import PassManager
-
+from . import _foreign
 from ._declared_options import Options
 from ._options import Target, as_switch, as_text, checked, lists_options
-from .dialect import load
+from ._registration import load_native
+from ._sources import Module
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -36,7 +38,17 @@ def _quote(option: str, value: object) -> str:
     return f'"{text}"'
 
 
-def _run(name: str, module: ir.Module, texts: dict[str, object], **switches: bool) -> None:
+def _is_native(module: Module) -> bool:
+    if not type(module).__module__.startswith("mlir."):
+        return False
+    try:
+        load_native()
+    except ImportError:
+        return False
+    return True
+
+
+def _run(name: str, module: Any, texts: dict[str, object], **switches: bool) -> None:
     options = {key: str(as_switch(key, value)).lower() for key, value in switches.items()}
     for key, value in texts.items():
         if not isinstance(value, list):
@@ -44,13 +56,21 @@ def _run(name: str, module: ir.Module, texts: dict[str, object], **switches: boo
         elif value:
             options[key] = "{" + ",".join(_quote(key, item) for item in value) + "}"
     spelled = " ".join(f"{key.replace('_', '-')}={value}" for key, value in options.items())
-    load(module.context)
     text = f"builtin.module(spirv-ext-{name}{{{spelled}}})"
-    PassManager.parse(text, context=module.context).run(module.operation)
+    if not hasattr(module, "operation"):
+        raise TypeError(f"a pass takes a module, not {type(module).__name__}")
+    if not _is_native(module):
+        _foreign.run_pipeline(text, module)
+        return
+    from mlir.passmanager import PassManager
+
+    from .dialect import load
+
+    PassManager.parse(text, context=load(module.context)).run(module.operation)
 
 
 def convert_to_spirv(
-    module: ir.Module,
+    module: Module,
     *,
     dialects: Sequence[str] = (),
     emulate_unsupported_float_types: bool = True,
@@ -69,7 +89,7 @@ def convert_to_spirv(
 
 
 def emulate_floats(
-    module: ir.Module,
+    module: Module,
     *,
     overflow: str = "ieee",
     denormals: Literal["preserve", "flush"] = "preserve",
@@ -79,27 +99,27 @@ def emulate_floats(
     _run("emulate-floats", module, {"overflow": overflow, "denormals": denormals, "target": target})
 
 
-def float_controls(module: ir.Module, *, target: Target = None) -> None:
+def float_controls(module: Module, *, target: Target = None) -> None:
     """State strictness and fast-math in each `spirv.module`, as the target allows."""
     _run("float-controls", module, {"target": target})
 
 
 def fold_casts(
-    module: ir.Module, *, merge_truncations: bool = False, overflow: str = "ieee"
+    module: Module, *, merge_truncations: bool = False, overflow: str = "ieee"
 ) -> None:
     """Fold chains of float casts without changing a value."""
     _run("fold-casts", module, {"overflow": overflow}, merge_truncations=merge_truncations)
 
 
 def form_mix(
-    module: ir.Module, *, assume_unit_interval: bool = False, target: Target = None
+    module: Module, *, assume_unit_interval: bool = False, target: Target = None
 ) -> None:
     """Turn linear blends into `CL.mix` or `GL.FMix`, where their flags allow."""
     _run("form-mix", module, {"target": target}, assume_unit_interval=assume_unit_interval)
 
 
 @lists_options
-def pipeline(module: ir.Module, *, target: Target = None, **options: "Unpack[Options]") -> None:
+def pipeline(module: Module, *, target: Target = None, **options: "Unpack[Options]") -> None:
     """Compile kernels and tensor functions to one `spirv.module`, ready for `serialize`."""
     values = checked(options).items()
     texts = {name: value for name, value in values if isinstance(value, str)}
@@ -107,6 +127,6 @@ def pipeline(module: ir.Module, *, target: Target = None, **options: "Unpack[Opt
     _run("pipeline", module, {"target": target, **texts}, **switches)
 
 
-def update_vce(module: ir.Module, *, target: Target = None) -> None:
+def update_vce(module: Module, *, target: Target = None) -> None:
     """Deduce the version, capabilities and extensions of each `spirv.module`."""
     _run("update-vce", module, {"target": target})
