@@ -3,6 +3,7 @@
 Processor time stands beside wall time because other work on the machine disturbs it less.
 """
 
+import importlib.util
 import multiprocessing
 import os
 import resource
@@ -77,23 +78,31 @@ _SERIES: dict[str, tuple[Callable[[int], str], tuple[int, ...]]] = {
 }
 
 
-def _time_compiles(source: str, repeat: int) -> _Cost:
-    # Only children load MLIR, because Linux starts a child's peak memory at its parent's.
+def _cpu_seconds() -> float:
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def _time_compiles(source: str, repeat: int, is_heavy: bool) -> _Cost:
     import mlir_spirv_ext
 
+    if is_heavy:
+        import torch
+
+        _ballast = torch.ones(1 << 30)
     mlir_spirv_ext.compile(_casts(1))
     costs = []
     for _ in range(repeat):
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall, cpu = time.perf_counter(), _cpu_seconds()
         mlir_spirv_ext.compile(source)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        costs.append(_Cost(wall, cpu, _megabytes(resource.getrusage(resource.RUSAGE_SELF))))
+        wall, cpu = time.perf_counter() - wall, _cpu_seconds() - cpu
+        costs.append(_Cost(wall, cpu, _megabytes(resource.getrusage(resource.RUSAGE_CHILDREN))))
     return _median(costs)
 
 
-def _time_in_fresh_process(source: str, repeat: int = 1) -> _Cost:
+def _time_in_fresh_process(source: str, repeat: int = 1, is_heavy: bool = False) -> _Cost:
+    """Linux starts a child's peak memory at its parent's, so this process stays small."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_time_compiles, (source, repeat))
+        return pool.apply(_time_compiles, (source, repeat, is_heavy))
 
 
 def _time_command(command: tuple[str | Path, ...]) -> _Cost:
@@ -120,7 +129,10 @@ def _report_one_cast() -> None:
             }
             for _ in range(_ROUNDS)
         ]
-    costs = {"`compile()`, warm": _time_in_fresh_process(_casts(1), _WARM_COMPILES)}
+    costs = {"`compile()`": _time_in_fresh_process(_casts(1), _WARM_COMPILES)}
+    if importlib.util.find_spec("torch"):
+        heavy = _time_in_fresh_process(_casts(1), _WARM_COMPILES, is_heavy=True)
+        costs["`compile()`, beside PyTorch and 4 GiB of tensors"] = heavy
     costs |= {f"`{name}`": _median(each[name] for each in rounds) for name in commands}
 
     peer = costs.get("`iree-compile`")

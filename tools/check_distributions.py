@@ -1,8 +1,9 @@
-"""Build the wheel and the sdist into dist/, and check that they stand alone.
+"""Build the manylinux wheel and the sdist into dist/, and check that they stand alone.
 
 Run it with .venv's Python after `make demo`; the wheel reuses what that compiled.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -14,13 +15,28 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DIST = ROOT / "dist"
+MAX_WHEEL_BYTES = 40_000_000
+# The `mlir` wheels bring these, and a second copy would have a second registry of passes.
+LEFT_OUT = ("libMLIR*", "libLLVM*")
 
 
 def run(*command: str | Path, cwd: Path = ROOT) -> None:
     subprocess.run(command, cwd=cwd, check=True)
 
 
+def repair(wheel: Path) -> Path:
+    """Replace the wheel by one that says which Linux systems it runs on."""
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    exclusions = [f"--exclude={pattern}" for pattern in LEFT_OUT]
+    run(sys.executable, "-m", "auditwheel", "repair", *exclusions, "--wheel-dir", DIST, wheel)
+    wheel.unlink()
+    (repaired,) = DIST.glob("*manylinux*.whl")
+    return repaired
+
+
 def check_wheel(wheel: Path) -> None:
+    if wheel.stat().st_size > MAX_WHEEL_BYTES:
+        sys.exit(f"the wheel has {wheel.stat().st_size} bytes")
     with zipfile.ZipFile(wheel) as archive:
         for name in archive.namelist():
             contents = archive.read(name)
@@ -66,6 +82,7 @@ def main() -> None:
     # Naming both builds each from this tree, not the wheel from the sdist.
     run(sys.executable, "-m", "build", "--sdist", "--wheel", "--no-isolation")
     (wheel,), (sdist,) = DIST.glob("*.whl"), DIST.glob("*.tar.gz")
+    wheel = repair(wheel)
     check_wheel(wheel)
     check_sdist(sdist)
     run_elsewhere(wheel)

@@ -1,21 +1,16 @@
 """Give the compiler seeded mutations of valid text, bytecode and SPIR-V.
 
-Each must be accepted or refused with CompileError. A crash, a failed assertion, a hang, another
+Each must be accepted, or refused with its cause. A crash, a failed assertion, a hang, another
 exception or a burst of memory is a fault, whose input is saved.
 """
 
 import argparse
-import contextlib
 import io
-import multiprocessing
-import os
 import re
 import resource
-import signal
 import sys
 from collections import Counter
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from pathlib import Path
 from random import Random
 
@@ -25,11 +20,17 @@ import mlir_spirv_ext as spirv_ext
 
 SOURCES = Path(__file__).resolve().parent.parent / "test/python/saved"
 TARGETS = ("vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl")
-SECONDS_PER_INPUT = 10
-MEMORY_CAP = 4 << 30
-BURST_KIB = 512 << 10
-# A failed check of MLIR's leaks its context, so a worker does not live long.
-INPUTS_PER_WORKER = 500
+# The compiler's process inherits these. This one needs far less.
+LIMITS = {resource.RLIMIT_DATA: 1 << 30, resource.RLIMIT_CPU: 600}
+# The host survives each of these, but the error then names no place in the input.
+SYMPTOMS = {
+    "an internal check": "assertion",
+    "out of memory": "memory",
+    "out of stack": "stack",
+    "takes too long": "hang",
+    "processor time": "hang",
+    "the compiler was": "crash",
+}
 SOUND = ("accepted", "refused")
 
 # Replacing a token by one of its own kind gets past the parser, and into the passes.
@@ -110,41 +111,10 @@ class Campaign:
         except spirv_ext.CompileError as error:
             if not str(error):
                 return "no message"
-            # The process survives a failed assertion, but the error then names no cause.
-            return "assertion" if "an internal check" in str(error) else "refused"
+            return next((kind for text, kind in SYMPTOMS.items() if text in str(error)), "refused")
         except Exception as error:  # noqa: BLE001
             return type(error).__name__
         return "accepted"
-
-    def work(self, numbers: range, outcomes: Connection) -> None:
-        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MLIR's assertions print there.
-        for number in numbers:
-            signal.alarm(SECONDS_PER_INPUT)
-            before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            outcome = self.attempt(number)
-            if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before > BURST_KIB:
-                return outcomes.send("memory")
-            outcomes.send(outcome)
-
-    def run(self, count: int) -> list[str]:
-        """Return the outcome of each input."""
-        processes = multiprocessing.get_context("fork")
-        outcomes: list[str] = []
-        while len(outcomes) < count:
-            numbers = range(len(outcomes), min(len(outcomes) + INPUTS_PER_WORKER, count))
-            reader, writer = processes.Pipe(duplex=False)
-            worker = processes.Process(target=self.work, args=(numbers, writer))
-            worker.start()
-            writer.close()
-            with reader, contextlib.suppress(EOFError):
-                while True:
-                    outcomes.append(reader.recv())
-            worker.join()
-            if worker.exitcode:
-                outcomes.append("hang" if worker.exitcode == -signal.SIGALRM else "crash")
-        return outcomes
 
 
 def main() -> int:
@@ -156,7 +126,7 @@ def main() -> int:
     options = parser.parse_args()
 
     campaign = Campaign(options.kind, options.seed)
-    outcomes = campaign.run(options.count)
+    outcomes = [campaign.attempt(number) for number in range(options.count)]
     options.save.mkdir(parents=True, exist_ok=True)
     for number, outcome in enumerate(outcomes):
         if outcome not in SOUND:
@@ -167,4 +137,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    for name, limit in LIMITS.items():
+        resource.setrlimit(name, (limit, resource.getrlimit(name)[1]))
     sys.exit(main())

@@ -82,8 +82,9 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
 std::unique_ptr<Pass>
 createPipelineAndOptions(SmallVectorImpl<llvm::cl::Option *> &options) {
   auto pass = std::make_unique<PipelinePass>();
+  // Those that LLVM adds to every subcommand belong to no single one.
   for (llvm::cl::Option *option : pass->listOptions())
-    if (!option->isInAllSubCommands())
+    if (!option->Subs.contains(&llvm::cl::SubCommand::getAll()))
       options.push_back(option);
   llvm::sort(options, [](auto *a, auto *b) { return a->ArgStr < b->ArgStr; });
   return pass;

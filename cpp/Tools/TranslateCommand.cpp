@@ -13,7 +13,9 @@ namespace cl = llvm::cl;
 
 static LogicalResult serialize(Source &source, raw_ostream &out) {
   OwningOpRef<ModuleOp> module = source.parse();
-  FailureOr<std::string> binary = module ? writeBinary(*module) : failure();
+  if (!module)
+    return failure();
+  FailureOr<std::string> binary = writeBinary(*module);
   if (succeeded(binary))
     out << *binary;
   return binary;

@@ -14,15 +14,15 @@ class Options(TypedDict, total=False):
     external_weights: bool
 
 
-# The default of each, the words that it may start with, and its meaning.
-DECLARED: dict[str, tuple[str | bool, tuple[str, ...], str]] = {
-    'overflow': ('ieee', ('ieee', 'saturate', 'saturate:'), "'ieee'; 'saturate' sends overflow and infinity to the largest finite value in formats of at most 8 bits, and 'saturate:f8E4M3FN,...' in the listed formats"),
-    'denormals': ('preserve', ('preserve', 'flush'), "'preserve', or 'flush' to let arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does"),
-    'emulate_unsupported_float_types': (True, (), 'Hold the float types that the target lacks in integers'),
-    'merge_truncations': (False, (), 'Merge two truncations even where that rounds differently'),
-    'assume_unit_interval': (False, (), 'Take the weight of every blend to lie in [0, 1]'),
-    'fastmath': ('', (), "Fast-math flags to grant every float op, such as 'reassoc,contract'"),
-    'accumulate': ('declared', ('declared', 'f32'), "'declared', or 'f32' to run each reduction of a narrower float in f32, and round once"),
-    'demote_f64': (False, (), "On a target without Float64, compute a function's inner f64 values in f32"),
-    'external_weights': (False, (), 'Keep the blobs of dense_resource constants out of the binary'),
+# The default of each, and its meaning.
+DECLARED: dict[str, tuple[str | bool, str]] = {
+    'overflow': ('ieee', "'ieee'; 'saturate' sends overflow and infinity to the largest finite value in formats of at most 8 bits, and 'saturate:f8E4M3FN,...' in the listed formats"),
+    'denormals': ('preserve', "'preserve', or 'flush' to let arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does"),
+    'emulate_unsupported_float_types': (True, 'Hold the float types that the target lacks in integers'),
+    'merge_truncations': (False, 'Merge two truncations even where that rounds differently'),
+    'assume_unit_interval': (False, 'Take the weight of every blend to lie in [0, 1]'),
+    'fastmath': ('', "Fast-math flags to grant every float op, such as 'reassoc,contract'"),
+    'accumulate': ('declared', "'declared', or 'f32' to run each reduction of a narrower float in f32, and round once"),
+    'demote_f64': (False, "On a target without Float64, compute a function's inner f64 values in f32"),
+    'external_weights': (False, 'Keep the blobs of dense_resource constants out of the binary'),
 }

@@ -7,7 +7,6 @@ cannot share a process with IREE's, whose support libraries have the same names.
 import contextlib
 import ctypes
 import functools
-import importlib
 import importlib.machinery
 import importlib.util
 import itertools
@@ -42,12 +41,13 @@ def _find_libraries() -> str:
 
 def _check_symbols(libraries: str) -> None:
     """Another wheel may have overwritten the files, and its C++ ABI would crash the process."""
+    package = os.path.dirname(libraries)
+    if sum(name.startswith("libMLIRPythonCAPI") for name in os.listdir(libraries)) > 1:
+        raise ImportError(f"another wheel has overwritten the `mlir` in {package}")
+    importlib.util.find_spec(_BINDINGS)  # As an import would, this warns the runtime of an LLVM.
     path = os.path.join(libraries, "libMLIRPythonCAPI.so")
-    support = [name for name in os.listdir(libraries) if name.startswith("libMLIRPythonCAPI")]
-    if len(support) > 1:
-        raise ImportError(f"another wheel has overwritten the `mlir` in {os.path.dirname(libraries)}")
     if not hasattr(ctypes.CDLL(path), _CONTEXT_CONSTRUCTOR):
-        raise ImportError(f"the `mlir` in {os.path.dirname(libraries)} hides its C++ symbols")
+        raise ImportError(f"the `mlir` in {package} hides its C++ symbols")
 
 
 @functools.cache

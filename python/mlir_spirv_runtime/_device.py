@@ -9,12 +9,12 @@ from typing import Literal, TypeAlias, final
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import _llvm_isolation
 from ._array import DeviceArray
 from ._connection import Connection
 from ._driver import Candidate, Driver
 from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError
 from ._kernel import Kernel
-from ._llvm_isolation import isolated_llvm, preload_compiler
 from ._module import Module
 from ._program import Program
 from ._values import Array, device_dtype, to_sizes
@@ -34,12 +34,22 @@ def _candidates(api: str) -> list[Candidate]:
         module = importlib.import_module(f"._{api}", __package__)
     except (ImportError, OSError) as error:
         raise DeviceError(f"cannot load {api}, which needs {_INSTALL_HINTS[api]}") from error
-    if api == "opencl":  # Nothing else that contains LLVM can load safely after PoCL.
-        preload_compiler()
-        with contextlib.suppress(DeviceError):
-            _candidates("vulkan")
-    with isolated_llvm():
-        return sorted(module.candidates(), key=lambda candidate: candidate.rank)
+    if _llvm_isolation.is_needed_before(api):
+        if api == "opencl":  # Nothing else that contains LLVM can load safely after PoCL.
+            _llvm_isolation.preload_compiler()
+            with contextlib.suppress(DeviceError):
+                _candidates("vulkan")
+        _llvm_isolation.prepare_for_drivers(api)
+    return sorted(module.candidates(), key=lambda candidate: candidate.rank)
+
+
+def _explain_absence(api: str) -> str:
+    if api == "opencl":
+        from ._opencl import cache_trouble
+
+        if trouble := cache_trouble():
+            return trouble
+    return f"it needs {_INSTALL_HINTS[api]}"
 
 
 @final
@@ -68,7 +78,7 @@ class Device:
             raise ArgumentTypeError(f"device must be an index or a part of a name, not {device!r}")
         candidates = _candidates(api)
         if not candidates:
-            raise DeviceError(f"found no {api} device: it needs {_INSTALL_HINTS[api]}")
+            raise DeviceError(f"found no {api} device: {_explain_absence(api)}")
         for index, (_, name, open_driver) in enumerate(candidates):
             if device.lower() in name.lower() if isinstance(device, str) else device == index:
                 opened = cls(open_driver())

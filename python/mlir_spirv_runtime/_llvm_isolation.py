@@ -6,7 +6,8 @@ GCC-built libLLVM, such as conda-forge's under lavapipe or PoCL, shares tables w
 aborts as it loads: "Option 'basic' already exists!".
 
 This module makes those symbols of a loaded libLLVM ordinary ones, as they are when Clang builds
-it. It edits only this process's private mapping of the symbol table, never a file.
+it, just before a second LLVM may load. It edits only this process's private mapping of the symbol
+table, never a file.
 
 PoCL also puts its LLVM in the global scope, where every library loaded later would bind to it. So
 the other users of LLVM are loaded before OpenCL.
@@ -20,13 +21,19 @@ import mmap
 import os
 import platform
 import struct
+import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ._manifests import may_bring_llvm
+
+_SWITCH = "MLIR_SPIRV_ISOLATE_LLVM"
+_MODULES_WITH_LLVM = ("mlir._mlir_libs", "llvmlite.binding")
 _LLVM_LIBRARIES = ("libLLVM.", "libLLVM-", "libclang-cpp.")
 _SYMBOL = np.dtype({"names": ["name", "info"], "formats": ["u4", "u1"], "itemsize": 24})
 _SHT_DYNSYM = 11
@@ -36,6 +43,7 @@ _STB_GNU_UNIQUE = 10
 
 _lock = threading.Lock()
 _isolated: set[str] = set()
+_prepared_apis: set[str] = set()
 
 
 class _Mapping(NamedTuple):
@@ -54,27 +62,37 @@ class _LinkMap(ctypes.Structure):
     )
 
 
-@contextlib.contextmanager
-def isolated_llvm() -> Iterator[None]:
-    """Guard the loading of drivers: from an LLVM loaded before, and for one loaded later."""
-    with _lock:
-        _isolate_loaded_libraries()
-        try:
-            yield
-        finally:
+class _ImportWatcher:
+    """Finds nothing, but sees a module with another LLVM coming."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name in _MODULES_WITH_LLVM:
             _isolate_loaded_libraries()
 
 
+def is_needed_before(api: str) -> bool:
+    """Whether the drivers of `api` are yet to load, and may bring an LLVM."""
+    return api not in _prepared_apis and os.environ.get(_SWITCH) != "0" and may_bring_llvm(api)
+
+
+def prepare_for_drivers(api: str) -> None:
+    _isolate_loaded_libraries()
+    if not _prepared_apis:
+        sys.meta_path.insert(0, _ImportWatcher)  # type: ignore[arg-type]
+    _prepared_apis.add(api)
+
+
 def preload_compiler() -> None:
-    """Bind the native libraries of MLIR and of the compiler, if installed, but import neither."""
+    """Bind the native libraries of MLIR and of the passes, if installed, but import neither."""
     suffixes = tuple(set(importlib.machinery.EXTENSION_SUFFIXES) - {".so"})
-    with isolated_llvm():
-        for package, pattern in [("mlir", "_mlir_libs/*"), ("mlir_spirv_ext", "*")]:
-            for folder in _package_folders(package):
-                for path in sorted(Path(folder).glob(pattern)):
-                    if path.name.endswith(suffixes):
-                        with contextlib.suppress(OSError):  # Its import will say what is wrong.
-                            ctypes.CDLL(str(path))
+    _isolate_loaded_libraries()
+    for package, pattern in [("mlir", "_mlir_libs/*"), ("mlir_spirv_ext", "*")]:
+        for folder in _package_folders(package):
+            for path in sorted(Path(folder).glob(pattern)):
+                if path.name.endswith(suffixes):
+                    with contextlib.suppress(OSError):  # Its import will say what is wrong.
+                        ctypes.CDLL(str(path))
 
 
 def _package_folders(name: str) -> list[str]:
@@ -87,13 +105,19 @@ def _package_folders(name: str) -> list[str]:
 def _isolate_loaded_libraries() -> None:
     if platform.libc_ver()[0] != "glibc" or ctypes.sizeof(ctypes.c_void_p) != 8:
         return
-    # Where a sandbox forbids any of this, the libraries stay as they are, which suits most drivers.
-    with contextlib.suppress(OSError):
-        for path, mappings in _llvm_mappings().items():
-            if path not in _isolated:
-                _isolated.add(path)
-                with contextlib.suppress(OSError):
+    try:
+        with _lock:
+            for path, mappings in _llvm_mappings().items():
+                if path not in _isolated:
+                    _isolated.add(path)
                     _isolate(path, mappings)
+    except OSError as error:
+        warnings.warn(
+            f"cannot keep two copies of LLVM apart, so loading the second may abort: {error}. "
+            f"{_SWITCH}=0 turns this step off",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def _llvm_mappings() -> dict[str, list[_Mapping]]:

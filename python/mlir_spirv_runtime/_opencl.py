@@ -1,7 +1,9 @@
 """The OpenCL driver."""
 
+import os
 import re
 import struct
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -83,6 +85,24 @@ def candidates() -> Iterator[Candidate]:
         if version and device.address_bits == 64:
             rank = 0 if device.type & cl.device_type.GPU else 1
             yield Candidate(rank, device.name.strip(), partial(OpenCLDriver, device, version))
+
+
+def cache_trouble() -> str | None:
+    """PoCL offers no device, and no reason, if it cannot write its cache."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("POCL_CACHE_DIR") or os.path.join(caches, "pocl")
+    try:
+        if any("Portable Computing" in platform.name for platform in cl.get_platforms()):
+            os.makedirs(folder, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+    except cl.Error:
+        return None
+    except OSError as error:
+        return (
+            f"PoCL cannot write its cache folder {folder} ({error.strerror}); "
+            "set POCL_CACHE_DIR to one that can be written"
+        )
+    return None
 
 
 def _capabilities(device: Any) -> set[str]:

@@ -39,7 +39,8 @@ def device_dtype(dtype_like: DTypeLike) -> DType:
 
 def to_sizes(sizes: int | Sequence[int], what: str) -> Shape:
     """Return a shape or a grid as a tuple of Python integers."""
-    items = sizes if isinstance(sizes, tuple | list | np.ndarray) else (sizes,)
+    given = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
+    items = given if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(item, int | np.integer) for item in items):
         raise ArgumentTypeError(f"{what} must be an integer or a tuple of integers, not {sizes!r}")
     return tuple(map(int, items))

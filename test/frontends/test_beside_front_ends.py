@@ -30,6 +30,30 @@ for output_type in "linalg-on-tensors", "tosa":
     assert str(module) == text
 """
 
+FOREIGN_PASSES = '''
+import importlib
+import mlir_spirv_ext as spirv_ext
+
+ir = importlib.import_module(PACKAGE + ".ir")
+context = ir.Context()
+if PACKAGE == "jaxlib.mlir":
+    from jax.interpreters.mlir import make_ir_context
+    context = make_ir_context()
+elif PACKAGE == "torch_mlir":
+    importlib.import_module("torch_mlir.dialects.torch").register_dialect(context)
+source = """func.func @f(%x: tensor<4xf8E4M3FN>) -> tensor<4xf16> {
+  %wide = arith.extf %x : tensor<4xf8E4M3FN> to tensor<4xf32>
+  %y = arith.truncf %wide : tensor<4xf32> to tensor<4xf16> loc("model.py":7:3)
+  return %y : tensor<4xf16>
+}"""
+module = ir.Module.parse(source, context)
+spirv_ext.passes.fold_casts(module)
+text = module.operation.get_asm(enable_debug_info=True)
+assert "truncf" not in text and '"model.py":7:3' in text, text
+spirv_ext.passes.pipeline(module)
+assert spirv_ext.serialize(module) == spirv_ext.compile(source).spirv
+'''
+
 
 def run_beside_front_ends(script, folder):
     """Run in the front ends' environment, with this one's packages behind its own."""
@@ -42,6 +66,11 @@ def run_beside_front_ends(script, folder):
 
 def test_a_live_module_compiles_as_its_text_does(tmp_path):
     run_beside_front_ends(LIVE_MODULES, tmp_path)
+
+
+@pytest.mark.parametrize("package", ["torch_mlir", "jaxlib.mlir", "iree.compiler"])
+def test_passes_change_a_module_of_other_bindings(package, tmp_path):
+    run_beside_front_ends(f"PACKAGE = {package!r}\n{FOREIGN_PASSES}", tmp_path)
 
 
 @pytest.mark.parametrize("index", range(len(EXAMPLES)))

@@ -49,7 +49,8 @@ REFUSED = {
     "truncated": (DEMO[:200], r":4:\d+: error: "),
     "nul": (b"\0\x1b[2J", r":1:\d: error: "),
     "surrogate": ("\ud800", ":1:1: error: "),
-    "utf-16": (DEMO.encode("utf-16"), ":1:1: error: "),
+    "utf-16": (DEMO.encode("utf-16"), ":1:1: error: .*not UTF-8"),
+    "latin-1": ("\nfunc.func @größe()".encode("latin-1"), r":2:\d+: error: .*not UTF-8"),
     "undefined": (kernel("%y = arith.addi %i, %j : index"), ":3:21: error: .*undeclared"),
     "crlf": (kernel(" oops").replace("\n", "\r\n"), ":3:2: error: .*oops"),
     "unverified": (kernel("%y = memref.load %m[] : memref<?xf8E5M2>"), ":3:6: error: .*indices"),
@@ -57,7 +58,7 @@ REFUSED = {
     "bodiless": (chain(1, 1).rpartition("{")[0], ":2:7: error: .*no body"),
     "op": (kernel('gpu.printf "hello"'), ":3:1: error: .*gpu.printf"),
     "f80": (identity("tensor<4xf80>"), ":1:14: error: .*f80"),
-    "complex": (identity("complex<f32>"), ":1:14: error: .*complex"),
+    "complex": (identity("complex<i32>"), ":1:14: error: .*complex"),
     "unranked": (identity("tensor<*xf32>"), ":1:14: error: .*no rank"),
     "memref": (identity("memref<4xf32>"), ":1:1: error: .*gpu.func"),
     "attribute": (kernel("gpu.barrier {spirv_ext.oops}"), ":3:1: error: .*spirv_ext.oops"),
@@ -161,8 +162,6 @@ def unrolled(count):
 
 
 RUNAWAYS = {
-    "modules": (lambda: "module {" * 100_000 + "}" * 100_000, "nested more than 1024"),
-    "attributes": (lambda: "module attributes {a.b = " + "[" * 100_000, "nested more than 1024"),
     "regions": (lambda: "module {" * 300 + "}" * 300, "nested more than 256"),
     "call-depth": (lambda: chain(5000, 1), "more than 256 calls deep"),
     "inlining": (lambda: chain(60, 2), "more than 500000 ops"),
@@ -199,6 +198,13 @@ def test_limits_refuse_under_a_cap_on_memory_and_time(source, message):
     output = subprocess.check_output([sys.executable, "-c", UNDER_CAPS], input=source(), text=True)
     assert re.match(rf"<source>:\d+:\d+: error: .*{message}", output), output
     assert len(output) < 2000
+
+
+@pytest.mark.parametrize("start", ["module {", "module attributes {a.b = "])
+def test_nesting_without_end(start):
+    source = start + (start if start.endswith("{") else "[") * 1_000_000
+    output = subprocess.check_output([sys.executable, "-c", UNDER_CAPS], input=source, text=True)
+    assert re.match("<source>: error: .*nested too deeply", output), output
 
 
 @pytest.mark.parametrize("kind", ["text", "bytecode", "spirv"])

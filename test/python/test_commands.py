@@ -3,14 +3,17 @@
 import inspect
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mlir_spirv_ext as spirv_ext
+from mlir_spirv_runtime import Program
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 DEMO = Path(__file__).parents[2] / "examples/demo.mlir"
@@ -137,6 +140,49 @@ def test_bad_input_leaves_the_output_alone(command, tmp_path):
 
 
 @COMMANDS
+def test_a_failed_write_leaves_the_output_alone(command, tmp_path):
+    output = tmp_path / "out"
+    output.write_text("precious")
+    process = subprocess.run(
+        command_line(command, "-o", output),
+        input=valid_input(command),
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+        check=False,
+    )
+    assert (process.returncode, output.read_text()) == (1, "precious")
+    assert b"File too large" in process.stderr
+    assert list(tmp_path.iterdir()) == [output]
+
+
+@COMMANDS
+def test_output_follows_a_link_and_keeps_permissions(command, tmp_path):
+    real, link = tmp_path / "real", tmp_path / "link"
+    real.touch(0o600)
+    link.symlink_to("real")
+    run(command, "-o", link, input=valid_input(command))
+    assert link.is_symlink()
+    assert (real.stat().st_mode & 0o777, real.stat().st_size > 0) == (0o600, True)
+
+
+def test_compile_saves_external_weights(tmp_path):
+    types = {"f32": 4, "bf16": 2, "f8E4M3FN": 1, "f8E3M4": 1, "i4": 1, "i64": 8, "complex<f64>": 16}
+    all_types = ", ".join(f"tensor<3x{type}>" for type in types)
+    source = f"func.func @f() -> ({all_types}) {{\n"
+    for n, type in enumerate(types):
+        source += f"%w{n} = arith.constant dense_resource<w{n}> : tensor<3x{type}>\n"
+    source += f"return {', '.join(f'%w{n}' for n in range(len(types)))} : {all_types} }}"
+    blobs = [bytes([n + 1] * 3 * size) for n, size in enumerate(types.values())]
+    resources = ", ".join(f'w{n}: "0x10000000{blob.hex()}"' for n, blob in enumerate(blobs))
+    source += f"{{-# dialect_resources: {{builtin: {{{resources}}}}} #-}}"
+    run("compile --external-weights -o", tmp_path / "m.spv", input=source.encode())
+    for program in Program.load(tmp_path / "m.spv"), spirv_ext.compile(source, external_weights=True):
+        assert [np.asarray(program.weights[f"w{n}"]).tobytes() for n in range(len(types))] == blobs
+    refusal = run("compile --external-weights", input=source.encode(), status=1)
+    assert "the weights need a .safetensors file" in refusal.stderr
+
+
+@COMMANDS
 def test_files_that_cannot_be_used(command, tmp_path):
     missing, input = tmp_path / "missing/file", valid_input(command)
     assert str(missing) in run(command, missing, status=1).stderr
@@ -159,7 +205,7 @@ def test_files_that_cannot_be_used(command, tmp_path):
         ),
         ("compile --fast", 2, "unrecognized arguments: --fast"),
         ("compile same.mlir -o ./same.mlir", 2, "would replace the input"),
-        ("compile /dev/zero", 1, "larger than 256 MiB"),
+        ("compile /dev/zero", 1, "larger than 2 GiB"),
         ("opt --fast", 1, "--fast"),
         ("opt --spirv-ext-pipeline=overflow=wrap", 1, "unknown overflow 'wrap'"),
         ("translate", 1, "must be specified"),

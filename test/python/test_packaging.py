@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from mlir import _mlir_libs
+from mlir import _mlir_libs, ir
 
 import mlir_spirv_ext as spirv_ext
 
@@ -21,20 +21,26 @@ def test_the_version_is_the_distributions():
     assert spirv_ext.__version__ == metadata.version("mlir-spirv-ext")
 
 
-def test_compiling_loads_nothing_slow_and_no_second_mlir():
+def test_compiling_loads_nothing_slow_and_no_llvm():
     script = f"""
 import sys, mlir_spirv_ext
 mlir_spirv_ext.compile({DEMO.read_text()!r})
 assert not {{"numpy", "mlir._mlir_libs", "importlib.metadata"}} & sys.modules.keys()
-assert "libMLIR.so" not in open("/proc/self/maps").read()
+maps = open("/proc/self/maps").read()
+assert "libMLIR" not in maps and "libLLVM" not in maps
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("order", ["mlir.ir, mlir_spirv_ext", "mlir_spirv_ext, mlir.ir"])
-def test_new_contexts_have_the_dialect_in_either_order_of_imports(order):
-    parse = "mlir.ir.Attribute.parse('#spirv_ext.fastmath_mode<NSZ>', mlir.ir.Context())"
-    subprocess.run([sys.executable, "-c", f"import {order}; {parse}"], check=True)
+def test_the_dialect_and_the_passes_join_in_either_order_of_imports(order):
+    script = f"""
+import {order}, mlir.passmanager
+with mlir.ir.Context():
+    mlir.ir.Attribute.parse("#spirv_ext.fastmath_mode<NSZ>")
+    mlir.passmanager.PassManager.parse("builtin.module(spirv-ext-fold-casts)")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_plugin_loads_in_stock_mlir_opt():
@@ -60,7 +66,10 @@ def test_the_plugin_loads_in_stock_mlir_opt():
     ],
     ids=["missing", "other-version", "hidden-symbols"],
 )
-def test_a_wrong_mlir_says_what_to_install(library, cause, tmp_path):
+def test_beside_a_wrong_mlir_only_the_registry_is_missing(library, cause, tmp_path):
+    if "hides" in cause:  # Its files replaced those of our wheels.
+        for record in LIBRARIES.parents[1].glob("xtc_*.dist-info"):
+            (tmp_path / record.name).symlink_to(record)
     package = tmp_path / "mlir"
     package.mkdir()
     (package / "__init__.py").touch()
@@ -78,11 +87,48 @@ def test_a_wrong_mlir_says_what_to_install(library, cause, tmp_path):
         assert process.returncode == 1
         return process.stderr
 
-    last_line = failure_of(sys.executable, "-c", "import mlir_spirv_ext").splitlines()[-1]
-    assert last_line.startswith("ImportError: ")
+    script = f"""
+import mlir_spirv_ext
+assert "spirv.module" in mlir_spirv_ext.deserialize(mlir_spirv_ext.compile({DEMO.read_text()!r}).spirv)
+assert mlir_spirv_ext.passes.pipeline
+mlir_spirv_ext.dialect
+"""
+    last_line = failure_of(sys.executable, "-c", script).splitlines()[-1]
+    assert last_line.startswith("ImportError: this needs the passes inside MLIR's own library")
     assert cause in last_line
     pins = [each for each in metadata.requires("mlir-spirv-ext") if each.startswith("xtc-")]
     assert sorted(re.findall(r"xtc-\S+", last_line)) == sorted(pins)
 
-    command = Path(sysconfig.get_path("scripts"), "spirv-ext-compile")
+    command = Path(sysconfig.get_path("scripts"), "spirv-ext-opt")
     assert failure_of(command, DEMO) == last_line.replace("ImportError", "error") + "\n"
+
+
+WEIGHTED = """func.func @f() -> tensor<1xf16> {
+  %w = arith.constant dense_resource<w_2> : tensor<1xbf16>
+  %x = arith.extf %w : tensor<1xbf16> to tensor<1xf32>
+  %y = arith.truncf %x : tensor<1xf32> to tensor<1xf16> loc("model.py":7:3)
+  return %y : tensor<1xf16>
+}
+{-# dialect_resources: {builtin: {w_2: "0x02000000803F"}} #-}"""
+
+
+@pytest.mark.parametrize("source", [DEMO.read_text(), WEIGHTED], ids=["demo", "weights"])
+@pytest.mark.parametrize("name", ["fold_casts", "emulate_floats", "pipeline"])
+def test_a_pass_gives_the_same_through_the_executable(source, name, monkeypatch):
+    def result():
+        module = ir.Module.parse(source, ir.Context())
+        getattr(spirv_ext.passes, name)(module)
+        return module.operation.get_asm(enable_debug_info=True, use_local_scope=True)
+
+    expected = result()
+    monkeypatch.setattr(spirv_ext.passes, "_is_native", lambda _: False)
+    assert result() == expected
+
+
+def test_a_failure_in_the_executable_has_its_place_and_changes_nothing(monkeypatch):
+    monkeypatch.setattr(spirv_ext.passes, "_is_native", lambda _: False)
+    module = ir.Module.parse(WEIGHTED.replace("xf16", "xf8E4M3FN"), ir.Context())
+    before = str(module)
+    with pytest.raises(spirv_ext.CompileError, match=r":\d+:\d+: error: cannot compile"):
+        spirv_ext.passes.pipeline(module, emulate_unsupported_float_types=False)
+    assert str(module) == before

@@ -91,6 +91,40 @@ assert "found no {api} device" in error()
     run(script, VK_DRIVER_FILES=str(tmp_path / "none.json"), OCL_ICD_VENDORS=str(tmp_path))
 
 
+def test_pocl_names_a_cache_that_it_cannot_write(run):
+    script = """
+try:
+    Device.open("opencl")
+except DeviceError as error:
+    sys.exit("cannot write its cache folder /proc/none" not in str(error))
+sys.exit("it opened")
+"""
+    run(script, POCL_CACHE_DIR="/proc/none")
+
+
+@pytest.mark.parametrize(
+    ("steps", "manifest", "switch", "acts"),
+    [
+        ("Device.names()", "lvp_icd.json", "", False),
+        ("Device.names(); import mlir.ir", "lvp_icd.json", "", True),
+        ("import mlir.ir; Device.names()", "lvp_icd.json", "", True),
+        ("import mlir.ir; Device.names()", "nvidia_icd.json", "", False),
+        ("import mlir.ir; Device.names()", "lvp_icd.json", "0", False),
+    ],
+)
+def test_llvm_is_isolated_only_before_a_second_one(run, tmp_path, steps, manifest, switch, acts):
+    # Where isolation must stay off, a real driver would abort.
+    is_real = acts or "mlir" not in steps
+    content = Path(os.environ["VK_DRIVER_FILES"]).read_text() if is_real else "{}"
+    (tmp_path / manifest).write_text(content)
+    script = f"""
+{steps}
+from mlir_spirv_runtime import _llvm_isolation
+assert bool(_llvm_isolation._isolated) == {acts}
+"""
+    run(script, VK_DRIVER_FILES=str(tmp_path / manifest), MLIR_SPIRV_ISOLATE_LLVM=switch)
+
+
 def test_a_portability_driver_is_found(run, tmp_path):
     """lavapipe stands in for MoltenVK, which the loader knows by this flag."""
     manifest = json.loads(Path(os.environ["VK_DRIVER_FILES"]).read_text())
