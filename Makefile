@@ -65,7 +65,7 @@ clean:
 
 # Without isolation MLIR's headers keep their paths, so build/ stays valid.
 .venv/.installed: .venv/build-requirements.txt CMakeLists.txt cpp/CMakeLists.txt $(CPP) $(TABLEGEN)
-	@echo 'Compiling the passes. The first time takes about five minutes on two cores.'
+	@echo 'Compiling the passes. The first time takes about six minutes on two cores.'
 	$(INSTALL) --no-build-isolation --editable '.[opencl]'
 	@touch $@
 

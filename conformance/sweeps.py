@@ -1,6 +1,6 @@
 """The table of sweeps: which ops run on which types, with which inputs, on which targets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -71,7 +71,7 @@ class Sweep:
         """Whether the target lacks what the sweep needs, so that `compile` must say so."""
         steps = self.function.steps
         if target == "vulkan1.1":
-            return any(bits_of(x.type) == 64 for s in steps for x in s.operands + s.results)
+            return any(x.type == "f64" for s in steps for x in s.operands + s.results)
         return api_of(target) == "vulkan" and self.type == "f64" and self.topic in _NO_VULKAN_F64
 
 
@@ -206,20 +206,27 @@ def _from_integers(sweep: Sweep) -> None:
 
 
 def _wide_casts(sweep: Sweep) -> None:
-    """To and from f64 and i64."""
-    sweep.inputs = lambda: inputs.same_length(
-        inputs.singles(sweep.type),
-        *(inputs.around_ties(wide, sweep.type, inputs.SAMPLE) for wide in ("f64", "i64")),
-    )
+    """To and from f64."""
+    sweep.inputs = partial(_around_wide_ties, "f64", sweep.type)
     sweep.inputs_summary = "singles, ties"
-    x, real, whole = sweep.arguments(sweep.type, "f64", "i64")
-    apply = sweep.function.apply
-    apply("arith.extf", x, to="f64")
+    x, real = sweep.arguments(sweep.type, "f64")
+    sweep.function.apply("arith.extf", x, to="f64")
     for mode in (None, *ROUNDINGS[1:]):
-        apply("arith.truncf", real, to=sweep.type, rounding=mode)
+        sweep.function.apply("arith.truncf", real, to=sweep.type, rounding=mode)
+
+
+def _wide_integer_casts(sweep: Sweep) -> None:
+    """To and from i64, which a target may have to emulate."""
+    sweep.inputs = partial(_around_wide_ties, "i64", sweep.type)
+    sweep.inputs_summary = "singles, ties"
+    x, whole = sweep.arguments(sweep.type, "i64")
     for sign in "su":
-        apply(f"arith.{sign}itofp", whole, to=sweep.type)
-        apply(f"arith.fpto{sign}i", x, to="i64")
+        sweep.function.apply(f"arith.{sign}itofp", whole, to=sweep.type)
+        sweep.function.apply(f"arith.fpto{sign}i", x, to="i64")
+
+
+def _around_wide_ties(wide: str, type: str) -> Sequence[Array]:
+    return inputs.same_length(inputs.singles(type), inputs.around_ties(wide, type, inputs.SAMPLE))
 
 
 def _integer_casts(sweep: Sweep) -> None:
@@ -430,6 +437,7 @@ _TOPICS: list[tuple[str, tuple[str, ...], Callable[[Sweep], None]]] = [
     ("from-integers", SMALL_FLOATS, _from_integers),
     ("integer-casts", _WIDE_FLOATS, _integer_casts),
     ("64-bit-casts", (*SMALL_FLOATS, "f32"), _wide_casts),
+    ("i64-casts", (*SMALL_FLOATS, "f32"), _wide_integer_casts),
     ("scaling", SMALL_FLOATS, _scaling),
     ("saturate", (*EIGHT_BITS_OR_LESS, "f16"), partial(_with_options, Options("saturate"))),
     ("flush", (_SCALE, "bf16"), partial(_with_options, Options(denormals="flush"))),

@@ -19,13 +19,13 @@ inline void forEachPoint(ArrayRef<int64_t> shape,
     visit(delinearize(lane, strides));
 }
 
-inline ArrayRef<int64_t> shapeOf(Value value) {
+inline ArrayRef<int64_t> vectorShape(Value value) {
   auto type = dyn_cast<VectorType>(value.getType());
   return type ? type.getShape() : ArrayRef<int64_t>();
 }
 
 inline int64_t laneAt(Value vector, ArrayRef<int64_t> point) {
-  return linearize(point, computeStrides(shapeOf(vector)));
+  return linearize(point, computeStrides(vectorShape(vector)));
 }
 
 /// The scalars that stand for each vector. A scalar counts as one lane.

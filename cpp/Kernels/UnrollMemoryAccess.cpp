@@ -79,7 +79,7 @@ struct AccessUnroller {
         Point maskPoint = maskFollowsMemory
                               ? Point(llvm::make_second_range(inMemoryOrder))
                               : point;
-        maskPoint.resize(shapeOf(access.mask).size());
+        maskPoint.resize(vectorShape(access.mask).size());
         counts = counts & Bool(e, lanes.at(access.mask, maskPoint));
       }
       if (access.isCompressed)

@@ -147,7 +147,7 @@ private:
 
   void unrollElementwise(Operation *op) {
     SmallVector<Values> results(op->getNumResults());
-    forEachPoint(shapeOf(op->getResult(0)), [&](const Point &point) {
+    forEachPoint(vectorShape(op->getResult(0)), [&](const Point &point) {
       Values operands;
       for (Value operand : op->getOperands())
         operands.push_back(lanes.at(operand, point));
@@ -200,7 +200,7 @@ private:
   Int firstLane(Value vector, ArrayRef<OpFoldResult> position) {
     Int lane = 0;
     for (auto [index, stride] :
-         llvm::zip(position, computeStrides(shapeOf(vector)))) {
+         llvm::zip(position, computeStrides(vectorShape(vector)))) {
       std::optional<int64_t> known = getConstantIntValue(index);
       lane = lane + (known ? Int(*known) : Int(e, cast<Value>(index))) * stride;
     }
@@ -245,7 +245,7 @@ private:
 
   static Values each(Value vector, function_ref<Value(const Point &)> laneFor) {
     Values values;
-    forEachPoint(shapeOf(vector),
+    forEachPoint(vectorShape(vector),
                  [&](const Point &point) { values.push_back(laneFor(point)); });
     return values;
   }
@@ -299,7 +299,7 @@ private:
         .Case([&](vector::ShapeCastOp op) { return partsOf(op.getSource()); })
         .Case([&](vector::BitCastOp op) { return bitcast(op); })
         .Case([&](vector::BroadcastOp op) {
-          ArrayRef<int64_t> shape = shapeOf(op.getSource());
+          ArrayRef<int64_t> shape = vectorShape(op.getSource());
           return each(result, [&](const Point &point) {
             Point from(point.end() - shape.size(), point.end());
             for (auto [index, size] : llvm::zip_equal(from, shape))
@@ -317,7 +317,7 @@ private:
           Values both = partsOf(op.getV1()), values;
           llvm::append_range(both, partsOf(op.getV2()));
           int64_t row =
-              ShapedType::getNumElements(shapeOf(result).drop_front());
+              ShapedType::getNumElements(vectorShape(result).drop_front());
           for (int64_t index : op.getMask())
             llvm::append_range(
                 values,
@@ -333,7 +333,7 @@ private:
         .Case([&](vector::ExtractOp op) {
           Values source = partsOf(op.getSource());
           Int first = firstLane(op.getSource(), op.getMixedPosition());
-          size_t size = ShapedType::getNumElements(shapeOf(result));
+          size_t size = ShapedType::getNumElements(vectorShape(result));
           return each(result, [&](const Point &point) {
             int64_t lane = laneAt(result, point);
             Value chosen = source[lane];
@@ -361,7 +361,7 @@ private:
         })
         .Case([&](vector::InsertStridedSliceOp op) {
           Values values = partsOf(op.getDest());
-          forEachPoint(shapeOf(op.getValueToStore()), [&](const Point &point) {
+          forEachPoint(vectorShape(op.getValueToStore()), [&](const Point &point) {
             Point to = toPoint(op.getOffsets());
             for (auto [index, step] :
                  llvm::zip(llvm::reverse(to), llvm::reverse(point)))
@@ -384,7 +384,7 @@ private:
               op.getAcc()
                   ? op.getAcc()
                   : fromBits(e, emptyReduction(op.getKind(), element), element);
-          forEachPoint(shapeOf(op.getVector()), [&](const Point &point) {
+          forEachPoint(vectorShape(op.getVector()), [&](const Point &point) {
             Value next = lanes.at(op.getVector(), point);
             next = choose(
                 hasBegun,
@@ -396,7 +396,7 @@ private:
         })
         .Case([&](vector::MultiDimReductionOp op) {
           Values totals = partsOf(op.getAcc());
-          forEachPoint(shapeOf(op.getSource()), [&](const Point &point) {
+          forEachPoint(vectorShape(op.getSource()), [&](const Point &point) {
             Point kept;
             for (auto [dim, index] : llvm::enumerate(point))
               if (!llvm::is_contained(op.getReductionDims(), int64_t(dim)))

@@ -81,10 +81,16 @@ OwningOpRef<ModuleOp> Source::parse() {
 OwningOpRef<spirv::ModuleOp> Source::deserialize() {
   const llvm::MemoryBuffer &binary =
       *manager->getMemoryBuffer(manager->getMainFileID());
+  Location file =
+      FileLineColLoc::get(&context, binary.getBufferIdentifier(), 0, 0);
+  ScopedDiagnosticHandler place(&context, [&](Diagnostic &diagnostic) {
+    Diagnostic placed(file, diagnostic.getSeverity());
+    placed << Twine(diagnostic.str());
+    diagnostic = std::move(placed);
+    return failure();
+  });
   ReadingLimits limits(binary.getBufferSize(), /*isBinary=*/true);
-  return readBinary(
-      binary.getBuffer(),
-      FileLineColLoc::get(&context, binary.getBufferIdentifier(), 0, 0));
+  return readBinary(binary.getBuffer(), file);
 }
 
 } // namespace mlir::spirv_ext

@@ -27,14 +27,15 @@ def open_source(source: Source, scratch: BinaryIO) -> BinaryIO:
     """Return the user's own file, or `scratch` with the source in it."""
     if isinstance(source, os.PathLike):
         return open(source, "rb")
+    operation: Any = getattr(source, "operation", None)
+    if hasattr(operation, "get_asm"):
+        # Text, because another project's MLIR may write a newer bytecode.
+        source = operation.get_asm(enable_debug_info=True)
     if isinstance(source, str):
         for start in range(0, len(source), _CHUNK):
             scratch.write(source[start : start + _CHUNK].encode(errors="surrogatepass"))
     elif isinstance(source, bytes | bytearray | memoryview):
         scratch.write(source if memoryview(source).c_contiguous else bytes(source))
-    elif hasattr(getattr(source, "operation", None), "get_asm"):
-        # Text, because another project's MLIR may write a newer bytecode.
-        source.operation.print(file=scratch, binary=True, enable_debug_info=True)
     else:
         kind = type(source).__name__
         raise TypeError(f"the source must be MLIR text, bytecode, a Path or a module, not {kind}")

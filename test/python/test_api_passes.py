@@ -54,7 +54,7 @@ def test_a_wrapper_has_the_declared_options_and_passes_each_on(declared, monkeyp
             parsed.append(str(PassManager.parse(text, context)))
             return PassManager(context=context)
 
-    monkeypatch.setattr(passes, "PassManager", Spy)
+    monkeypatch.setattr("mlir.passmanager.PassManager", Spy)
     for name, default, *_ in declared.options:
         value = not default if isinstance(default, bool) else "other"
         wrapper(parse(""), **{name.replace("-", "_"): value})

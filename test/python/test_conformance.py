@@ -43,13 +43,13 @@ def test_sweep(build, name):
 @pytest.mark.parametrize(("name", "target"), REFUSED)
 def test_each_op_that_a_target_lacks_is_a_located_error(name, target):
     steps = SWEEPS[name].function.steps
-    wide = [s for s in steps if {x.type for x in s.operands + s.results} & {"f64", "i64"}]
+    wide = [s for s in steps if {x.type for x in s.operands + s.results} & {"f64"}]
     assert wide
     for step in {step.label: step for step in wide}.values():
         alone, op = Function(), step.op
         operands = [alone.argument(x.type) for x in step.operands]
         alone.apply(op.name, *operands, to=op.type, predicate=op.predicate, rounding=op.rounding)
-        with pytest.raises(mlir_spirv_ext.CompileError, match=r"(?s):\d+:\d+.*[fi]64"):
+        with pytest.raises(mlir_spirv_ext.CompileError, match=r"(?s):\d+:\d+.*f64"):
             mlir_spirv_ext.compile(alone.mlir(), target=target)
 
 

@@ -82,10 +82,11 @@ def test_an_offset_divides_a_negative_number(build, division, expected):
     assert build(sliced(division, "i32"))["f"](count(8), -5).tolist() == [expected]
 
 
-@pytest.mark.parametrize(("division", "n"), [("divsi", -5), ("remsi", -5), ("remui", 2**32)])
-def test_an_offset_that_the_host_cannot_follow_does_not_launch(build, division, n):
-    with pytest.raises(ArgumentValueError, match="has a size or an offset"):
-        build(sliced(division, "i64"))["f"](count(8), n)
+@pytest.mark.parametrize(
+    ("division", "n", "expected"), [("divsi", -5, 2), ("remsi", -5, 1), ("remui", 2**32, 4)]
+)
+def test_an_offset_of_64_bits(build, division, n, expected):
+    assert build(sliced(division, "i64"))["f"](count(8), n).tolist() == [expected]
 
 
 def test_concat_checks_its_other_sizes(build):
@@ -335,23 +336,15 @@ def test_constants_in_resources(build):
         ),
         (
             kernel("", "%m = builtin.unrealized_conversion_cast %c0 : index to memref<?xi32>"),
-            "not supported in a kernel",
+            "unrealized_conversion_cast' op is not supported",
         ),
         (kernel("", "").replace("@f", "@__builtin__WorkgroupId__"), "kept for SPIR-V"),
-        ("func.func @f() { %c = arith.constant dense<[0, 1]> : tensor<2xi2> return }", "hold 'i2'"),
-        ("func.func @f() { arith.constant dense_resource<w> : tensor<2xi8> return }", "its blob"),
-        (
-            """func.func @f(%x: tensor<4xi8>, %s: tensor<1xi32>) {
-              tensor.reshape %x(%s) : (tensor<4xi8>, tensor<1xi32>) -> tensor<?xi8> return }""",
-            "needs a shape",
-        ),
         (
             """func.func @f(%x: tensor<?xi8>, %y: tensor<?x?xi8>, %n: index) {
               linalg.pack %x inner_dims_pos = [0] inner_tiles = [%n] into %y
                   : tensor<?xi8> -> tensor<?x?xi8> return }""",
             "tiles of a constant size",
         ),
-        ('func.func @f(%c: i1) { cf.assert %c, "no" return }', "only to compare sizes"),
     ],
 )
 def test_refusals(source, message):

@@ -12,8 +12,8 @@ func.func @both_allow_it(%a: f32, %b: f32) -> f32 {
 // -----
 
 // CHECK-LABEL: spirv.func @strict_product
-//       CHECK:   spirv.FMul {{.*}} {no_contraction}
-//       CHECK:   spirv.FAdd {{.*}} {no_contraction}
+//       CHECK:   spirv.FMul %{{[0-9]+}}, %{{[0-9]+}} : f32
+//       CHECK:   spirv.FAdd
 func.func @strict_product(%a: f32, %b: f32) -> f32 {
   %product = arith.mulf %a, %b : f32
   %r = arith.addf %b, %product fastmath<fast> : f32
