@@ -1,7 +1,24 @@
 """python -m benchmarks: compile on a machine with MLIR, and run on one with a GPU."""
 
 import argparse
+import json
 from pathlib import Path
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    from mlir_spirv_runtime import Device
+
+    from . import products, whole_models
+    from .report import compare
+
+    with Device.open("vulkan") as device:
+        print(device.name)
+        if arguments.command == "products":
+            tables = products.tables(device, arguments.only)
+        else:
+            settings = arguments.folder, arguments.only, arguments.options, arguments.profile
+            tables = whole_models.tables(device, *settings)
+        compare(tables, arguments.json)
 
 
 def main() -> None:
@@ -16,6 +33,14 @@ def main() -> None:
     running.add_argument("--side", type=int, default=16384, help="arrays are SIDE x SIDE")
     running.add_argument("--no-peers", action="store_true", help="leave out PyTorch and Triton")
     running.add_argument("--json", type=Path, help="also write the results here, for `chart`")
+    products = commands.add_parser("products", help="time products and norms beside PyTorch")
+    models = commands.add_parser("models", help="time whole models beside CUDA graphs")
+    models.add_argument("folder", type=Path, help="what `python -m benchmarks.exports` wrote")
+    models.add_argument("--options", type=json.loads, default={}, help="of `compile`, as JSON")
+    models.add_argument("--profile", action="store_true", help="list the slowest dispatches")
+    for command in products, models:
+        command.add_argument("--only", default="*", help="a pattern for the names of rows")
+        command.add_argument("--json", type=Path, help="also write the results here, for `chart`")
     charting = commands.add_parser("chart", help="draw the results of `run`; needs matplotlib")
     charting.add_argument("json", type=Path)
     charting.add_argument("image", type=Path)
@@ -34,6 +59,8 @@ def main() -> None:
 
         with Device.open(arguments.api) as device:
             run(device, arguments.folder, arguments.side, not arguments.no_peers, arguments.json)
+    elif arguments.command in ("products", "models"):
+        _compare(arguments)
     elif arguments.command == "chart":
         from .chart import draw
 

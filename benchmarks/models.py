@@ -1,18 +1,15 @@
-"""python -m benchmarks.models: what whole models cost, how that grows, and a check on a GPU.
+"""python -m benchmarks.models: what whole models cost on a CPU driver, and how that grows.
 
-`minilm` and `pack` read the exports that `make test-frontends` leaves in build/frontends.
+`minilm` reads the export that `make test-frontends` leaves in build/frontends.
 """
 
 import argparse
-import hashlib
 import json
 import os
 import pickle
 import statistics
-import sys
 import time
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +18,9 @@ import numpy as np
 from mlir_spirv_runtime import Device, Kernel, Program
 from mlir_spirv_runtime._binary import read_preamble
 
-_MODELS = ("minilm", "distilgpt2", "resnet18", "smollm2")
-_TOLERANCE = 1e-4
-"""Of PyTorch's largest output."""
+from .product_sources import product
+
+_MINILM_LAYERS = 6
 _ROUNDS = 5
 _CALLS = 20
 
@@ -65,7 +62,6 @@ def report_minilm(device: Device, target: str, exports: Path) -> None:
     source, facts = _read_export(exports, "minilm")
     program, compile_seconds = _compile(source, target)
     dispatches = dispatch_buffers(program)
-    layers = json.loads(facts["recipe"]["config"])["num_hidden_layers"]
 
     start = time.process_time()
     kernel = device.load(program)["main"]
@@ -80,7 +76,7 @@ def report_minilm(device: Device, target: str, exports: Path) -> None:
         "Load and first call, CPU time": f"{first_call_seconds:.1f} s",
         "Temporaries": f"{reserved / 1e6:.2f} MB, {reserved / live:.2f} times their live peak",
         "Most buffers in a dispatch": max(map(len, dispatches)),
-        "Dispatches a layer": f"{len(dispatches) / layers:.1f}",
+        "Dispatches a layer": f"{len(dispatches) / _MINILM_LAYERS:.1f}",
         "Repeated call, on the host": f"{_host_seconds(kernel, arguments, out) * 1e6:.0f} µs",
     }
     print(f"| MiniLM with external weights | {device.name} |\n|---|---|")
@@ -163,69 +159,11 @@ def report_growth(device: Device, target: str, count: int) -> None:
             print(f"| {each} {name} | {cells} |", flush=True)
 
 
-def pack(exports: Path, folder: Path, target: str) -> None:
-    """Write each model's binary, inputs and recipe, but none of its parameters."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for model in _MODELS:
-        source, facts = _read_export(exports, model)
-        program, _ = _compile(source, target)
-        recipe = facts["recipe"]
-        digests = recipe.pop("digests")
-        key_of = {digest: key for key, digest in reversed(digests.items())}
-        # Content cannot tell equal entries apart, and ResNet's shortcuts repeat a bias.
-        recipe["first_equal"] = {key: key_of[digest] for key, digest in digests.items()}
-        recipe["keys"], constants = {}, dict[str, Any]()
-        for name, weight in program.weights.items():
-            if key := key_of.get(hashlib.sha256(weight.tobytes()).hexdigest()):
-                recipe["keys"][name] = key
-            else:
-                constants[name] = weight
-        (folder / f"{model}.spv").write_bytes(program.spirv)
-        (folder / f"{model}.json").write_text(json.dumps(recipe))
-        np.savez(folder / f"{model}.constants.npz", **constants)
-        np.savez(folder / f"{model}.inputs.npz", *facts["runs"][0][0])
-        size = sum(path.stat().st_size for path in folder.glob(f"{model}.*"))
-        counts = f"{len(recipe['keys'])} weights, {len(constants)} other constants"
-        print(f"{model}: {counts}, {size / 1e6:.1f} MB", flush=True)
-
-
-def _seeded_model(recipe: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Give the model and its tensors, which are equal wherever the real ones are."""
-    import torch
-
-    torch.manual_seed(0)
-    architecture = getattr(import_module("transformers"), recipe["architecture"])
-    model = architecture(architecture.config_class.from_dict(json.loads(recipe["config"])))
-    model.float().eval().requires_grad_(False)
-    # Biases and norms start as zeros and ones, which would hide two of them changing places.
-    for weight in model.state_dict().values():
-        if weight.dim() == 1 and weight.is_floating_point():
-            weight += 0.2 * (torch.rand_like(weight) - 0.5)
-    state = dict(model.named_buffers()) | model.state_dict()
-    for key, first in recipe["first_equal"].items():
-        if key != first and key in state:
-            state[key].copy_(state[first].reshape_as(state[key]))
-    return model, state
-
-
-def check(device: Device, folder: Path) -> bool:
-    """Compare each packed model with PyTorch on the CPU, where f32 never means TF32."""
-    import torch
-
-    print(f"| Model | Error over the largest output | ms on {device.name} |\n|---|---|---|")
-    errors = []
-    for name in _MODELS:
-        recipe = json.loads((folder / f"{name}.json").read_text())
-        inputs = list(np.load(folder / f"{name}.inputs.npz").values())
-        model, state = _seeded_model(recipe)
-        expected = model(*map(torch.from_numpy, inputs))[0].numpy()
-        weights = {weight: state[key].numpy() for weight, key in recipe["keys"].items()}
-        weights.update(np.load(folder / f"{name}.constants.npz"))
-        kernel = device.load(Program.load(folder / f"{name}.spv"), weights=weights)["main"]
-        errors.append(np.abs(kernel(*inputs) - expected).max() / np.abs(expected).max())
-        seconds = statistics.median(kernel.time(*inputs, repeat=_ROUNDS))
-        print(f"| {name} | {errors[-1]:.1e} | {seconds * 1e3:.2f} |", flush=True)
-    return all(error <= _TOLERANCE for error in errors)
+def report_product(device: Device, target: str, side: int = 1024) -> None:
+    program, _ = _compile(product(side, side, side, "f32", "f32"), target)
+    x = device.to_device(np.random.default_rng(0).standard_normal((side, side), np.float32))
+    seconds = device.load(program)["main"].time(x, x, repeat=_ROUNDS)
+    print(f"{device.name}: {statistics.median(seconds) * 1e3:,.0f} ms")
 
 
 def main() -> None:
@@ -237,16 +175,10 @@ def main() -> None:
     commands.add_parser("minilm", help="measure MiniLM with external weights")
     growth = commands.add_parser("growth", help="measure programs of COUNT and 10 x COUNT parts")
     growth.add_argument("--count", type=int, default=20)
-    packing = commands.add_parser("pack", help="write four models, less their weights, for `check`")
-    packing.add_argument("folder", type=Path)
-    checking = commands.add_parser("check", help="needs PyTorch and transformers, but no MLIR")
-    checking.add_argument("folder", type=Path)
+    commands.add_parser("product", help="measure a strict f32 product of 1024 x 1024 matrices")
     arguments = parser.parse_args()
     target = arguments.target or {"vulkan": "vulkan1.4", "opencl": "opencl"}[arguments.api]
 
-    if arguments.command == "pack":
-        pack(arguments.exports, arguments.folder, target)
-        return
     # Otherwise only the first run of all pays for the driver's compiler.
     os.environ.update(MESA_SHADER_CACHE_DISABLE="true", POCL_KERNEL_CACHE="0")
     with Device.open(arguments.api) as device:
@@ -254,8 +186,8 @@ def main() -> None:
             report_minilm(device, target, arguments.exports)
         elif arguments.command == "growth":
             report_growth(device, target, arguments.count)
-        elif not check(device, arguments.folder):
-            sys.exit(f"an error is over {_TOLERANCE}")
+        else:
+            report_product(device, target)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def _matvec(
     tl.store(y + row, tl.sum(sums, axis=1))
 
 
-def _case(name: str, work: Callable[[], object], *tensors: Any) -> Case:
+def cuda_case(name: str, work: Callable[[], object], *tensors: Any) -> Case:
     def launch(count: int) -> list[float]:
         events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
         # The device stays busy while Python queues the launches, so no time is Python's.
@@ -55,7 +55,7 @@ def _case(name: str, work: Callable[[], object], *tensors: Any) -> Case:
 def copy(count: int) -> Case:
     source = torch.randn(count, device="cuda")
     target = torch.empty_like(source)
-    return _case("CUDA copy", lambda: target.copy_(source), source, target)
+    return cuda_case("CUDA copy", lambda: target.copy_(source), source, target)
 
 
 def casts(count: int, encode: bool) -> list[Case]:
@@ -65,8 +65,8 @@ def casts(count: int, encode: bool) -> list[Case]:
     source, target = (wide, narrow) if encode else (narrow, wide)
     block = 1024
     return [
-        _case("Triton", lambda: _cast[(count // block,)](source, target, block), source, target),
-        _case("PyTorch", lambda: target.copy_(source), source, target),
+        cuda_case("Triton", lambda: _cast[(count // block,)](source, target, block), source, target),
+        cuda_case("PyTorch", lambda: target.copy_(source), source, target),
     ]
 
 
@@ -78,7 +78,7 @@ def triton_matvec(size: int) -> Case:
 
     def tiled(rows: int, block: int) -> Case:
         kernel = _matvec[(size // rows,)]
-        return _case("Triton fp8", lambda: kernel(matrix, x, y, size, rows, block), matrix, x, y)
+        return cuda_case("Triton fp8", lambda: kernel(matrix, x, y, size, rows, block), matrix, x, y)
 
     tilings = [tiled(rows, block) for rows in (2, 4, 8) for block in (512, 1024, 2048)]
     seconds = [result.seconds for result in measure(tilings)]
@@ -89,4 +89,4 @@ def cublas_matvec(size: int) -> Case:
     matrix = torch.randn(size, size, device="cuda", dtype=torch.bfloat16)
     x = torch.randn(size, device="cuda", dtype=torch.bfloat16)
     y = torch.empty_like(x)
-    return _case("cuBLAS bf16", lambda: torch.mv(matrix, x, out=y), matrix, x, y)
+    return cuda_case("cuBLAS bf16", lambda: torch.mv(matrix, x, out=y), matrix, x, y)

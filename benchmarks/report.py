@@ -1,7 +1,8 @@
 """Runs the device benchmarks, and prints each as a Markdown table."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -26,6 +27,28 @@ def _print_table(title: str, results: Sequence[Result], by_bandwidth: bool) -> N
             f"| {gain:.3f} |",
             flush=True,
         )
+
+
+def _write(tables: dict[str, list[Result]], output: Path | None) -> None:
+    """Keep the tables that other commands wrote there."""
+    if output is not None:
+        rows = json.loads(output.read_text()) if output.exists() else {}
+        rows |= {title: [asdict(result) for result in table] for title, table in tables.items()}
+        output.write_text(json.dumps(rows, indent=1))
+
+
+def compare(tables: Iterable[tuple[str, list[Case]]], output: Path | None) -> None:
+    """Time each table, whose first row is the peer. Speed is by operations, where those differ."""
+    for title, cases in tables:
+        results = measure(cases)
+        print(f"\n{title}\n\n| Kernel | ms | TFLOP/s | Speed | Error |\n|---|---|---|---|---|")
+        rates = [(result.operations or 1) / result.seconds for result in results]
+        for result, rate in zip(results, rates, strict=True):
+            flops = f"{rate / 1e12:,.1f}" if result.operations else ""
+            error = f"2^{math.log2(result.error):.1f}" if result.error else result.error
+            cells = f"{result.seconds * 1e3:.3f} | {flops} | {rate / rates[0]:.2f}"
+            print(f"| {result.name} | {cells} | {'' if error is None else error} |", flush=True)
+        _write({title: results}, output)
 
 
 def run(device: Device, folder: Path, side: int, with_peers: bool, output: Path | None) -> None:
@@ -59,6 +82,4 @@ def run(device: Device, folder: Path, side: int, with_peers: bool, output: Path 
     print("\n| Launch and wait | µs |\n|---|---|")
     for name, seconds in ours.launch_seconds().items():
         print(f"| {name} | {seconds * 1e6:.1f} |")
-    if output is not None:
-        rows = {title: [asdict(result) for result in table] for title, table in tables.items()}
-        output.write_text(json.dumps(rows, indent=1))
+    _write(tables, output)

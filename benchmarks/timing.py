@@ -18,6 +18,8 @@ class Case:
     bytes_moved: int
     launch: Callable[[int], Sequence[float]]
     """Launches it so many times, back to back, and returns the seconds of each."""
+    operations: int = 0
+    error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Result:
     name: str
     bytes_moved: int
     seconds: float
+    operations: int = 0
+    error: float | None = None
 
     @property
     def bandwidth(self) -> float:
@@ -44,6 +48,6 @@ def measure(cases: Sequence[Case]) -> list[Result]:
         for case, seconds in zip(cases, samples, strict=True):
             seconds += case.launch(LAUNCHES)
     return [
-        Result(case.name, case.bytes_moved, statistics.median(seconds))
+        Result(case.name, case.bytes_moved, statistics.median(seconds), case.operations, case.error)
         for case, seconds in zip(cases, samples, strict=True)
     ]

@@ -46,6 +46,8 @@ void castBranchOperands(Operation *root);
 /// in f32.
 void expandHalves(Operation *root, bool isOpenCL);
 
+void adoptVulkanMemoryModelIfNeeded(spirv::ModuleOp module);
+
 /// Our patterns, which take precedence over upstream's for their dialect.
 void populatePatterns(StringRef dialect, const StorageTypeConverter &converter,
                       RewritePatternSet &patterns);

@@ -40,6 +40,23 @@ void deduceFloatControls2(spirv::ModuleOp module) {
   raiseVersion(module, spirv::Version::V_1_2);
 }
 
+/// Upstream's pass does not look at built-in variables.
+static void deduceSubgroups(spirv::ModuleOp module) {
+  using Cap = spirv::Capability;
+  spirv::VerCapExtAttr triple = module.getVceTripleAttr();
+  SetVector<Cap> capabilities(llvm::from_range, triple.getCapabilities());
+  if (capabilities.contains(Cap::Kernel) ||
+      llvm::none_of(module.getOps<spirv::GlobalVariableOp>(), [](auto variable) {
+        return variable.getBuiltIn().value_or("").contains("Subgroup");
+      }))
+    return;
+  capabilities.insert(Cap::GroupNonUniform);
+  module.setVceTripleAttr(spirv::VerCapExtAttr::get(
+      triple.getVersion(), capabilities.getArrayRef(),
+      llvm::to_vector(triple.getExtensions()), module.getContext()));
+  raiseVersion(module, spirv::Version::V_1_3);
+}
+
 /// Whether `module` has workgroup memory and several entry points.
 static bool sharesWorkgroupMemory(spirv::ModuleOp module) {
   return llvm::hasNItemsOrMore(module.getOps<spirv::EntryPointOp>(), 2) &&
@@ -94,6 +111,7 @@ static LogicalResult updateRequirements(spirv::ModuleOp module) {
     return use->emitOpError(
         "needs the FloatControls2 capability, which the target lacks");
   deduceFloatControls2(module);
+  deduceSubgroups(module);
   // Without full interfaces, NVIDIA's driver gives every kernel the workgroup
   // memory of all.
   if (!target.isOpenCL() &&

@@ -37,6 +37,8 @@ bool StorageTypeConverter::isNativeInteger(unsigned width) const {
 }
 
 bool StorageTypeConverter::isStoredAsInteger(Type type) const {
+  if (isa<spirv::CooperativeMatrixType>(type))
+    return false;
   type = getElementTypeOrSelf(getElementTypeOrSelf(type));
   return Format::ofSmall(type) &&
          !(type.isF16() && useNarrowTypes && allows(Cap::Float16));
@@ -49,6 +51,8 @@ StorageTypeConverter::StorageTypeConverter(const Target &target,
   populateMMAToSPIRVCoopMatrixTypeConversion(*this);
   // Returning nothing passes a type on to upstream's rules.
   addConversion([this](Type type) -> std::optional<Type> {
+    if (isa<spirv::CooperativeMatrixType>(type))
+      return type;
     MLIRContext *context = type.getContext();
     Type element = getElementTypeOrSelf(getElementTypeOrSelf(type));
     if (!element.isIntOrFloat())

@@ -37,6 +37,13 @@ void SpirvExtDialect::initialize() {
   addInterfaces<AlwaysInline>();
 }
 
+LogicalResult StochasticTruncFOp::verify() {
+  Type result = getElementTypeOrSelf(getType());
+  if (result.getIntOrFloatBitWidth() > 16)
+    return emitOpError("must round to a float of at most 16 bits");
+  return success();
+}
+
 LogicalResult SpirvExtDialect::verifyOperationAttribute(Operation *op,
                                                         NamedAttribute attr) {
   StringRef name = attr.getName();
@@ -52,7 +59,8 @@ LogicalResult SpirvExtDialect::verifyOperationAttribute(Operation *op,
   if (name == kSaturateAttr)
     return expect(isa<UnitAttr>(value) &&
                       isa<arith::TruncFOp, arith::ScalingTruncFOp,
-                          arith::ExtFOp, arith::SIToFPOp, arith::UIToFPOp>(op),
+                          arith::ExtFOp, arith::SIToFPOp, arith::UIToFPOp,
+                          StochasticTruncFOp>(op),
                   "a unit attribute on a cast to a float");
   if (name == kNativeAttr || name == kSignClearAttr)
     return expect(isa<UnitAttr>(value), "a unit attribute");

@@ -51,4 +51,14 @@ def MixOp : Op<SpirvExtDialect, "mix", [
   }];
 }
 
+def StochasticTruncFOp : Op<SpirvExtDialect, "stochastic_truncf", [
+    Pure, SameOperandsAndResultShape] # ElementwiseMappable.traits> {
+  let summary = "rounds to a narrower float, up with a chance that grows with the remainder";
+  let arguments = (ins TypeOrValueSemanticsContainer<F32, "f32">:$x,
+                       TypeOrValueSemanticsContainer<I32, "i32">:$bits);
+  let results = (outs FloatLike:$result);
+  let assemblyFormat = "$x `,` $bits attr-dict `:` type($x) `,` type($bits) `to` type($result)";
+  let hasVerifier = 1;
+}
+
 include "ProgramOps.td"

@@ -32,6 +32,10 @@ constexpr StringLiteral kConstantsNote = "spirv_ext.note.constants";
 constexpr StringLiteral kSharedBytesNote = "spirv_ext.note.shared_bytes";
 /// On a lowered kernel: the least subgroup size that it is right with.
 constexpr StringLiteral kLanesNote = "spirv_ext.note.lanes";
+/// On a lowered kernel: the multiplications that it needs of the matrix units.
+constexpr StringLiteral kMatricesNote = "spirv_ext.note.matrices";
+/// On a linalg op: a product that `matmul=fast` applies to.
+constexpr StringLiteral kFastProductNote = "spirv_ext.note.fast_product";
 
 void removeNotes(Operation *op);
 

@@ -104,3 +104,14 @@ def PartialsOp : ProgramStep<"partials", [Pure]> {
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "$total attr-dict `:` type($total) `to` type($result)";
 }
+
+def PointerOp : ProgramStep<"pointer", [Pure]> {
+  let summary = "where an element of a memref lies, for a cooperative matrix";
+  let description = [{
+    The storage class and the pointee of the result are settled together with
+    the memref's buffer: it points to a word, or to four if the buffer is wide.
+  }];
+  let arguments = (ins AnyMemRef:$memref, Variadic<Index>:$indices);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$memref `[` $indices `]` attr-dict `:` type($memref) `to` type($result)";
+}

@@ -92,6 +92,8 @@ static std::string problemWithElement(Type type, const Target &target,
                                       bool emulateFloats) {
   while (auto shaped = dyn_cast<ShapedType>(type))
     type = shaped.getElementType();
+  if (auto matrix = dyn_cast<gpu::MMAMatrixType>(type))
+    type = matrix.getElementType();
   if (auto pair = dyn_cast<ComplexType>(type)) {
     type = pair.getElementType();
     if (!isa<FloatType>(type) || bitWidth(type) < 16)

@@ -1,6 +1,7 @@
+#include "Dialect/Program.h"
 #include "Input/Doubles.h"
 #include "Input/Simplify.h"
-#include "Numerics/Formats/Format.h"
+#include "Numerics/Options.h"
 #include "Support/Passes.h"
 #include "Target/Target.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -81,17 +82,75 @@ static void accumulateInF32(linalg::LinalgOp op) {
       widenTotal(generic, number, step);
 }
 
+/// The multiplication and the addition of a sum of products; none if `op` is
+/// any other reduction, such as a sum of squares.
+static SmallVector<Operation *> stepOfProduct(linalg::LinalgOp op) {
+  if (op->getNumResults() != 1 || op.getNumReductionLoops() == 0 ||
+      op.getNumDpsInputs() < 2)
+    return {};
+  Value total = op.getRegionOutputArgs().front();
+  Operation *sum = op.getBlock()->getTerminator()->getOperand(0).getDefiningOp();
+  if (!sum || !total.hasOneUse() || *total.user_begin() != sum)
+    return {};
+  if (auto fused = dyn_cast<math::FmaOp>(sum); fused && fused.getC() == total)
+    return {sum};
+  if (!isa<arith::AddFOp>(sum))
+    return {};
+  Value term = sum->getOperand(sum->getOperand(0) == total);
+  if (auto widened = term.getDefiningOp<arith::ExtFOp>())
+    term = widened.getIn();
+  auto product = term.getDefiningOp<arith::MulFOp>();
+  if (!product || product.getLhs() == product.getRhs() ||
+      product->getBlock() != op.getBlock())
+    return {};
+  return {product, sum};
+}
+
+/// Takes `extf(a * b)` for `extf(a) * extf(b)`, which is what fusing means.
+static void widenProduct(Operation *product, Operation *sum) {
+  for (OpOperand &term : sum->getOpOperands())
+    if (auto widened = term.get().getDefiningOp<arith::ExtFOp>();
+        widened && widened.getIn() == product->getResult(0)) {
+      ImplicitLocOpBuilder b(product->getLoc(), sum);
+      auto widen = [&](unsigned number) {
+        return arith::ExtFOp::create(b, widened.getType(),
+                                     product->getOperand(number));
+      };
+      Value first = widen(0);
+      term.set(arith::MulFOp::create(b, first, widen(1)));
+    }
+}
+
+static void loosenProduct(linalg::LinalgOp op) {
+  if (stepOfProduct(op).empty())
+    return;
+  // A named op may have only its own body.
+  if (!isa<linalg::GenericOp>(op)) {
+    IRRewriter rewriter(op);
+    op = cast<linalg::LinalgOp>(
+        linalg::generalizeNamedOp(rewriter, op)->getOperation());
+  }
+  SmallVector<Operation *> step = stepOfProduct(op);
+  widenProduct(step.front(), step.back());
+  accumulateInF32(op);
+  for (Operation *each : stepOfProduct(op))
+    grant(each, arith::FastMathFlags::reassoc | arith::FastMathFlags::contract);
+  op->setAttr(kFastProductNote, UnitAttr::get(op.getContext()));
+}
+
 namespace {
 struct SetPrecisionPass final : impl::SetPrecisionBase<SetPrecisionPass> {
   using Base::Base;
 
   LogicalResult apply(FunctionOpInterface function, bool hasF64) {
     auto onTensors = dyn_cast<func::FuncOp>(*function);
+    if (matmul == "fast")
+      function->walk(loosenProduct);
     if (accumulate == "f32")
       function->walk(accumulateInF32);
     if (!hasF64 && onTensors)
       narrowConstants(onTensors);
-    if (onTensors && (!hasF64 || accumulate == "f32"))
+    if (onTensors && (!hasF64 || accumulate == "f32" || matmul == "fast"))
       simplify(onTensors);
     return !hasF64 && demoteF64 ? demoteDoubles(function) : success();
   }
@@ -106,10 +165,10 @@ struct SetPrecisionPass final : impl::SetPrecisionBase<SetPrecisionPass> {
                 "contract, "
                 "afn and fast, not '"
              << fastmath.getValue() << "'";
-    if (accumulate != "declared" && accumulate != "f32")
-      return emitError(module.getLoc())
-             << "accumulate must be 'declared' or 'f32', not '"
-             << accumulate.getValue() << "'";
+    if (failed(parseSwitch(&getContext(), "accumulate", accumulate, "declared",
+                           "f32")) ||
+        failed(parseSwitch(&getContext(), "matmul", matmul, "exact", "fast")))
+      return failure();
     // First, so that the casts which `accumulate` adds cannot be merged away.
     if (*flags != arith::FastMathFlags::none)
       grant(module, *flags);

@@ -1,6 +1,7 @@
 // Gives each kernel the calling convention.
 
 #include "Dialect/Program.h"
+#include "Kernels/Matrices.h"
 #include "Kernels/Threads.h"
 #include "Kernels/Views.h"
 #include "Support/Passes.h"
@@ -60,7 +61,8 @@ public:
         kernel.walk([](gpu::BarrierOp) { return WalkResult::interrupt(); })
             .wasInterrupted();
     int64_t lanes = widestCluster(kernel);
-    if (failed(size) || failed(lowerCollectives(kernel, target, *size)))
+    if (failed(size) || failed(lowerCollectives(kernel, target, *size)) ||
+        failed(lowerMatrices(kernel, target)))
       return failure();
 
     Block &body = kernel.front();
@@ -74,6 +76,8 @@ public:
                            /*isCoherent=*/hasBarrier && !isGenerated);
       notes = describe(views.memory);
     }
+    if (ArrayAttr products = describeMatrixProducts(kernel))
+      notes.set(kMatricesNote, products);
     if (lanes > 1)
       notes.set(kLanesNote, Builder(kernel).getI64IntegerAttr(lanes));
     if (failed(lowerThreadOps(kernel, target, *size)))
@@ -216,6 +220,8 @@ private:
                             isInWorkgroupMemory(memref)
                         ? Space::Workgroup
                         : Space::Private};
+      if (auto allocation = memref.getDefiningOp<memref::AllocOp>())
+        buffer.isWide = isGenerated && allocation.getAlignment() == 16u;
       if (auto data = memref.getDefiningOp<DataOp>())
         buffer = storage[arrayCount + constants.lookup(data.getValue())];
       if (failed(views.addBuffer(memref, buffer)))

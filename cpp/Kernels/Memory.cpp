@@ -84,6 +84,17 @@ Value Memory::pointerTo(Buffer &buffer, Type unit, Int index) {
     return spirv::InBoundsPtrAccessChainOp::create(e, base, position,
                                                    ValueRange());
   }
+  if (buffer.isWide) {
+    auto type = spirv::PointerType::get(
+        spirv::ArrayType::get(VectorType::get(4, e.getI32Type()),
+                              buffer.words / 4),
+        StorageClass::Workgroup);
+    buffer.addresses.push_back(spirv::AddressOfOp::create(e, type, "pending"));
+    Values path = {position};
+    if (!isa<VectorType>(unit))
+      path = {emit(e, index / 4), emit(e, index % 4)};
+    return spirv::AccessChainOp::create(e, buffer.addresses.back(), path);
+  }
   if (buffer.space == Space::Workgroup) {
     auto type = spirv::PointerType::get(
         spirv::ArrayType::get(unit, buffer.words), StorageClass::Workgroup);
@@ -100,6 +111,19 @@ Value Memory::pointerTo(Buffer &buffer, Type unit, Int index) {
   return pointerInBlock(e, buffer.addresses.back(), position);
 }
 
+Value Memory::pointerToMatrix(Buffer &buffer, Int index, Type element) {
+  Type word = e.getI32Type();
+  int64_t bits = buffer.isWide ? 128 : 32, width = storageBits(element);
+  return pointerTo(buffer, buffer.isWide ? VectorType::get(4, word) : word,
+                   width > bits ? index * (width / bits)
+                                : addresses.divide(index, bits / width));
+}
+
+static bool movesAtOnce(const Buffer &buffer, unsigned words) {
+  return buffer.isWide ? words == 4
+                       : words > 1 && buffer.space == Space::Storage;
+}
+
 /// The bits to access at once, at element `index + offset` with `count` to go.
 unsigned Memory::pieceBits(const Buffer &buffer, Int index, unsigned offset,
                            unsigned elementBits, unsigned count) {
@@ -109,14 +133,14 @@ unsigned Memory::pieceBits(const Buffer &buffer, Int index, unsigned offset,
                          : llvm::countr_zero(uint32_t(index.literal + offset));
   unsigned elements =
       std::min(1u << std::min(aligned, 5u), llvm::bit_floor(count));
-  unsigned widest = buffer.space == Space::Storage ? kWidestAccessBits : 64;
+  unsigned widest = buffer.space == Space::Storage || buffer.isWide ? kWidestAccessBits : 64;
   return std::min(elements * elementBits, widest);
 }
 
 /// `index` counts groups of `count` words.
 SmallVector<Int> Memory::loadWords(Buffer &buffer, Int index, unsigned count) {
   SmallVector<Int> words;
-  if (count > 1 && buffer.space == Space::Storage) {
+  if (movesAtOnce(buffer, count)) {
     Value vector = spirv::LoadOp::create(
         e, pointerTo(buffer, VectorType::get(count, e.getI32Type()), index));
     for (int32_t i = 0; i < int32_t(count); ++i)
@@ -150,7 +174,7 @@ static SmallVector<Int> wordsOf(Emitter &e, Value value) {
 }
 
 void Memory::storeWords(Buffer &buffer, Int index, ArrayRef<Int> words) {
-  if (words.size() > 1 && buffer.space == Space::Storage) {
+  if (movesAtOnce(buffer, words.size())) {
     Value vector = toVector(e, words);
     spirv::StoreOp::create(e, pointerTo(buffer, vector.getType(), index),
                            vector);
@@ -211,13 +235,25 @@ Values Memory::load(Buffer &buffer, Int index, Type element, unsigned count) {
                   std::max(piece / 32, 1u));
     if (piece < 32)
       words[0] = words[0] >> (at % (32 / width) * width);
-    for (unsigned bit = 0; bit < piece; bit += width)
+    for (unsigned bit = 0; bit < piece; bit += width) {
       values.push_back(
           width == 64
               ? joinWords(e, words[bit / 32], words[bit / 32 + 1], element)
               : fromBits(e, words[bit / 32] >> bit % 32, element));
+      if (piece >= 32 && bitWidth(element) == width)
+        origins[values.back()] = {words[bit / 32].value, bit % 32};
+    }
   }
   return values;
+}
+
+/// Null unless `values` are just what one word was taken apart into.
+Value Memory::wordLoadedAs(ValueRange values, unsigned width) const {
+  Value word = origins.lookup(values.front()).first;
+  for (auto [lane, value] : llvm::enumerate(values))
+    if (origins.lookup(value) != std::pair(word, unsigned(lane * width)))
+      return nullptr;
+  return word;
 }
 
 void Memory::store(Buffer &buffer, Int index, ValueRange values) {
@@ -235,6 +271,12 @@ void Memory::store(Buffer &buffer, Int index, ValueRange values) {
       }
       llvm::copy(wordsOf(e, values[done]), &words[bit / 32]);
     }
+    if (piece >= 32 && width < 32)
+      for (auto [number, word] : llvm::enumerate(words))
+        if (Value whole = wordLoadedAs(
+                values.slice(done - (piece - 32 * number) / width, 32 / width),
+                width))
+          word = {e, whole};
     if (piece < 32)
       storePart(buffer, unit, piece, words[0]);
     else

@@ -42,6 +42,8 @@ struct Buffer {
   /// An OpenCL argument, or a private variable.
   Value pointer = nullptr;
   bool isWritten = false;
+  /// Workgroup memory that is an array of four words, and stored only in those.
+  bool isWide = false;
   /// They learn their variable once the buffer's decorations are known.
   SmallVector<spirv::AddressOfOp> addresses = {};
 };
@@ -67,6 +69,9 @@ public:
   /// The same for an i32, with the SPIR-V instruction `opName`.
   Value updateWord(Buffer &buffer, Int index, StringRef opName, Value operand);
 
+  /// For a cooperative matrix that starts at element `index`.
+  Value pointerToMatrix(Buffer &buffer, Int index, Type element);
+
   /// Declares the variables. `mayAlias` says that two arguments may be one
   /// array; `isCoherent`, that threads read what others wrote.
   void declare(Globals &globals, bool mayAlias, bool isCoherent);
@@ -79,11 +84,14 @@ private:
                      unsigned elementBits, unsigned count);
   SmallVector<Int> loadWords(Buffer &buffer, Int index, unsigned count);
   void storeWords(Buffer &buffer, Int index, ArrayRef<Int> words);
+  Value wordLoadedAs(ValueRange values, unsigned width) const;
   void storePart(Buffer &buffer, Int index, unsigned width, Int part);
 
   Emitter &e;
   const Target &target;
   std::deque<Buffer> allBuffers;
+  /// The word that each loaded value came from, and its place in that.
+  DenseMap<Value, std::pair<Value, unsigned>> origins;
 };
 
 } // namespace mlir::spirv_ext

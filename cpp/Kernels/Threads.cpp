@@ -1,5 +1,6 @@
 #include "Kernels/Threads.h"
 
+#include "Dialect/Program.h"
 #include "mlir/Dialect/SPIRV/Transforms/SPIRVConversion.h"
 
 namespace mlir::spirv_ext {
@@ -27,12 +28,13 @@ static std::optional<BuiltIn> builtInOf(Operation *op) {
       .Default(std::nullopt);
 }
 
-static void emitBarrier(Emitter &e, const Target &target) {
+static void emitBarrier(Emitter &e, const Target &target, bool isGenerated) {
   using Semantics = spirv::MemorySemantics;
-  // `gpu.barrier` orders buffers as well as workgroup memory.
-  Semantics semantics = Semantics::WorkgroupMemory |
-                        (target.isOpenCL() ? Semantics::CrossWorkgroupMemory
-                                           : Semantics::UniformMemory);
+  // `gpu.barrier` orders buffers too, but our own kernels need not pay for that.
+  Semantics semantics = Semantics::WorkgroupMemory;
+  if (!isGenerated)
+    semantics = semantics | (target.isOpenCL() ? Semantics::CrossWorkgroupMemory
+                                               : Semantics::UniformMemory);
   spirv::ControlBarrierOp::create(e, spirv::Scope::Workgroup,
                                   spirv::Scope::Workgroup,
                                   semantics | Semantics::AcquireRelease);
@@ -47,7 +49,7 @@ LogicalResult lowerThreadOps(gpu::GPUFuncOp kernel, const Target &target,
       return success();
     e.moveBefore(op);
     if (isa<gpu::BarrierOp>(op)) {
-      emitBarrier(e, target);
+      emitBarrier(e, target, kernel->hasAttr(kGeneratedNote));
       e.replace(op, {});
       return success();
     }

@@ -378,6 +378,27 @@ LogicalResult ViewLowering::atomic(Operation *op, Value memref,
   return success();
 }
 
+LogicalResult ViewLowering::pointTo(PointerOp op) {
+  Value memref = op.getMemref();
+  Int number = views.at(memref).buffer;
+  if (number.value || !origins.contains(memref) ||
+      memory.buffers()[number.literal].space == Buffer::Space::Private)
+    return emitError(op.getLoc(), "a matrix must lie in one known argument, or "
+                                  "in workgroup memory");
+  Type element = scalarOf(memref.getType());
+  bool isAligned = true;
+  op->replaceAllUsesWith(
+      locate(op, memref, op.getIndices(), [&](Buffer &buffer, Int index) {
+        buffer.isWritten |= llvm::any_of(
+            op->getUsers(), llvm::IsaPred<spirv::KHRCooperativeMatrixStoreOp>);
+        isAligned = index.value || index.literal * storageBits(element) % 32 == 0;
+        return Values{memory.pointerToMatrix(buffer, index, element)};
+      }));
+  if (!isAligned)
+    return emitError(op.getLoc(), "a matrix must start at an aligned element");
+  return success();
+}
+
 LogicalResult ViewLowering::access(Operation *op) {
   auto load = [&](Value memref, ValueRange indices) {
     Value result = op->getResult(0);
@@ -428,6 +449,7 @@ LogicalResult ViewLowering::access(Operation *op) {
       })
       .Case<memref::AtomicRMWOp, memref::GenericAtomicRMWOp>(
           [&](auto op) { return atomic(op, op.getMemref(), op.getIndices()); })
+      .Case([&](PointerOp op) { return pointTo(op); })
       .Case([](memref::DeallocOp) { return success(); })
       .Default([](Operation *op) {
         return op->emitOpError("is not supported in a kernel");

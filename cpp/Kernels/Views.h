@@ -44,6 +44,7 @@ private:
   std::optional<View> derive(Operation *op);
   LogicalResult query(Operation *op);
   LogicalResult access(Operation *op);
+  LogicalResult pointTo(PointerOp op);
   LogicalResult atomic(Operation *op, Value memref, ValueRange indices);
   /// Runs `use` on the buffer of `memref`, with the index of a scalar element;
   /// or `useBytes` with that of a byte, if the element is not aligned.

@@ -25,7 +25,7 @@ bool computesWithSmallFloat(Operation *op) {
   bool computes =
       isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect())
           ? !isa<arith::ConstantOp, arith::BitcastOp, arith::SelectOp>(op)
-          : isa<MixOp, vector::FMAOp, vector::ReductionOp,
+          : isa<MixOp, StochasticTruncFOp, vector::FMAOp, vector::ReductionOp,
                 vector::MultiDimReductionOp, vector::ContractionOp,
                 vector::OuterProductOp, vector::ScanOp>(op);
   return computes && (llvm::any_of(op->getOperandTypes(), Format::ofSmall) ||
@@ -104,6 +104,10 @@ private:
     Type type = op->getResult(0).getType();
     if (isa<arith::ExtFOp, arith::TruncFOp>(op))
       return {convert(first, type, policy)};
+    if (auto stochastic = dyn_cast<StochasticTruncFOp>(op)) {
+      policy.random = Int(e, stochastic.getBits());
+      return {convert(first, type, policy)};
+    }
     if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
       return {convertInteger({e, first}, isa<arith::SIToFPOp>(op), type)};
     if (isa<arith::ScalingExtFOp>(op))

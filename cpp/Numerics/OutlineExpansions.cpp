@@ -14,7 +14,7 @@ namespace mlir::spirv_ext {
 
 /// The copies of an op that stay in place, or nothing if it is not expanded.
 static std::optional<size_t> inlineAllowance(Operation *op) {
-  if (op->getNumOperands() == 0 || op->getNumResults() == 0)
+  if (op->getNumOperands() == 0 || op->getNumResults() == 0 || isNative(op))
     return std::nullopt;
   // A target without Int64 could not pass these to a function.
   if (llvm::any_of(llvm::concat<Value>(op->getOperands(), op->getResults()),

@@ -28,6 +28,8 @@ defvar fastmath = Option<"fastmath", "fastmath", "std::string", /*default=*/"\"\
     "Fast-math flags to grant every float op, such as 'reassoc,contract'">;
 defvar accumulate = Choice<"accumulate", ["declared", "f32"],
     "'declared', or 'f32' to run each reduction of a narrower float in f32, and round once">;
+defvar matmul = Choice<"matmul", ["exact", "fast"],
+    "'exact', or 'fast' to let products and convolutions sum in any order, fused, in f32, on matrix units">;
 defvar demoteF64 = Option<"demoteF64", "demote-f64", "bool", /*default=*/"false",
     "On a target without Float64, compute a function's inner f64 values in f32">;
 defvar externalWeights = Option<"externalWeights", "external-weights", "bool",
@@ -154,8 +156,8 @@ def Pipeline : Pass<"spirv-ext-pipeline", "::mlir::ModuleOp"> {
     description in `spirv_ext.launch`; `compile` is this pass and serialization.
   }];
   let options = [target, overflow, denormals, emulateUnsupportedFloatTypes,
-                 mergeTruncations, assumeUnitInterval, fastmath, accumulate, demoteF64,
-                 externalWeights];
+                 mergeTruncations, assumeUnitInterval, fastmath, matmul, accumulate,
+                 demoteF64, externalWeights];
 }
 
 def UpdateVce : Pass<"spirv-ext-update-vce"> {
@@ -190,7 +192,7 @@ def LowerTosa : Stage<"lower-tosa", onModule, "Restate TOSA in linalg, tensor an
 def NormalizeInput : Stage<"normalize-input", onModule,
     "Restate what front ends write in a few kinds of op, on integers without a sign">;
 def SetPrecision : Stage<"set-precision", onModule,
-    "Apply the options that change what float ops mean", [fastmath, accumulate, demoteF64]>;
+    "Apply the options that change what float ops mean", [fastmath, matmul, accumulate, demoteF64]>;
 def CheckTypes : Stage<"check-types", onModule,
     "Refuse the types and constants that the target cannot hold", [emulateUnsupportedFloatTypes]>;
 def LowerToLoops : Stage<"lower-to-loops", onModule,

@@ -37,6 +37,10 @@ public:
     return !isOpenCL() && allows(spirv::Capability::SignedZeroInfNanPreserve) &&
            !allows(Capability::FloatControls2);
   }
+  bool hasMatrixUnits() const {
+    return allows(spirv::Capability::CooperativeMatrixKHR) &&
+           allows(spirv::Capability::VulkanMemoryModel);
+  }
   /// Whether a store of `bits` bits to a buffer leaves its neighbours alone.
   bool hasNarrowStores(unsigned bits) const;
 

@@ -6,6 +6,7 @@
 #include "Target/Target.h"
 #include "Target/Words.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "llvm/Support/ScopedPrinter.h"
 
 namespace mlir::spirv_ext {
 
@@ -20,12 +21,26 @@ static std::string nameForOpenCL(StringRef original, size_t number) {
 }
 
 static json::Object describeEntryPoint(gpu::GPUFuncOp kernel) {
-  return json::Object{
+  json::Object fields{
       {"entry_point", kernel.getName().str()},
       {"workgroup_size",
        json::Array(spirv::lookupLocalWorkGroupSize(kernel).asArrayRef())},
       {"workgroup_memory",
        kernel->getAttrOfType<IntegerAttr>(kSharedBytesNote).getInt()}};
+  auto products = kernel->getAttrOfType<ArrayAttr>(kMatricesNote);
+  if (!products)
+    return fields;
+  auto describe = [](Attribute field) -> json::Value {
+    if (auto size = dyn_cast<IntegerAttr>(field))
+      return size.getInt();
+    return llvm::to_string(cast<TypeAttr>(field).getValue());
+  };
+  fields["matrix_products"] = json::Array(
+      llvm::map_range(products.getAsRange<ArrayAttr>(), [&](ArrayAttr product) {
+        return json::Value(json::Array(llvm::map_range(product, describe)));
+      }));
+  fields["subgroup_size"] = Target::of(kernel).limits().getSubgroupSize();
+  return fields;
 }
 
 /// For a `gpu.func` that the user wrote. Its parameters are the words of the

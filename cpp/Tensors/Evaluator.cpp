@@ -42,13 +42,14 @@ static bool mayBeEmpty(Value tensor) {
   return constantOf(countOf(tensor)).value_or(0) == 0;
 }
 
-Values Evaluator::evaluate(ArrayRef<Element> elements) {
+Values Evaluator::evaluate(ArrayRef<Element> elements,
+ function_ref<void()> whileLoading) {
   // An explicit stack, since a function may be a chain of thousands of ops.
   struct Task {
     Element element;
     std::optional<Recipe> recipe;
   };
-  DenseMap<std::pair<Value, Index::Key>, Value> known;
+  Memo own, &known = memo ? *memo : own;
   auto keyOf = [](Element element) {
     bool isScalar = !isa<TensorType>(element.tensor.getType());
     return std::pair(element.tensor, (isScalar ? 0 : element.position).key());
@@ -90,6 +91,8 @@ Values Evaluator::evaluate(ArrayRef<Element> elements) {
                ? fromBits(e, 0, element.tensor.getType())
                : known.at(keyOf(element));
   };
+  if (whileLoading)
+    whileLoading();
   Location outer = e.getLoc();
   for (Task &task : order) {
     if (context.work > kMaxKernelOps)
@@ -101,6 +104,31 @@ Values Evaluator::evaluate(ArrayRef<Element> elements) {
   }
   e.setLoc(outer);
   return llvm::map_to_vector<4>(elements, valueOf);
+}
+
+Values Evaluator::evaluate(const LoopNest &nest, ArrayRef<SlicePoint> points,
+                           function_ref<void()> whileLoading) {
+  linalg::LinalgOp op = nest.op;
+  SmallVector<Element> elements;
+  for (const auto &[slice, point] : points) {
+    for (OpOperand *input : slice->inputs)
+      elements.push_back(nest.at(indexer, *input, point));
+    for (Value captured : slice->captured)
+      elements.push_back({captured, 0});
+  }
+  Values values = evaluate(elements, whileLoading), results;
+  ArrayRef<Value> reads = values;
+  for (const auto &[slice, point] : points) {
+    IRMapping mapping;
+    for (OpOperand *input : slice->inputs)
+      mapping.map(op.getMatchingBlockArgument(input), reads.consume_front());
+    for (Value captured : slice->captured)
+      mapping.map(captured, reads.consume_front());
+    for (Operation *each : slice->ops)
+      cloneAsScalar(each, mapping, point);
+    results.push_back(mapping.lookup(slice->value));
+  }
+  return results;
 }
 
 /// Loads the widest aligned chunk around the element; its neighbours reuse it.

@@ -2,6 +2,7 @@
 #define SPIRV_EXT_TENSORS_EVALUATOR_H
 
 #include "Target/Target.h"
+#include "Tensors/Contraction.h"
 #include "Tensors/Indexer.h"
 
 namespace mlir::spirv_ext {
@@ -59,15 +60,28 @@ private:
   SmallVector<unsigned> reductionLoops;
 };
 
+/// A part of the body of a linalg op, at one point of its loops.
+struct SlicePoint {
+  const Slice *slice;
+  Coordinates point;
+};
+
 /// Emits scalar code for elements of tensors, by following each back to memory.
 /// This is all the fusion there is: an op that is not in memory is recomputed
 /// by whoever needs it, once for each distinct element.
 class Evaluator {
 public:
-  Evaluator(KernelContext &context, Indexer &indexer)
-      : context(context), e(context.e), indexer(indexer) {}
+  using Memo = DenseMap<std::pair<Value, Index::Key>, Value>;
 
-  Values evaluate(ArrayRef<Element> elements);
+  /// Evaluators that emit into one block may share a `memo` of elements.
+  Evaluator(KernelContext &context, Indexer &indexer, Memo *memo = nullptr)
+      : context(context), e(context.e), indexer(indexer), memo(memo) {}
+
+  /// `whileLoading` emits code between the loads and their first use.
+  Values evaluate(ArrayRef<Element> elements,
+                  function_ref<void()> whileLoading = nullptr);
+  Values evaluate(const LoopNest &nest, ArrayRef<SlicePoint> points,
+                  function_ref<void()> whileLoading = nullptr);
 
   /// What step `point` of `nest` reads, other than the running results.
   SmallVector<Element> readsOfStep(const LoopNest &nest, ArrayRef<Index> point);
@@ -102,6 +116,7 @@ private:
   Emitter &e;
   Indexer &indexer;
   DenseMap<std::pair<Value, Index::Key>, Operation *> chunks;
+  Memo *memo;
   /// The offsets that come from data.
   DenseMap<Value, Index> offsets;
 };

@@ -2,6 +2,7 @@
 // changed or handed on is first copied; spirv-ext-plan-buffers knows better.
 
 #include "Support/Passes.h"
+#include "Tensors/Contraction.h"
 #include "Tensors/Outliner.h"
 #include "Tensors/Reductions.h"
 #include "llvm/ADT/ScopedHashTable.h"
@@ -325,6 +326,22 @@ private:
   bool hasFailed = false;
 };
 
+void markTiledOps(Block &block, Shapes &shapes) {
+  for (Operation &op : block) {
+    if (shapes.isOnHost(&op))
+      for (Region &region : op.getRegions())
+        for (Block &nested : region)
+          markTiledOps(nested, shapes);
+    auto structured = dyn_cast<linalg::LinalgOp>(op);
+    std::optional<Contraction> contraction =
+        isReduction(&op)
+            ? Contraction::match(structured, shapes.loopsOf(structured))
+            : std::nullopt;
+    if (contraction && contraction->isWorthTiling())
+      op.setAttr(kTiledNote, UnitAttr::get(op.getContext()));
+  }
+}
+
 struct FormDispatchesPass final : impl::FormDispatchesBase<FormDispatchesPass> {
   using Base::Base;
 
@@ -336,9 +353,10 @@ struct FormDispatchesPass final : impl::FormDispatchesBase<FormDispatchesPass> {
         continue;
       function.walk([](linalg::LinalgOp op) { splitReduction(op); });
       Shapes shapes(&getContext());
-      FailureOr<Plan> plan = failed(inferShapes(function, shapes))
-                                 ? FailureOr<Plan>(failure())
-                                 : planDispatches(function, shapes);
+      if (failed(inferShapes(function, shapes)))
+        return signalPassFailure();
+      markTiledOps(function.front(), shapes);
+      FailureOr<Plan> plan = planDispatches(function, shapes);
       if (failed(plan) ||
           failed(ProgramBuilder(function, shapes, std::move(*plan), symbols)
                      .run()))

@@ -28,6 +28,22 @@ static gpu::GPUFuncOp declareKernel(Location loc, StringRef name,
   return kernel;
 }
 
+static Launch emitOutputs(KernelContext &context, Indexer &indexer, Block &body,
+                          ArrayRef<Output> outputs) {
+  SmallVector<linalg::LinalgOp> loops;
+  for (auto op : body.getOps<linalg::LinalgOp>())
+    if (isLongReduction(op, loopsOf(op)))
+      loops.push_back(op);
+  std::optional<Launch> launch;
+  if (loops.empty())
+    launch = emitTranspose(context, indexer, outputs);
+  else if (loops.size() == 1 && loops.front()->hasAttr(kTiledNote))
+    launch = emitTiles(context, indexer, loops.front(), outputs);
+  return launch          ? *launch
+         : loops.empty() ? emitMap(context, indexer, outputs)
+                         : emitRows(context, indexer, body, outputs);
+}
+
 /// `given` are the kernel's values for the arguments of a dispatch of
 /// `function`. Returns the count of workgroups.
 static FailureOr<AffineExpr> fillKernel(gpu::GPUFuncOp kernel,
@@ -54,12 +70,7 @@ static FailureOr<AffineExpr> fillKernel(gpu::GPUFuncOp kernel,
   if (function->hasAttr(kInPlaceNote))
     launch = emitUpdate(context, indexer, outputs);
   else if (countOf(outputs.front().value) != 0)
-    launch = llvm::any_of(function.getOps<linalg::LinalgOp>(),
-                          [](linalg::LinalgOp op) {
-                            return isLongReduction(op, loopsOf(op));
-                          })
-                 ? emitRows(context, indexer, function.front(), outputs)
-                 : emitMap(context, indexer, outputs);
+    launch = emitOutputs(context, indexer, function.front(), outputs);
   if (context.work > kMaxKernelOps)
     return emitError(function.getLoc())
            << "this needs more than " << kMaxKernelOps

@@ -144,15 +144,16 @@ static SmallVector<const void *, 4> keyOf(ArrayRef<AffineExpr> shape) {
 
 Index Indexer::linearize(ArrayRef<Index> coordinates,
                          ArrayRef<AffineExpr> shape) {
-  auto [entry, isNew] =
-      positionAt.try_emplace({keyOf(shape), Coordinates(coordinates)});
-  Index &position = entry->second;
-  if (!isNew)
-    return position;
-  for (auto [coordinate, size] : llvm::zip_equal(coordinates, shape))
-    position = add(multiply(position, evaluate(size)), coordinate);
-  coordinatesAt.try_emplace({keyOf(shape), position}, coordinates);
-  return position;
+  if (shape.empty())
+    return 0;
+  std::pair key(keyOf(shape), Coordinates(coordinates));
+  if (auto known = positionAt.find(key); known != positionAt.end())
+    return known->second;
+  // Through the position of its row, which may be known too.
+  Index position = linearize(coordinates.drop_back(), shape.drop_back());
+  position = add(multiply(position, evaluate(shape.back())), coordinates.back());
+  coordinatesAt.try_emplace({key.first, position}, coordinates);
+  return positionAt[key] = position;
 }
 
 Coordinates Indexer::delinearize(Index position, ArrayRef<AffineExpr> shape) {
@@ -162,10 +163,17 @@ Coordinates Indexer::delinearize(Index position, ArrayRef<AffineExpr> shape) {
   if (!isNew || shape.empty())
     return coordinates;
   Index rest = position;
-  for (size_t dim = shape.size() - 1; dim > 0; --dim)
+  SmallVector<Index> rows(shape.size());
+  for (size_t dim = shape.size() - 1; dim > 0; --dim) {
     std::tie(rest, coordinates[dim]) = divide(rest, evaluate(shape[dim]));
+    rows[dim] = rest;
+  }
   coordinates[0] = rest;
   positionAt.try_emplace({keyOf(shape), coordinates}, position);
+  for (size_t rank = 2; rank < shape.size(); ++rank)
+    positionAt.try_emplace({keyOf(shape.take_front(rank)),
+                            Coordinates(ArrayRef(coordinates).take_front(rank))},
+                           rows[rank]);
   return coordinates;
 }
 

@@ -4,9 +4,11 @@
 #include "Tensors/Planner.h"
 
 #include "Target/Layout.h"
+#include "Tensors/Contraction.h"
 #include "Tensors/Estimates.h"
 #include "Tensors/Reads.h"
 #include "Tensors/Reductions.h"
+#include "Tensors/Schedule.h"
 
 #include <deque>
 
@@ -57,6 +59,7 @@ struct Use {
   Factors rows = {};
   bool isInReduction = false, isInLoop = false;
   int gathers = 0;
+  bool isInTile = false;
 };
 /// By kernel and by a number for the position, 0 being that of the outputs.
 using Uses = llvm::SmallMapVector<std::pair<Kernel *, unsigned>, Use, 2>;
@@ -175,6 +178,8 @@ private:
       return false;
     if (kernel.loops == 0 && rows == kernel.count)
       return true;
+    if (reduction->hasAttr(kTiledNote))
+      return false;
     Shape steps = reductionShape(reduction, shapes.loopsOf(reduction));
     return kernel.count.over(rows).estimate() <= Factors(steps).estimate() &&
            ((kernel.areLoopsShared && isShared(reduction)) ||
@@ -182,7 +187,7 @@ private:
   }
 
   bool isBrief(linalg::LinalgOp op) const {
-    return constantOf(
+    return isStaged(op) || constantOf(
                product(reductionShape(op, shapes.loopsOf(op)), op.getContext()))
                .value_or(INT64_MAX) <= kMaxSerialRow;
   }
@@ -235,6 +240,7 @@ private:
 
     Use all{/*evaluations=*/0, /*copies=*/0};
     double positions = 0;
+    SmallPtrSet<Kernel *, 2> users;
     for (Value result : live)
       for (auto &[key, use] : uses[result]) {
         // What is outside a loop of the host would be computed for each trip.
@@ -244,6 +250,8 @@ private:
         all.copies += use.copies;
         all.isInReduction |= use.isInReduction;
         all.isInLoop |= use.isInLoop;
+        all.isInTile |= use.isInTile;
+        users.insert(key.first);
         ++positions;
         if (use.codeAfter > kMaxCode || use.gathers > kMaxFusedGathers)
           return true;
@@ -260,6 +268,15 @@ private:
     double count = countOf(value).estimate();
     if ((all.evaluations - count * live.size()) * estimate.cost <=
         kLaunchCost + kTrafficCost * count)
+      return false;
+    // A row is still in the cache when a kernel passes over it again.
+    if (users.size() == 1 && (*users.begin())->rows && !all.isInTile &&
+        all.evaluations <= kMaxLoops * count && !estimate.block &&
+        estimate.cost <= 2 * kMemoryBoundCost)
+      return false;
+    // Padding costs a tile only a test of its coordinates.
+    if (all.isInTile && isa<tensor::InsertSliceOp>(op) &&
+        estimates.isTrivial(op->getOperand(1)) && tune("PAD", 1))
       return false;
     // Cheap work hides behind the loads, unless a reduction does it in each
     // step. Even then, what is decoded from a smaller array is better left so.
@@ -389,6 +406,7 @@ private:
     known.rows = known.rows.common(use.rows);
     known.isInReduction |= use.isInReduction;
     known.isInLoop |= use.isInLoop;
+    known.isInTile |= use.isInTile;
   }
 
   void enter(Operation *op, Value value, Kernel &kernel, const Use &use) {
@@ -404,7 +422,8 @@ private:
         estimates.isLongReduction(op))
       kernel.perRow.insert(op);
     if (isNew && estimates.isLongReduction(op)) {
-      ++kernel.loops;
+      // Tiles leave no room for another loop.
+      kernel.loops = op->hasAttr(kTiledNote) ? kMaxLoops : kernel.loops + 1;
       kernel.areLoopsShared &= isShared(cast<linalg::LinalgOp>(op));
       kernel.areLoopsBrief &= isBrief(cast<linalg::LinalgOp>(op));
     }
@@ -443,7 +462,8 @@ private:
                  {evaluations * read.elements, use.copies * read.copies,
                   use.codeAfter + code, use.rows.common(read.rows),
                   use.isInReduction || read.isInReduction,
-                  use.isInLoop || read.isInLoop, use.gathers + read.isIndexed});
+                  use.isInLoop || read.isInLoop, use.gathers + read.isIndexed,
+ use.isInTile || read.isInTile});
         }
       }
     }

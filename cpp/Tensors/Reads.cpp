@@ -1,11 +1,14 @@
 #include "Tensors/Reads.h"
 
+#include "Tensors/Contraction.h"
 #include "Tensors/Reductions.h"
 
 namespace mlir::spirv_ext {
 
 /// For a loop in the body of an op.
 constexpr double kGuessedTrips = 16;
+/// The results that share each element that a tile loads.
+constexpr double kTileReuse = 64;
 
 bool isSizeOperand(OpOperand &operand, Shapes &shapes) {
   Operation *op = operand.getOwner();
@@ -79,7 +82,8 @@ SmallVector<Read> readsOf(OpResult result, Shapes &shapes) {
     if (isReduction(op) && !(user == op && structured.isDpsInit(operand))) {
       Shape loops = shapes.loopsOf(structured);
       double steps = Factors(reductionShape(structured, loops)).estimate();
-      read.elements *= steps;
+      read.isInTile = op->hasAttr(kTiledNote);
+      read.elements *= read.isInTile ? steps / kTileReuse : steps;
       read.isInReduction = true;
       read.isInLoop = isLongReduction(structured, loops);
       read.copies = read.isInLoop ? 1 : steps;

@@ -16,7 +16,8 @@ struct Read {
   double elements = 1, copies = 1;
   /// With both cut into this many rows, a row reads only from the same row.
   Factors rows = {};
-  bool isInReduction = false, isInLoop = false, isIndexed = false;
+  bool isInReduction = false, isInLoop = false, isIndexed = false,
+ isInTile = false;
 };
 
 /// Whether a kernel gets `operand` as a size that the host computed.

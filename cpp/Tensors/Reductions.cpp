@@ -3,6 +3,8 @@
 #include "Emit/Emitter.h"
 #include "Numerics/Formats/Format.h"
 #include "Support/Limits.h"
+#include "Tensors/Contraction.h"
+#include "Tensors/Strides.h"
 
 namespace mlir::spirv_ext {
 
@@ -43,7 +45,8 @@ Shape reductionShape(linalg::LinalgOp op, ArrayRef<AffineExpr> loops) {
 }
 
 bool isLongReduction(linalg::LinalgOp op, ArrayRef<AffineExpr> loops) {
-  return constantOf(product(reductionShape(op, loops), op.getContext()))
+  return op->hasAttr(kTiledNote) ||
+ constantOf(product(reductionShape(op, loops), op.getContext()))
              .value_or(INT64_MAX) > kShortReduction;
 }
 
@@ -57,13 +60,18 @@ bool dependsOn(linalg::LinalgOp op, AffineExpr index,
 
 bool isAlongMemory(linalg::LinalgOp op) {
   // The operands that span the most loops are the ones worth streaming.
-  AffineMap widest;
+  OpOperand *widest = nullptr;
   for (OpOperand *input : op.getDpsInputOperands())
-    if (AffineMap map = op.getMatchingIndexingMap(input);
-        map.getNumResults() >= (widest ? widest.getNumResults() : 1))
-      widest = map;
-  return widest && dependsOn(op, widest.getResults().back(),
+    if (op.getRank(input) >= (widest ? op.getRank(widest) : 1))
+      widest = input;
+  return widest && dependsOn(op, contiguousIndex(*widest),
                              utils::IteratorType::reduction);
+}
+
+bool isStaged(linalg::LinalgOp op) {
+  std::optional<Fold> fold = Fold::match(op);
+  // Every thread of a row repeats its steps, so those must be cheap.
+  return fold && isAlongMemory(op) && costOf(fold->combine) == 1;
 }
 
 bool isShared(linalg::LinalgOp op) {

@@ -1,5 +1,6 @@
 // Reductions whose order is free, along contiguous memory, are shared by the
-// threads of a workgroup. Any others run in order, a thread for each row.
+// threads of a workgroup. Any others run in order: along memory with a few
+// threads to load each row, and across it with a thread for each row.
 
 #include "Emit/ToArith.h"
 #include "Numerics/Formats/Format.h"
@@ -22,6 +23,11 @@ static Value identityOf(Emitter &e, const Combiner &combiner) {
         e, format && format->hasNegativeZero() ? format->signMask() : 0, type);
   return nullptr;
 }
+
+/// The threads that load one row in order, and the terms that each has at once.
+constexpr int64_t kStagingThreads = 8, kStagedTerms = 8;
+/// The elements of its row that a thread can keep in registers between loops.
+constexpr int64_t kHeldElements = 16;
 
 namespace {
 /// The loop of one long reduction, for some rows at once.
@@ -75,10 +81,71 @@ public:
                       });
   }
 
-  /// The same for a workgroup. Without `isWhole` it leaves out the initial
-  /// value.
-  Values runShared(Indexer &indexer, ArrayRef<Index> rows, Int first,
-                   int64_t stride, bool isWhole) {
+  /// Takes `steps` of one row with no loop, so that `memo` can keep what they
+  /// read.
+  Values runUnrolled(Indexer &indexer, Index row, ValueRange start,
+                     ArrayRef<Index> steps, Evaluator::Memo &memo) {
+    Evaluator evaluator(context, indexer, &memo);
+    return takeSteps(indexer, evaluator, row, start, steps);
+  }
+
+  /// `kStagingThreads` threads take turns to put terms of `row` into `memory`,
+  /// from word `first` on. Each then takes all of those, and has the total.
+  Values runStaged(Indexer &outer, Index row, Int turn, Value memory,
+                   Int first) {
+    constexpr int64_t kSpan = kStagingThreads * kStagedTerms;
+    Fold fold = *Fold::match(op);
+    Index count = outer.evaluate(steps);
+    SetVector<AffineExpr> sizes = cone.innerSizes;
+    sizes.insert(nest.reductionShape.back());
+    auto stage = [&](Indexer &indexer, Int span) {
+      SmallVector<SlicePoint> points;
+      for (Index step : neighbours(indexer, span * kStagingThreads + turn,
+                                   kStagedTerms, indexer.evaluate(steps)))
+        points.push_back({&fold.term, nest.point(indexer, {result, row}, step)});
+      return Evaluator(context, indexer).evaluate(nest, points);
+    };
+    auto take = [&](Int terms, int64_t width, ValueRange start) {
+      return loop(e, 0, terms, width, start, [&](Int at, ValueRange before) {
+        Value total = before.front();
+        for (Value term :
+             loadWords(e, memory, first + at, width, fold.term.value.getType())) {
+          IRMapping mapping;
+          mapping.map(op.getRegionOutputArgs().front(), total);
+          mapping.map(fold.term.value, term);
+          total = e.clone(*fold.combine, mapping)->getResult(0);
+        }
+        return Values{total};
+      });
+    };
+    return loop(
+        e, 0, outer.toInt(outer.evaluate(steps.ceilDiv(kSpan))), 1,
+        initialValues(outer, row), [&](Int span, ValueRange before) {
+          Indexer indexer = outer;
+          Values terms = specialize(
+              indexer, true, sizes.getArrayRef(), kStagedTerms,
+              [&](Indexer &nested, bool) { return stage(nested, span); });
+          gpu::BarrierOp::create(e);
+          for (int64_t part = 0; part < kStagedTerms; part += kQuad)
+            storeWords(e, memory, first + turn * kStagedTerms + part,
+                       ArrayRef(terms).slice(part, kQuad));
+          gpu::BarrierOp::create(e);
+          if (count.divisor() % kSpan == 0)
+            return take(kSpan, kQuad, before);
+          Int left = indexer.toInt(count) - span * kSpan;
+          // PoCL's compiler can fail on a loop in a branch between barriers.
+          if (context.target.isOpenCL())
+            return take(min(left, kSpan), 1, before);
+          return branch(
+              left >= kSpan, [&] { return take(kSpan, kQuad, before); },
+              [&] { return take(left, 1, before); });
+        });
+  }
+
+  /// Combines what `runMine` gives each thread of a workgroup. Without `isWhole`
+  /// it leaves out the initial value.
+  Values runShared(Indexer &indexer, ArrayRef<Index> rows, bool isWhole,
+                   function_ref<Values(ValueRange start)> runMine) {
     Values initial = initialValues(indexer, rows), start = initial;
     auto combinerOf = [&](size_t i) {
       return *findCombiner(op, i % op->getNumResults());
@@ -86,7 +153,7 @@ public:
     for (auto [i, value] : llvm::enumerate(start))
       if (Value identity = identityOf(e, combinerOf(i)))
         value = identity;
-    Values totals = run(indexer, rows, start, first, stride, /*mayChunk=*/true);
+    Values totals = runMine(start);
     for (auto [i, total] : llvm::enumerate(totals)) {
       Combiner combiner = combinerOf(i);
       total = gpu::AllReduceOp::create(
@@ -119,23 +186,27 @@ private:
   Values runChunks(Indexer &outer, ArrayRef<Index> rows, ValueRange start,
                    Int first, int64_t stride, int64_t width) {
     Int chunks = outer.toInt(outer.divide(outer.evaluate(steps), width).first);
-    auto trips = scf::ForOp::create(e, emit(e, first), emit(e, chunks),
-                                    emit(e, Int(stride)), start);
-    OpBuilder::InsertionGuard guard(e);
-    e.setInsertionPointToStart(trips.getBody());
-    Indexer indexer = outer;
-    Evaluator evaluator(context, indexer);
+    return loop(e, first, chunks, stride, start, [&](Int chunk, ValueRange before) {
+      Indexer indexer = outer;
+      Evaluator evaluator(context, indexer);
+      SmallVector<Index> mine;
+      for (int64_t step = 0; step < width; ++step)
+        mine.push_back({chunk.value, width, step});
+      return takeSteps(indexer, evaluator, rows, before, mine);
+    });
+  }
+
+  Values takeSteps(Indexer &indexer, Evaluator &evaluator, ArrayRef<Index> rows,
+                   ValueRange start, ArrayRef<Index> steps) {
     SmallVector<Coordinates> points;
     SmallVector<Element> elements;
-    for (int64_t step = 0; step < width; ++step)
+    for (Index step : steps)
       for (auto [lane, row] : llvm::enumerate(rows)) {
-        points.push_back(nest.point(indexer, {result, row},
-                                    {trips.getInductionVar(), width, step}));
+        points.push_back(nest.point(indexer, {result, row}, step));
         for (Element read : evaluator.readsOfStep(nest, points.back()))
           elements.emplace_back(read).lane = lane;
       }
-    Values values = evaluator.evaluate(elements);
-    Values running(trips.getRegionIterArgs());
+    Values values = evaluator.evaluate(elements), running(start);
     ArrayRef<Value> reads = values;
     size_t results = op->getNumResults();
     for (auto [i, at] : llvm::enumerate(points)) {
@@ -143,8 +214,7 @@ private:
           MutableArrayRef(running).slice(i % rows.size() * results, results);
       llvm::copy(evaluator.runStep(nest, at, reads, mine), mine.begin());
     }
-    scf::YieldOp::create(e, running);
-    return trips.getResults();
+    return running;
   }
 
   KernelContext &context;
@@ -177,9 +247,18 @@ public:
     length = Factors(shapeOf(outputs.front().value))
                  .over(Factors(shapeOf(last().result)))
                  .expression(e.getContext());
-    if (!llvm::all_of(loops,
-                      [](auto &loop) { return isShared(loop.second.op); }))
-      return emitInOrder(indexer, threadsFor(context.target, 64));
+    auto all = [&](bool (*holds)(linalg::LinalgOp)) {
+      return llvm::all_of(loops,
+                          [&](auto &loop) { return holds(loop.second.op); });
+    };
+    if (!all(isShared)) {
+      int32_t threads = threadsFor(context.target, 64);
+      return all(isStaged) && threads >= kStagingThreads && tune("STAGE", 1)
+                 ? emitStaged(indexer, threads)
+                 : emitInOrder(indexer, threads);
+    }
+    if (std::optional<Launch> launch = emitHeld(indexer))
+      return *launch;
     int64_t wanted = 128;
     if (std::optional<int64_t> steps = constantOf(last().steps))
       wanted = std::clamp<int64_t>(*steps / last().chunk / 4, 32, wanted);
@@ -298,6 +377,72 @@ private:
     return {threads, slots.ceilDiv(threads)};
   }
 
+  Launch emitStaged(Indexer &indexer, int32_t threads) {
+    // A spare quad spreads the rows over the memory banks.
+    constexpr int64_t kPitch = kStagingThreads * kStagedTerms + kQuad;
+    int64_t together = threads / kStagingThreads;
+    Value memory = allocateShared(e, together * kPitch);
+    Int thread = threadNumber(e), turn = thread % kStagingThreads;
+    Int number = workgroupNumber(e) * together + thread / kStagingThreads;
+    Index row = neighbours(indexer, number, 1, indexer.evaluate(count)).front();
+    reduce(indexer, row, [&](Loop &loop) {
+      return loop.runStaged(indexer, row, turn, memory,
+                            thread / kStagingThreads * kPitch);
+    });
+    when(unsignedLess(number, indexer.toInt(indexer.evaluate(count))) &
+             (length == 1 ? turn == 0 : Bool(true)),
+         [&] {
+           length == 1 ? storeRows(indexer, number, row)
+                       : storeLongRow(indexer, row, turn, kStagingThreads);
+         });
+    return {threads, count.ceilDiv(together)};
+  }
+
+  /// For a norm whose row fits the registers of a workgroup: each element is
+  /// loaded once, and what the loops make of it is not made again.
+  std::optional<Launch> emitHeld(Indexer &indexer) {
+    int64_t size = constantOf(length).value_or(0);
+    if (size <= 1 || llvm::any_of(loops, [&](auto &loop) {
+          return loop.second.steps != length;
+        }))
+      return std::nullopt;
+    int32_t threads = threadsFor(
+        context.target,
+        std::clamp<int64_t>(llvm::bit_ceil(uint64_t(llvm::divideCeil(size, tune("HELD", kHeldElements)))),
+                            32, 1024));
+    int64_t each = size / threads;
+    if (size % threads != 0 || each > 2 * kHeldElements)
+      return std::nullopt;
+    int64_t width =
+        std::gcd(each, int64_t(kWidestAccessBits / last().cone.narrowestBits));
+    Int number = workgroupNumber(e), thread = threadNumber(e);
+    SmallVector<Index> mine;
+    for (int64_t lane = 0; lane < each; ++lane)
+      mine.push_back({thread.value, width,
+                      lane / width * width * threads + lane % width});
+
+    Index row = neighbours(indexer, number, 1, indexer.evaluate(count)).front();
+    Evaluator::Memo memo;
+    reduce(indexer, row, [&](Loop &loop) {
+      return loop.runShared(indexer, row, /*isWhole=*/true, [&](ValueRange start) {
+        return loop.runUnrolled(indexer, row, start, mine, memo);
+      });
+    });
+    when(unsignedLess(number, indexer.toInt(indexer.evaluate(count))), [&] {
+      for (const Output &output : outputs) {
+        SmallVector<Element> elements;
+        for (Index step : mine)
+          elements.push_back(
+              {output.value, indexer.linearize({row, step}, {count, length})});
+        Values values = Evaluator(context, indexer, &memo).evaluate(elements);
+        for (int64_t lane = 0; lane < each; lane += width)
+          storeLanes(e, indexer, output.buffer, elements[lane].position,
+                     ArrayRef(values).slice(lane, width));
+      }
+    });
+    return Launch{threads, count};
+  }
+
   Launch emitShared(Indexer &indexer, int32_t threads) {
     // Several rows at once share the loads of what they have in common. Those
     // loads stride by a chunk, so the longest chunk needs more rows to pay for
@@ -316,7 +461,9 @@ private:
         rowsOf(indexer, unsignedMin(number, slotCount - 1), lanes,
                indexer.evaluate(count).divisor() % lanes == 0);
     reduce(indexer, rows, [&](Loop &loop) {
-      return loop.runShared(indexer, rows, thread, threads, /*isWhole=*/true);
+      return loop.runShared(indexer, rows, /*isWhole=*/true, [&](ValueRange start) {
+        return loop.run(indexer, rows, start, thread, threads, /*mayChunk=*/true);
+      });
     });
     when(unsignedLess(number, slotCount) &
              (length == 1 ? thread == 0 : Bool(true)),
@@ -329,9 +476,11 @@ private:
 
   Launch emitPartials(Indexer &indexer, int32_t threads) {
     Int number = workgroupNumber(e), thread = threadNumber(e);
-    Values total =
-        last().runShared(indexer, Index(0), number * threads + thread,
-                         kPartials * threads, /*isWhole=*/false);
+    Values total = last().runShared(
+        indexer, Index(0), /*isWhole=*/false, [&](ValueRange start) {
+          return last().run(indexer, Index(0), start, number * threads + thread,
+                            kPartials * threads, /*mayChunk=*/true);
+        });
     when((thread == 0) & unsignedLess(number, kPartials), [&] {
       storeLanes(e, indexer, outputs.front().buffer, number.value, total);
     });

@@ -101,6 +101,96 @@ void when(Bool condition, function_ref<void()> body) {
   branch(condition, [&] { return body(), Values(); }, [] { return Values(); });
 }
 
+void storeElements(KernelContext &context, Indexer &indexer,
+                   ArrayRef<Output> outputs, ArrayRef<Index> positions,
+                   function_ref<Bool(unsigned)> exists) {
+  SmallVector<Element> elements;
+  for (const Output &output : outputs)
+    for (auto [lane, position] : llvm::enumerate(positions))
+      elements.push_back({output.value, position, unsigned(lane)});
+  Values values = Evaluator(context, indexer).evaluate(elements);
+  for (size_t first = 0, count; first < positions.size(); first += count) {
+    Index start = positions[first];
+    // Lanes are neighbours only where all of them exist, or none.
+    for (count = 1; first + count < positions.size() &&
+                    positions[first + count].key() ==
+                        indexer.add(start, int64_t(count)).key();)
+      ++count;
+    when(exists(first), [&] {
+      Indexer nested = indexer;
+      for (auto [number, output] : llvm::enumerate(outputs))
+        storeLanes(context.e, nested, output.buffer, start,
+                   ArrayRef(values).slice(number * positions.size() + first,
+                                          count));
+    });
+  }
+}
+
+Values loop(Emitter &e, Int first, Int end, Int stride, ValueRange start,
+            function_ref<Values(Int, ValueRange)> body) {
+  auto trips = scf::ForOp::create(
+      e, emit(e, first), emit(e, end), emit(e, stride), start,
+      [](OpBuilder &, Location, Value, ValueRange) {});
+  OpBuilder::InsertionGuard guard(e);
+  e.setInsertionPointToStart(trips.getBody());
+  scf::YieldOp::create(
+      e, body({e, trips.getInductionVar()}, trips.getRegionIterArgs()));
+  return trips.getResults();
+}
+
+SmallVector<Index> neighbours(Indexer &indexer, Int group, int64_t width,
+                              Index size) {
+  bool areWhole = size.divisor() % width == 0;
+  Int last = indexer.toInt(areWhole ? indexer.divide(size, width).first : size) - 1;
+  Index first = indexer.multiply(
+      indexer.fromValue(areWhole ? unsignedMin(group, last) : group), width);
+  SmallVector<Index> all;
+  for (int64_t lane = 0; lane < width; ++lane) {
+    Index each = indexer.add(first, lane);
+    all.push_back(areWhole ? each
+                           : indexer.fromValue(
+                                 unsignedMin(indexer.toInt(each), last)));
+  }
+  return all;
+}
+
+std::array<Int, 2> placeInGrid(Int thread, int64_t rows, int64_t columns) {
+  if (rows % 4 != 0 || columns % 8 != 0)
+    return {thread / columns, thread % columns};
+  Int patch = thread / 32;
+  return {patch / (columns / 8) * 4 + thread / 8 % 4,
+          patch % (columns / 8) * 8 + thread % 8};
+}
+
+Value allocateShared(Emitter &e, int64_t count, Type element, bool isWide) {
+  auto space = e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
+  return memref::AllocOp::create(
+      e,
+      MemRefType::get(count, element ? element : e.getI32Type(), AffineMap(),
+                      space),
+      /*alignment=*/e.getI64IntegerAttr(isWide ? 4 * kQuad : 4));
+}
+
+void storeWords(Emitter &e, Value memory, Int first, ValueRange values) {
+  Values words = llvm::map_to_vector<4>(
+      values, [&](Value value) { return bitsOf(e, value).value; });
+  vector::StoreOp::create(
+      e,
+      vector::FromElementsOp::create(
+          e, VectorType::get(words.size(), e.getI32Type()), words),
+      memory, fromBits(e, first, e.getIndexType()));
+}
+
+Values loadWords(Emitter &e, Value memory, Int first, int64_t count,
+                 Type type) {
+  auto words = vector::ToElementsOp::create(
+      e, vector::LoadOp::create(e, VectorType::get(count, e.getI32Type()),
+                                memory, fromBits(e, first, e.getIndexType())));
+  return llvm::map_to_vector<4>(words->getResults(), [&](Value word) {
+    return fromBits(e, {e, word}, type);
+  });
+}
+
 Values specialize(Indexer &indexer, Bool condition, ArrayRef<AffineExpr> sizes,
                   int64_t factor, function_ref<Values(Indexer &, bool)> body) {
   SmallVector<AffineExpr> open;

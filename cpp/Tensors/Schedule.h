@@ -27,6 +27,12 @@ Launch emitMap(KernelContext &context, Indexer &indexer,
 /// and then makes that row of every output.
 Launch emitRows(KernelContext &context, Indexer &indexer, Block &body,
                 ArrayRef<Output> outputs);
+/// For outputs that follow element by element from the contraction `op`.
+std::optional<Launch> emitTiles(KernelContext &context, Indexer &indexer,
+                                linalg::LinalgOp op, ArrayRef<Output> outputs);
+/// Emits nothing unless the outputs lie across their inputs.
+std::optional<Launch> emitTranspose(KernelContext &context, Indexer &indexer,
+                                    ArrayRef<Output> outputs);
 /// Threads change only the elements that an insertion or an update names.
 Launch emitUpdate(KernelContext &context, Indexer &indexer,
                   ArrayRef<Output> outputs);
@@ -62,7 +68,38 @@ Int workgroupNumber(Emitter &emitter);
 Int threadNumber(Emitter &emitter);
 void storeLanes(Emitter &emitter, Indexer &indexer, Value buffer, Index first,
                 ValueRange lanes);
+/// Makes and stores the elements at `positions`, which are in range, of every
+/// output. A position that stands in for one that `exists` denies is not stored.
+void storeElements(KernelContext &context, Indexer &indexer,
+                   ArrayRef<Output> outputs, ArrayRef<Index> positions,
+                   function_ref<Bool(unsigned lane)> exists);
 void when(Bool condition, function_ref<void()> body);
+/// An `scf.for`. Its body gets the counter and what the last trip returned.
+Values loop(Emitter &emitter, Int first, Int end, Int stride, ValueRange start,
+            function_ref<Values(Int, ValueRange)> body);
+/// The numbers `width * group` onward, kept below `size`. They stay neighbours
+/// if `width` certainly divides that.
+SmallVector<Index> neighbours(Indexer &indexer, Int group, int64_t width,
+                              Index size);
+/// A thread's row and column. Each 32 threads form 4 rows of 8 where they can,
+/// and so touch the least memory.
+std::array<Int, 2> placeInGrid(Int thread, int64_t rows, int64_t columns);
+
+/// The words of the widest access.
+constexpr int64_t kQuad = kWidestAccessBits / 32;
+/// Workgroup memory, of words unless `element` is given. Every store to wide
+/// memory must be of one aligned quad.
+Value allocateShared(Emitter &emitter, int64_t count, Type element = {},
+ bool isWide = true);
+/// Each value takes a word.
+void storeWords(Emitter &emitter, Value memory, Int first, ValueRange values);
+Values loadWords(Emitter &emitter, Value memory, Int first, int64_t count,
+                 Type type);
+
+inline int64_t tune(const char *name, int64_t usual) {
+  const char *text = getenv((std::string("TUNE_") + name).c_str());
+  return text ? atoi(text) : usual;
+}
 
 /// Emits `body` for when `condition` holds and each of `sizes` is a multiple of
 /// `factor`, and if that is not certain, again for when it is not so.

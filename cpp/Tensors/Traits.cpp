@@ -15,9 +15,7 @@ bool isWideIndex(Operation *op) {
   auto constant = dyn_cast<arith::ConstantOp>(op);
   if (!constant || !getElementTypeOrSelf(constant.getType()).isIndex())
     return false;
-  auto isWide = [](const APInt &n) {
-    return !n.isSignedIntN(32) && !n.isIntN(32);
-  };
+  auto isWide = [](const APInt &n) { return !n.isSignedIntN(32); };
   APInt number;
   if (matchPattern(op, m_ConstantInt(&number)))
     return isWide(number);

@@ -9,6 +9,7 @@ class Options(TypedDict, total=False):
     merge_truncations: bool
     assume_unit_interval: bool
     fastmath: str
+    matmul: Literal['exact', 'fast']
     accumulate: Literal['declared', 'f32']
     demote_f64: bool
     external_weights: bool
@@ -22,6 +23,7 @@ DECLARED: dict[str, tuple[str | bool, str]] = {
     'merge_truncations': (False, 'Merge two truncations even where that rounds differently'),
     'assume_unit_interval': (False, 'Take the weight of every blend to lie in [0, 1]'),
     'fastmath': ('', "Fast-math flags to grant every float op, such as 'reassoc,contract'"),
+    'matmul': ('exact', "'exact', or 'fast' to let products and convolutions sum in any order, fused, in f32, on matrix units"),
     'accumulate': ('declared', "'declared', or 'f32' to run each reduction of a narrower float in f32, and round once"),
     'demote_f64': (False, "On a target without Float64, compute a function's inner f64 values in f32"),
     'external_weights': (False, 'Keep the blobs of dense_resource constants out of the binary'),

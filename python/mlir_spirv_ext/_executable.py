@@ -76,7 +76,7 @@ def _spawn_and_wait(arguments: Sequence[str], streams: Sequence[BinaryIO]) -> in
         child = os.posix_spawn(
             executable_path(),
             [_NAME, f"--private-parent={os.getpid()}", *arguments],
-            {},
+            os.environ,
             file_actions=actions,
             setpgroup=0,
             setsigmask=(),

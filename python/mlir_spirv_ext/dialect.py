@@ -1,4 +1,4 @@
-"""The `spirv_ext` dialect: its op, and builders of its attributes."""
+"""The `spirv_ext` dialect: its ops, and builders of its attributes."""
 
 from __future__ import annotations
 
@@ -19,11 +19,13 @@ from . import _native
 __all__ = [
     "FastMathMode",
     "MixOp",
+    "StochasticTruncFOp",
     "fastmath_default",
     "fastmath_mode",
     "float_controls2",
     "load",
     "mix",
+    "stochastic_truncf",
 ]
 
 _REGISTRY = ir.DialectRegistry()
@@ -106,6 +108,48 @@ def mix(
 ) -> ir.Value[Any]:
     """Build a `MixOp`, and return its result."""
     return MixOp(x, y, a, fastmath=fastmath, loc=loc, ip=ip).result
+
+
+@register_operation(_Dialect)
+class StochasticTruncFOp(ir.OpView):
+    """Rounds f32 values to `result`, a narrower type of their shape, by one random i32 each."""
+
+    OPERATION_NAME = "spirv_ext.stochastic_truncf"
+    _ODS_REGIONS = (0, True)
+
+    def __init__(
+        self,
+        result: ir.Type,
+        x: ir.Value[Any],
+        bits: ir.Value[Any],
+        *,
+        loc: ir.Location | None = None,
+        ip: ir.InsertionPoint | None = None,
+    ) -> None:
+        load(x.context)
+        super().__init__(
+            ir.Operation.create(self.OPERATION_NAME, [result], [x, bits], loc=loc, ip=ip)
+        )
+
+    @property
+    def x(self) -> ir.Value[Any]:
+        return self.operands[0]
+
+    @property
+    def bits(self) -> ir.Value[Any]:
+        return self.operands[1]
+
+
+def stochastic_truncf(
+    result: ir.Type,
+    x: ir.Value[Any],
+    bits: ir.Value[Any],
+    *,
+    loc: ir.Location | None = None,
+    ip: ir.InsertionPoint | None = None,
+) -> ir.Value[Any]:
+    """Build a `StochasticTruncFOp`, and return its result."""
+    return StochasticTruncFOp(result, x, bits, loc=loc, ip=ip).result
 
 
 class FastMathMode(enum.Flag):

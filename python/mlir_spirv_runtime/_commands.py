@@ -32,6 +32,8 @@ class Dispatch(NamedTuple):
     regions: tuple[int, ...]
     words: tuple[int, ...]  # The parameters that are passed directly.
     grid: tuple[int, ...]
+    name: str  # These two are for profiles.
+    place: str | None
 
 
 class Copy(NamedTuple):

@@ -23,6 +23,8 @@ class EntryPoint(NamedTuple):
     bindings: int  # With the buffer of parameters, if there is one.
     direct_parameters: int
     least_subgroup_size: int = 1
+    subgroup_size: int | None = None  # If no other will do.
+    matrix_products: tuple[tuple[int | str, ...], ...] = ()  # M, N, K, and the types of A, B and C.
 
 
 class KernelDescription(NamedTuple):
@@ -102,6 +104,11 @@ def _weight(node: Node) -> tuple[str, Value]:
     return node["name"].text(), Value(element, tuple(map(_size, node["shape"].items())))
 
 
+def _matrix_product(node: Node) -> tuple[int | str, ...]:
+    fields = list(node.items())
+    return *map(_size, fields[:3]), *(field.text() for field in fields[3:])
+
+
 def _entry_point(node: Node, name: Node, buffers: int, parameters: int) -> EntryPoint:
     is_direct = parameters <= MAX_DIRECT_PARAMETERS
     return EntryPoint(
@@ -111,6 +118,8 @@ def _entry_point(node: Node, name: Node, buffers: int, parameters: int) -> Entry
         buffers if is_direct else buffers + 1,
         parameters if is_direct else 0,
         _size(node["least_subgroup_size"]) if "least_subgroup_size" in node else 1,
+        _size(node["subgroup_size"]) if "subgroup_size" in node else None,
+        tuple(map(_matrix_product, node.list_field("matrix_products"))),
     )
 
 

@@ -1,20 +1,25 @@
 """Plans the calls of one kernel, and runs them."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ._arena import Arena
 from ._cache import BoundedCache
-from ._commands import Fetch, Launch
+from ._commands import Fetch, Launch, Resource
 from ._description import KernelDescription, count_arrays
+from ._driver import Driver
 from ._errors import ArgumentValueError, KernelAssertionError
 from ._module import Module
+from ._profile import DispatchTime, profile
 from ._replay import Tape, replay, replayable_scalars
 from ._resources import Lease
 from ._segments import Segment, Storage
 from ._trace import NO_FAILURE, Call, PreparedKernel, Result, Trace
+
+_Runner: TypeAlias = Callable[[Driver, Launch, Sequence[Resource]], object]
+"""Stands in for `Driver.run`."""
 
 
 class Plan(NamedTuple):
@@ -68,24 +73,31 @@ class Executor:
             self._traces.add(key, (segment, results, trace.tape), cost)
         return Plan(call, segment if is_whole else None, results)
 
-    def run(self, plan: Plan, leases: list[Any]) -> list[Result]:
+    def run(self, plan: Plan, leases: list[Any], runner: _Runner | None = None) -> list[Result]:
         _, segment, results = plan
         if segment is None or results is None:
-            return self._stream(plan.call, leases, seconds=None)
-        self._launch(segment, leases)
+            return self._stream(plan.call, leases, runner)
+        self._launch(segment, leases, runner)
         return results
 
     def time(self, plan: Plan, leases: list[Any], repeat: int) -> tuple[list[Result], list[float]]:
         """Return the seconds of each run too. Those of a run in segments are their sum."""
         seconds: list[float] = []
-        if plan.segment and plan.results is not None:
-            self._launch(plan.segment, leases, seconds, repeat)
-            return plan.results, seconds
-        for _ in range(repeat):
-            parts: list[float] = []
-            results = self._stream(plan.call, leases.copy(), parts)
-            seconds.append(sum(parts))
+        is_whole = plan.segment is not None and plan.results is not None
+
+        def runner(driver: Driver, launch: Launch, buffers: Sequence[Resource]) -> None:
+            seconds.extend(driver.time(launch, buffers, repeat if is_whole else 1))
+
+        if is_whole:
+            return self.run(plan, leases, runner), seconds
+        for done in range(repeat):
+            results = self._stream(plan.call, leases.copy(), runner)
+            seconds[done:] = [sum(seconds[done:])]
         return results, seconds
+
+    def profile(self, plan: Plan, leases: list[Any]) -> tuple[list[Result], list[DispatchTime]]:
+        times: list[DispatchTime] = []
+        return self.run(plan, leases, lambda *launch: times.extend(profile(*launch))), times
 
     def _prepare(self) -> PreparedKernel:
         if self._prepared is None:
@@ -105,7 +117,7 @@ class Executor:
             self._prepared = PreparedKernel(kernel, connection, self.arena, pipelines, fixed)
         return self._prepared
 
-    def _stream(self, call: Call, leases: list[Any], seconds: list[float] | None) -> list[Result]:
+    def _stream(self, call: Call, leases: list[Any], runner: _Runner | None) -> list[Result]:
         """Launch each segment as soon as it is traced."""
         has_begun = False
 
@@ -114,7 +126,7 @@ class Executor:
             launch = segment.launch
             key = (*launch.commands, *launch.regions)
             launch = self._launches.get(key) or self._launches.add(key, launch, len(key))
-            self._launch(segment._replace(launch=launch), leases, seconds, continues=has_begun)
+            self._launch(segment._replace(launch=launch), leases, runner, continues=has_begun)
             has_begun = True
             fetches = sum(isinstance(command, Fetch) for command in launch.commands[-2:])
             return self._connection.driver().fetched(fetches - 1) if fetches else 0
@@ -135,22 +147,17 @@ class Executor:
         self,
         segment: Segment,
         leases: list[Any],
-        seconds: list[float] | None = None,
-        repeat: int = 1,
+        runner: _Runner | None,
         *,
         continues: bool = False,
     ) -> None:
-        """Run a segment; or, given `seconds`, time it and append to them."""
         driver = self._connection.driver()
         launch, placement, result_sizes = segment
         self._provide(result_sizes, leases)
         buffers = [lease and lease.resource for lease in leases]
         if placement:
             buffers += self.arena.reserve(placement, keep_content=continues)
-        if seconds is None:
-            driver.run(launch, buffers)
-        else:
-            seconds += driver.time(launch, buffers, repeat)
+        (runner or type(driver).run)(driver, launch, buffers)
         assertions = self._description.assertions
         if assertions and (failed := driver.fetched(0) & NO_FAILURE) != NO_FAILURE:
             is_known = failed < len(assertions)

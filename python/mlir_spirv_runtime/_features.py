@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ._description import EntryPoint
 from ._errors import DeviceError, UnfitDeviceError
 from ._program import Program
 
@@ -174,6 +175,18 @@ class Features:
         if lacking:
             raise UnfitDeviceError(f"{self.name} lacks what the program needs: {lacking}")
 
+    def _lacking_for_matrices(self, entry: EntryPoint, name: str) -> Iterator[str]:
+        if entry.subgroup_size not in (None, self.subgroup_size):
+            yield f"subgroups of {entry.subgroup_size} for {name!r} (it has {self.subgroup_size})"
+        offered = {
+            (*each.sizes, *each.types[:3])
+            for each in self.matrix_products
+            if each.types[2] == each.types[3] and not each.saturates
+        }
+        for product in entry.matrix_products:
+            if product not in offered:
+                yield f"matrix units for {product} in {name!r}"
+
     def _lacking(self, program: Program) -> Iterator[str]:
         needs = program._preamble
         if needs.version > self.spirv_version:
@@ -193,6 +206,8 @@ class Features:
             lanes = max((entry.least_subgroup_size for entry in kernel.entry_points), default=1)
             if self.subgroup_size and lanes > self.subgroup_size:
                 yield f"subgroups of {lanes} lanes for {name!r} (it has {self.subgroup_size})"
+            for entry in kernel.entry_points:
+                yield from self._lacking_for_matrices(entry, name)
             for _, size, memory, *_ in kernel.entry_points:
                 if math.prod(size) > self.max_workgroup_invocations or any(
                     wanted > limit

@@ -1,7 +1,8 @@
 """Calls a kernel: checks its arguments, gives it buffers, launches it and returns its results."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from ._elements import Value
 from ._errors import ArgumentTypeError, ArgumentValueError
 from ._executor import Executor, Plan
 from ._module import Module
+from ._profile import DispatchTime
 from ._resources import Lease
 from ._trace import Call, Result
 from ._values import DTYPES, Array, DType, Shape, native, scalar_bits, to_sizes
 
+_Measures = TypeVar("_Measures")
 _Grid: TypeAlias = int | Sequence[int] | None
 _Out: TypeAlias = DeviceArray | Sequence[DeviceArray | None] | None
 
@@ -108,15 +111,33 @@ class Kernel:
             raise ArgumentTypeError(f"repeat must be an integer, not {repeat!r}")
         if repeat < 1:
             raise ArgumentValueError(f"repeat must be at least 1, not {repeat}")
+        return self._measure(partial(self._executor.time, repeat=int(repeat)), arguments, grid, out)
+
+    def profile(
+        self, *arguments: object, grid: _Grid = None, out: _Out = None
+    ) -> list[DispatchTime]:
+        """Run once, a dispatch at a time, and return the name, source place and seconds of each.
+
+        Host arrays are left unchanged.
+        """
+        return self._measure(self._executor.profile, arguments, grid, out)
+
+    def _measure(
+        self,
+        run: Callable[[Plan, list[Any]], tuple[list[Result], _Measures]],
+        arguments: tuple[object, ...],
+        grid: _Grid,
+        out: _Out,
+    ) -> _Measures:
         plan, leases, _ = self._bind(arguments, grid, out)
         try:
             with self._connection.lock:
-                produced, seconds = self._executor.time(plan, leases, int(repeat))
+                produced, measures = run(plan, leases)
         except ArgumentValueError as error:
             raise self._locate(error) from None
         if out is not None:
             self._check_output_shapes(out, produced)
-        return seconds
+        return measures
 
     def _temporary_memory(self) -> MemoryUse:
         """Return the bytes that the kernel keeps for temporaries, for tests and benchmarks."""

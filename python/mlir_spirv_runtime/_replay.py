@@ -55,10 +55,8 @@ def replay(launch: commands.Launch, tape: Tape, facts: Sequence[Any]) -> command
         elif isinstance(step, steps.Check):
             arithmetic.check(step)
         else:
-            pipeline, regions, old_words, grid = adapted[position]
-            words = arithmetic.words(step)
-            if words != old_words:
-                adapted[position] = commands.Dispatch(pipeline, regions, words, grid)
+            if (words := arithmetic.words(step)) != adapted[position].words:
+                adapted[position] = adapted[position]._replace(words=words)
     return commands.Launch(adapted, launch.regions)
 
 

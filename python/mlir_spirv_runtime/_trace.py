@@ -190,7 +190,8 @@ class Trace:
             self._note(step)
         regions = tuple(map(builder.use, storages))
         pipeline = kernel.pipelines[step.entry_point]
-        builder.commands.append(commands.Dispatch(pipeline, regions, words, grid))
+        name = kernel.description.entry_points[step.entry_point].name
+        builder.commands.append(commands.Dispatch(pipeline, regions, words, grid, name, step.place))
 
     def _read(self, step: steps.Read) -> None:
         code, bits = self._flush(self._storage(step.buffer)), step.element.bits

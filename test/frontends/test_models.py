@@ -1,7 +1,5 @@
 """Plain exports of pretrained models give PyTorch's results, at a bounded cost."""
 
-import json
-
 import case
 import pytest
 from comparison import check_runs
@@ -10,6 +8,7 @@ import mlir_spirv_ext
 from benchmarks.models import dispatch_buffers
 
 MINILM = "model-minilm-static"
+MINILM_LAYERS = 6
 
 
 @pytest.mark.parametrize(
@@ -40,7 +39,7 @@ def test_minilm_with_external_weights_is_small(vulkan):
 
     dispatches = dispatch_buffers(program)
     assert max(map(len, dispatches)) <= 16
-    assert len(dispatches) <= 16 * json.loads(facts["recipe"]["config"])["num_hidden_layers"]
+    assert len(dispatches) <= 16 * MINILM_LAYERS
 
     kernels = vulkan.load(program)
     check_runs(kernels, facts)

@@ -1,6 +1,5 @@
 """Pretrained models, downloaded by name and exported with their real weights."""
 
-import hashlib
 from functools import partial
 
 import numpy as np
@@ -52,24 +51,10 @@ class FirstOutput(torch.nn.Module):
         return self.model(*inputs)[:1]
 
 
-def recipe(model):
-    """What `benchmarks.models` needs to build the model again, with other weights."""
-    state = dict(model.named_buffers()) | model.state_dict()
-    return {
-        "architecture": type(model).__name__,
-        "config": model.config.to_json_string(use_diff=False),
-        # torch-mlir names a weight by its shape, so only its content says which one it is.
-        "digests": {
-            key: hashlib.sha256(weight.numpy().tobytes()).hexdigest()
-            for key, weight in state.items()
-        },
-    }
-
-
 def export_layer(layer, _front_end, dynamic):
     """Give the text, and the facts of the case."""
     model = layer.function()
     model.config.use_cache = False
     text, runs = torch_export.export_and_run(FirstOutput(model).eval(), layer, "torch", dynamic)
     largest = min(float(np.abs(outputs[0]).max()) for _, outputs in runs)
-    return text, {"runs": runs, "rtol": 0.0, "atol": TOLERANCE * largest, "recipe": recipe(model)}
+    return text, {"runs": runs, "rtol": 0.0, "atol": TOLERANCE * largest}

@@ -62,20 +62,24 @@ def test_a_choice(build, relation):
 
 
 @pytest.mark.parametrize(
-    ("body", "a", "b"),
+    ("body", "a", "b", "n"),
     [
-        ("%p = arith.muli %a, %a : i32\n %n = arith.divui %p, %b : i32", 2**16, 2**30),
-        ("%p = arith.muli %a, %a : i32\n %n = arith.remui %p, %b : i32", 2**16, 3),
-        ("%p = arith.muli %b, %b : i32\n %n = arith.divui %a, %p : i32", 5, 2**16),
-        ("%p = arith.muli %a, %a : i32\n %n = arith.minsi %p, %b : i32", 2**16, 1),
-        ("%n = arith.ceildivsi %a, %b : i32", 2**31 - 1, 2**30),
-        ("%n = arith.minsi %a, %b : i32", 2**31 - 1, -2),
-        ("%n = arith.minui %a, %b : i32", -1, 2),
+        ("%p = arith.muli %a, %a : i32\n %n = arith.divui %p, %b : i32", 2**16, 2**30, 0),
+        ("%p = arith.muli %a, %a : i32\n %n = arith.remui %p, %b : i32", 2**16, 3, 0),
+        ("%p = arith.muli %a, %a : i32\n %n = arith.minsi %p, %b : i32", 2**16, 1, 0),
+        ("%n = arith.ceildivsi %a, %b : i32", 2**31 - 1, 2**30, 2),
+        ("%n = arith.minsi %a, %b : i32", 2**31 - 1, -2, -2),
+        ("%n = arith.minui %a, %b : i32", -1, 2, 2),
     ],
 )
-def test_a_step_that_32_bits_cannot_follow_does_not_launch(build, body, a, b):
+def test_the_host_wraps_around_as_the_types_say(build, body, a, b, n):
+    assert build(sliced(body, "i32"))["f"](X, a, b).tolist() == X[n + 4 :][: n + 4].tolist()
+
+
+def test_a_division_by_zero_does_not_launch(build):
+    body = "%p = arith.muli %b, %b : i32\n %n = arith.divui %a, %p : i32"
     with pytest.raises(ArgumentValueError, match="has a size or an offset"):
-        build(sliced(body, "i32"))["f"](X, a, b)
+        build(sliced(body, "i32"))["f"](X, 5, 2**16)
 
 
 def test_an_assertion_on_sizes(build):

@@ -174,14 +174,25 @@ static Int roundByCounting(const Format &format, Int size,
   Int leastBinade = powerOfTwo(format.minExponent());
   Int binade = max(size & kInfinityBits, leastBinade);
   Int steps;
-  if (policy.ieeeArithmetic) {
+  auto exactSteps = [&] {
+    return real(size) * real(powerOfTwo(m + 127) - binade);
+  };
+  if (policy.random) {
+    Real exact = exactSteps(), whole = native<math::FloorOp>(exact);
+    Emitter &e = *size.emitter;
+    Int fraction(e, markNative(arith::FPToUIOp::create(
+                        e, e.shaped(e.getI32Type()),
+                        ((exact - whole) * 0x1p32).value)));
+    steps = bits(whole + 0x1p23) - powerOfTwo(23) +
+            select(unsignedLess(~*policy.random, fraction), 1, 0);
+  } else if (policy.ieeeArithmetic) {
     // The last place of this sum is one step, so the addition does the
     // rounding.
     Int addend = binade + (shift << 23);
     steps = bits(real(size) + real(addend)) - addend;
   } else {
-    Real exact = real(size) * real(powerOfTwo(m + 127) - binade);
-    steps = bits(native<math::RoundEvenOp>(exact) + 0x1p23) - powerOfTwo(23);
+    steps =
+        bits(native<math::RoundEvenOp>(exactSteps()) + 0x1p23) - powerOfTwo(23);
   }
   return steps + (binade >> shift) - (leastBinade >> shift);
 }
@@ -189,6 +200,16 @@ static Int roundByCounting(const Format &format, Int size,
 /// The same in a format with f32's exponent, whose codes are f32's top bits.
 static Int roundTopBits(const Format &format, Int size, const Policy &policy) {
   int shift = 23 - format.mantissaBits;
+  if (policy.random) {
+    Int code = (size + (*policy.random >> (32 - shift))) >> shift;
+    // Without a sign, the lowest step starts at the subnormal 2^-127.
+    Int aboveLeast = max(2 * size - kLeastNormalBits, 0);
+    return format.isSigned()
+               ? code
+               : select(size < kLeastNormalBits,
+                        (aboveLeast + (*policy.random >> (32 - shift))) >> shift,
+                        code);
+  }
   if (format.isSigned())
     return shiftRightRounded(size, shift, /*negative=*/false, policy);
   // Ties go up, and the least midpoint is the subnormal 1.5 × 2^-127.

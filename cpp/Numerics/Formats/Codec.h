@@ -25,6 +25,8 @@ struct Policy {
   bool mayFlush = false;
   /// f32 arithmetic rounds to nearest even, and keeps NaN, infinity and -0.
   bool ieeeArithmetic = false;
+  /// With these 32 bits, `encode` rounds stochastically.
+  std::optional<Int> random = std::nullopt;
 
   /// The flags, rounding mode and saturation that `op` states.
   static Policy of(Operation *op);

@@ -1,0 +1,164 @@
+"""Times products, norms and transposes beside cuBLAS and PyTorch. Each is checked first."""
+
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatch
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import mlir_spirv_ext
+from examples.catalog import DTYPES, Array, mx_dequantize, mx_quantize
+from mlir_spirv_runtime import Device
+
+from . import product_sources
+from .peers import cuda_case
+from .timing import Case
+
+_SIDE, _ROWS, _COLUMNS = 4096, 16384, 4096
+_CHECKED_LINES = 24
+_DTYPES = DTYPES | {"f32": np.dtype("f4"), "f16": np.dtype("f2"), "i8": np.dtype("i1")}
+_FAST, _CONTRACT, _REASSOC = {"matmul": "fast"}, {"fastmath": "contract"}, {"fastmath": "reassoc"}
+
+
+class Product(NamedTuple):
+    name: str
+    first: str
+    second: str
+    options: dict[str, Any]
+    sizes: tuple[int, int, int] = (_SIDE, _SIDE, _SIDE)
+    is_dynamic: bool = False
+
+
+_ODD = 4097, 3001, 4099
+_TABLES = {
+    ("Products without matrix units", torch.float32): [
+        Product("f32, strict", "f32", "f32", {}),
+        Product("f32, contract", "f32", "f32", _CONTRACT),
+        Product("f16, strict", "f16", "f16", {}),
+        Product("fp8, strict", "f8E4M3FN", "f8E4M3FN", {}),
+        Product("f32, strict, dynamic 4097 x 3001 x 4099", "f32", "f32", {}, _ODD, True),
+    ],
+    ("Products on matrix units", torch.float16): [
+        Product("f16", "f16", "f16", _FAST),
+        Product("bf16", "bf16", "bf16", _FAST),
+        Product("f16 x fp8", "f16", "f8E4M3FN", _FAST),
+        Product("bf16 x MXFP4", "bf16", "MXFP4", _FAST),
+        Product("fp8 x fp8", "f8E4M3FN", "f8E4M3FN", _FAST),
+        Product("i8", "i8", "i8", {}),
+        Product("f16, dynamic 4096 x 4096 x 4096", "f16", "f16", _FAST, is_dynamic=True),
+        Product("f16, dynamic 4097 x 3001 x 4099", "f16", "f16", _FAST, _ODD, True),
+    ],
+    ("16 rows x 16384 x 16384", torch.bfloat16): [
+        Product("bf16 x MXFP4, 16 rows", "bf16", "MXFP4", _FAST, (16, 16384, 16384)),
+    ],
+}
+
+
+@cache
+def _normal(shape: tuple[int, ...], seed: int = 0) -> Array:
+    generator = torch.Generator("cuda").manual_seed(seed)
+    return np.asarray(torch.randn(shape, device="cuda", generator=generator).cpu())
+
+
+def _ends(array: Any) -> Array:
+    return np.concatenate([array[:_CHECKED_LINES], array[-_CHECKED_LINES:]])
+
+
+@cache
+def _operand(element: str, shape: tuple[int, int], seed: int) -> tuple[list[Array], Array]:
+    """Return the arguments, and the values of the first and last rows."""
+    if element == "MXFP4":
+        # The rows repeat, since NumPy is slow to quantize.
+        blocks = _normal((256, shape[1]), seed).reshape(256, -1, 32)
+        codes, scales = mx_quantize(blocks, "f4E2M1FN")
+        arrays = [np.tile(x.reshape(256, -1), (shape[0] // 256, 1)) for x in (codes, scales)]
+        return arrays, _ends(mx_dequantize(codes, scales).reshape(256, -1))
+    values = _normal(shape, seed)
+    array = (np.clip(32 * values, -128, 127) if element == "i8" else values).astype(_DTYPES[element])
+    return [array], _ends(array).astype(np.float32)
+
+
+def _relative_error(got: Array, a: Array, b: Array) -> float:
+    """Over the sum of the magnitudes of the products."""
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    return float((np.abs(got - a @ b.T) / (np.abs(a) @ np.abs(b).T)).max())
+
+
+def _our_product(device: Device, product: Product) -> Case:
+    m, n, k = product.sizes
+    sizes = ("?", "?", "?") if product.is_dynamic else product.sizes
+    source = product_sources.product(*sizes, product.first, product.second)
+    kernel = device.load(mlir_spirv_ext.compile(source, device.target, **product.options))["main"]
+    (first, a), (second, b) = _operand(product.first, (m, k), 1), _operand(product.second, (n, k), 2)
+    arguments = [device.to_device(array) for array in (*first, *second)]
+    out = kernel(*arguments)
+    got = _ends(_ends(out.numpy()).T).T
+    error = _relative_error(got, a, b)
+    if product.options:
+        assert error <= (k + 1) * 2.0**-22, f"{product.name}: the error is {error}"
+    elif product.first == "i8":
+        assert error == 0, f"{product.name} is not exact"
+    else:
+        in_order = np.add.accumulate(a[:, None, :] * b[None, :, :], axis=2)[:, :, -1]
+        np.testing.assert_array_equal(got, in_order, product.name)
+    moved = sum(array.nbytes for array in (*arguments, out))
+    launch = partial(_launch, kernel, arguments, out)
+    return Case(product.name, moved, launch, 2 * m * n * k, error)
+
+
+def _launch(kernel: Any, arguments: Sequence[Any], out: Any, count: int) -> list[float]:
+    return list(kernel.time(*arguments, out=out, repeat=count))
+
+
+def _peer_product(dtype: Any, sizes: tuple[int, int, int]) -> Case:
+    m, n, k = sizes
+    a, b = (torch.tensor(_normal(*each)).cuda().to(dtype) for each in (((m, k), 1), ((n, k), 2)))
+    name = f"cuBLAS {str(dtype).removeprefix('torch.')}"
+    work: Callable[[], Any] = partial(torch.mm, a, b.T)
+    if dtype.itemsize == 1:
+        one = torch.ones((), device="cuda")
+        name, work = "cuBLASLt fp8", partial(torch._scaled_mm, a, b.T, one, one, out_dtype=torch.float32)
+    a_ends, b_ends, got = (_ends(x.float().cpu().numpy()) for x in (a, b, work()))
+    case = cuda_case(name, work, a, b)
+    error = _relative_error(_ends(got.T).T, a_ends, b_ends)
+    return Case(name, case.bytes_moved, case.launch, 2 * m * n * k, error)
+
+
+def _rows(device: Device, only: str) -> Iterator[tuple[str, list[Case]]]:
+    functional = torch.nn.functional
+    table: dict[str, tuple[Callable[[int, int], str], Callable[..., Any], int]] = {
+        "Softmax": (product_sources.softmax, lambda x: x.softmax(1), 0),
+        "Layer norm": (
+            product_sources.layer_norm,
+            lambda x, gain, shift: functional.layer_norm(x, [_COLUMNS], gain, shift),
+            2,
+        ),
+        "Transpose": (product_sources.transpose, lambda x: x.T.contiguous(), 0),
+    }
+    for title, (write, peer, vectors) in table.items():
+        if not fnmatch(title, only):
+            continue
+        inputs = [_normal((_ROWS, _COLUMNS)), *(_normal((_COLUMNS,), n) for n in range(vectors))]
+        tensors = [torch.tensor(array).cuda() for array in inputs]
+        arguments, expected = [device.to_device(array) for array in inputs], peer(*tensors)
+        cases = [cuda_case("PyTorch", partial(peer, *tensors), tensors[0], expected)]
+        for name, options in [("reassoc", _REASSOC), ("strict", {})][title == "Transpose" :]:
+            program = mlir_spirv_ext.compile(write(_ROWS, _COLUMNS), device.target, **options)
+            kernel = device.load(program)["main"]
+            out = kernel(*arguments)
+            torch.testing.assert_close(torch.tensor(out.numpy()).cuda(), expected, rtol=1e-4, atol=1e-4 * float(expected.std()))
+            cases.append(Case(name, 2 * out.nbytes, partial(_launch, kernel, arguments, out)))
+        yield title, cases
+
+
+def tables(device: Device, only: str) -> Iterator[tuple[str, list[Case]]]:
+    """Each table starts with its peer. `only` is a pattern for the names of our rows."""
+    torch.backends.cuda.matmul.allow_tf32 = False
+    for (title, dtype), products in _TABLES.items():
+        if chosen := [product for product in products if fnmatch(product.name, only)]:
+            dtypes = [dtype, torch.float8_e4m3fn] if dtype == torch.float16 else [dtype]
+            peers = [_peer_product(each, products[0].sizes) for each in dtypes]
+            yield title, [*peers, *(_our_product(device, product) for product in chosen)]
+    yield from _rows(device, only)

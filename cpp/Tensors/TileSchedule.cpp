@@ -1,0 +1,209 @@
+// Tiles without matrix units. Each thread keeps a block of results in
+// registers, and takes the steps of each in order, so tiling changes no bit.
+// Workgroup memory holds a line of words for each step of a chunk.
+
+#include "Tensors/Tiles.h"
+
+namespace mlir::spirv_ext {
+
+/// A thread's block has at most this many results, and a workgroup has at least
+/// this many threads if its tile is large enough.
+constexpr int64_t kLargestBlock = 64, kBusyThreads = 128;
+/// The elements that a thread has under way, which hide the latency of memory.
+constexpr int64_t kLoadsInFlight = 16, kDeepestChunk = 128;
+constexpr double kLoadCost = 16;
+
+namespace {
+struct Layout {
+  Layout(const Tiles &tiles, Extent tile) : tile(tile) {
+    const Target &target = tiles.context.target;
+    int64_t area = tile[0] * tile[1];
+    threads = std::clamp<int64_t>(area / kLargestBlock,
+                                  std::min(area, kBusyThreads), 256);
+    threads = threadsFor(target, threads);
+    while (block[0] * block[1] < area / threads)
+      block[block[1] <= block[0] && block[1] < tile[1] ? 1
+            : block[0] < tile[0]                       ? 0
+                                                       : 1] *= 2;
+    for (auto [side, pitch] : llvm::enumerate(pitches))
+      // Spare words spread the stores of one row over the memory banks.
+      pitch = tile[side] + kQuad * tiles.contraction.sides[side].isAlongSteps;
+
+    depth = std::clamp<int64_t>(
+        llvm::bit_floor(uint64_t(kLoadsInFlight * threads / (tile[0] + tile[1]))),
+        8, kDeepestChunk);
+    depth = tune("DEPTH", depth);
+    if (std::optional<int64_t> steps = constantOf(tiles.steps))
+      depth = std::min<int64_t>(depth, llvm::bit_ceil(uint64_t(*steps)));
+    int64_t room = target.limits().getMaxComputeSharedMemorySize() / 4;
+    while (depth > 1 && words() > room)
+      depth /= 2;
+    slots = tune("SLOTS", 2 * words() <= room ? 2 : 1);
+  }
+
+  /// Of one slot.
+  int64_t words() const { return depth * (pitches[0] + pitches[1]); }
+
+  Extent tile, block = {1, 1}, pitches;
+  int64_t threads, depth, slots;
+};
+
+class ScalarTiles : Layout {
+public:
+  ScalarTiles(Tiles &tiles, Extent tile)
+      : Layout(tiles, tile), tiles(tiles), e(tiles.e), thread(threadNumber(e)),
+        memory(allocateShared(e, slots * words())),
+        place(placeInGrid(thread, tile[0] / block[0], tile[1] / block[1])) {}
+
+  Launch emit(Indexer &indexer) {
+    AffineExpr workgroups = tiles.place(indexer, tile);
+    planCopies(indexer);
+    std::array<SmallVector<Index>, 2> mine;
+    for (unsigned side : {0, 1})
+      for (int64_t run = 0; run < block[side] / width(side); ++run)
+        llvm::append_range(mine[side], tiles.lines(indexer, side,
+                                                   group(side, run), width(side)));
+    Values totals = tiles.accumulate(
+        indexer, depth, slots, tiles.initialValues(indexer, mine[0], mine[1]),
+        [&](auto &&...arguments) { copy(arguments...); },
+        [&](Int chunk, Int slot, ValueRange totals) {
+          return multiply(indexer, chunk, slot, totals);
+        });
+    finish(indexer, totals);
+    return {int32_t(threads), workgroups};
+  }
+
+private:
+  /// A thread's rows, or columns, come in runs of neighbours. The runs of
+  /// neighbouring threads are neighbours too.
+  int64_t width(unsigned side) const { return std::min(block[side], kQuad); }
+  Int group(unsigned side, Int run) const {
+    return run * (tile[side] / block[side]) + place[side];
+  }
+
+  Int address(unsigned side, Int slot, Int step) const {
+    return slot * words() + step * pitches[side] + side * depth * pitches[0];
+  }
+
+  /// Four lines at `length` neighbouring steps, which one thread copies.
+  struct Patch {
+    unsigned side;
+    Int quad, group;
+    int64_t length;
+    Bool isNeeded;
+    SmallVector<Index> lines;
+  };
+
+  void planCopies(Indexer &indexer) {
+    for (unsigned side : {0, 1}) {
+      bool isAlongSteps = tiles.contraction.sides[side].isAlongSteps;
+      int64_t quads = tile[side] / kQuad;
+      int64_t length =
+          isAlongSteps ? std::clamp<int64_t>(quads * depth / threads, 1, depth)
+                       : 1;
+      int64_t groups = depth / length, count = quads * groups;
+      for (int64_t first = 0; first < count; first += threads) {
+        Int number = (thread + first) % count;
+        Int quad = isAlongSteps ? number / groups : number % quads;
+        patches.push_back({side, quad,
+                           isAlongSteps ? number % groups : number / quads,
+                           length, count < threads ? thread < count : Bool(true),
+                           tiles.lines(indexer, side, quad, kQuad)});
+      }
+    }
+  }
+
+  void copy(Indexer &indexer, Int chunk, Int slot,
+            function_ref<void()> whileLoading) {
+    SmallVector<Need> needs;
+    for (const Patch &patch : patches)
+      for (Index step :
+           neighbours(indexer, chunk * (depth / patch.length) + patch.group,
+                      patch.length, indexer.evaluate(tiles.steps)))
+        for (Index line : patch.lines)
+          needs.push_back({patch.side, line, step});
+    Values values = tiles.evaluateFactors(indexer, needs, whileLoading);
+    ArrayRef<Value> rest = values;
+    for (const Patch &patch : patches)
+      when(patch.isNeeded, [&] {
+        for (int64_t step = 0; step < patch.length; ++step) {
+          storeWords(e, memory,
+                     address(patch.side, slot,
+                             patch.group * patch.length + step) +
+                         patch.quad * kQuad,
+                     rest.take_front(kQuad));
+          rest = rest.drop_front(kQuad);
+        }
+      });
+  }
+
+  Values multiply(const Indexer &outer, Int chunk, Int slot, ValueRange start) {
+    auto takeStep = [&](Int step, ValueRange before) {
+      std::array<Values, 2> factors;
+      for (unsigned side : {0, 1})
+        for (int64_t run = 0; run < block[side] / width(side); ++run)
+          factors[side].append(loadWords(
+              e, memory, address(side, slot, step) + group(side, run) * width(side),
+              width(side), tiles.contraction.sides[side].factor.value.getType()));
+      Values totals(before);
+      for (auto [number, total] : llvm::enumerate(totals))
+        total = tiles.runStep(total, factors[0][number / block[1]],
+                              factors[1][number % block[1]]);
+      return totals;
+    };
+    auto whole = [&] {
+      int64_t u = std::min(depth, tune("UNROLL", 1));
+      return loop(e, 0, depth, u, start, [&](Int step, ValueRange before) {
+        Values totals(before);
+        for (int64_t i = 0; i < u; ++i)
+          totals = takeStep(step + i, totals);
+        return totals;
+      });
+    };
+    Indexer indexer = outer;
+    Index steps = indexer.evaluate(tiles.steps);
+    Int left = select(chunk < 0, 0, indexer.toInt(steps) - chunk * depth);
+    auto some = [&](Int count) { return loop(e, 0, count, 1, start, takeStep); };
+    // PoCL's compiler can fail on a loop in a branch between barriers.
+    if (tiles.context.target.isOpenCL() || tune("PLAIN", 0))
+      return some(min(left, depth));
+    // A driver unrolls only the loop whose length it knows.
+    return branch(left >= depth, whole, [&] {
+      return steps.divisor() % depth == 0 ? Values(start) : some(left);
+    });
+  }
+
+  /// A loop over the rows keeps the code of the consumers short. Registers
+  /// cannot be indexed, so each trip moves the later rows up.
+  void finish(Indexer &indexer, ValueRange totals) {
+    loop(e, 0, block[0], 1, totals, [&](Int row, ValueRange left) {
+      Int inTile = group(0, row / width(0)) * width(0) + row % width(0);
+      for (int64_t run = 0; run < block[1] / width(1); ++run)
+        tiles.finish(indexer, inTile, group(1, run),
+                     left.slice(run * width(1), width(1)),
+                     /*addsInitial=*/false);
+      Values next(left.drop_front(block[1]));
+      llvm::append_range(next, left.take_back(block[1]));
+      return next;
+    });
+  }
+
+  Tiles &tiles;
+  Emitter &e;
+  Int thread;
+  Value memory;
+  std::array<Int, 2> place;
+  SmallVector<Patch> patches;
+};
+} // namespace
+
+Launch emitScalarTiles(Tiles &tiles, Indexer &indexer) {
+  Extent tile = tiles.chooseTile({kQuad, kQuad}, tune("COST", kLoadCost), [&](Extent tile) {
+    Extent block = Layout(tiles, tile).block;
+    return block[0] * block[1] <= kLargestBlock;
+  });
+  tile = {tune("ROWS", tile[0]), tune("COLUMNS", tile[1])};
+  return ScalarTiles(tiles, tile).emit(indexer);
+}
+
+} // namespace mlir::spirv_ext
