@@ -26,7 +26,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     compiling = commands.add_parser("compile", help="write the programs into a folder")
     compiling.add_argument("folder", type=Path)
-    compiling.add_argument("--target", default="vulkan1.4")
+    compiling.add_argument("--target", default="vulkan1.4", help="or 'device', for this GPU")
     running = commands.add_parser("run", help="time the programs of a folder; needs no MLIR")
     running.add_argument("folder", type=Path)
     running.add_argument("--api", choices=("vulkan", "opencl"), default="vulkan")
@@ -49,9 +49,11 @@ def main() -> None:
 
     # Each command needs packages that the others do not.
     if arguments.command == "compile":
+        from conformance.workers import spell_target
+
         from .programs import compile_all
 
-        compile_all(arguments.folder, arguments.target)
+        compile_all(arguments.folder, spell_target(arguments.target))
     elif arguments.command == "run":
         from mlir_spirv_runtime import Device
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from examples.catalog import DTYPES, MX_FORMATS, source
 
-FLAG_TYPES = ("f32", "bf16", "f8E4M3FN")
+FLAG_TYPES = ("f32", "f16", "bf16", "f8E4M3FN")
 FLAG_SETS = ("none", "nnan,ninf,nsz", "contract", "fast")
 
 
@@ -14,6 +14,7 @@ def sources() -> dict[str, str]:
         **{f"casts-{small}": source("casts", small) for small in DTYPES},
         **{f"mx-{name}": source("mx", small) for name, small in MX_FORMATS.items()},
         "nvfp4": source("nvfp4"),
+        "stochastic": source("stochastic"),
         **{f"matvec-{small}": source("matvec", small) for small in ("f8E4M3FN", "bf16")},
         "matvec-MXFP4": source("matvec_mx"),
         **{

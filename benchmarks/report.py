@@ -74,6 +74,7 @@ def run(device: Device, folder: Path, side: int, with_peers: bool, output: Path 
     table("Decode", [*decoders, *copy, *(pair[1] for pair in casts)], by_bandwidth=True)
     scaled = [case for name in MX_FORMATS for case in ours.microscaling(name)]
     table("Block scales", [*copy, *scaled, ours.nvfp4()], by_bandwidth=True)
+    table("Stochastic rounding", ours.stochastic())
     table("Matrix x vector, fp8", [*triton, ours.matvec("f8E4M3FN")])
     table("Matrix x vector, others", [*cublas, ours.matvec("bf16"), ours.matvec("MXFP4")])
     for element in FLAG_TYPES:

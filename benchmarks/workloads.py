@@ -1,7 +1,9 @@
 """Our kernels on device arrays. Each is checked against NumPy before it is timed."""
 
+import itertools
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +85,19 @@ class Workloads:
         )
         return self._case("NVFP4 dequantize", dequantize, *arguments, out=output)
 
+    def stochastic(self) -> list[Case]:
+        """A plain cast, and stochastic rounding with its generator and a new seed each time."""
+        kernel, seeds = self._kernel("stochastic", "round"), itertools.count()
+        narrow, x = kernel(self._wide, 0), _ends(self._host)
+        np.testing.assert_allclose(_ends(narrow).astype(np.float32), x, rtol=1 / 8, atol=2**-9)
+        assert (_ends(narrow) != x.astype(narrow.dtype)).any()
+
+        def launch(count: int) -> list[float]:
+            return list(kernel.time(self._wide, next(seeds), out=narrow, repeat=count))
+
+        plain = self.casts("f8E4M3FN")[0]
+        return [plain, Case("f8E4M3FN, stochastic", plain.bytes_moved, launch)]
+
     def matvec(self, name: str) -> Case:
         side = self._side
         x = self._random.standard_normal(side, np.float32)
@@ -106,7 +121,7 @@ class Workloads:
 
     def flags(self, element: str) -> list[Case]:
         """One kernel, bound by arithmetic, under each set of flags."""
-        dtype = DTYPES.get(element, np.dtype(np.float32))
+        dtype = DTYPES.get(element) or np.dtype(element.replace("f", "float"))
         host = self._random.uniform(-0.5, 0.5, self._side**2 // 64).astype(dtype)
         a, b = dtype.type(0.25), dtype.type(0.125)
         expected = _ends(host)
@@ -127,14 +142,21 @@ class Workloads:
 
     def launch_seconds(self) -> dict[str, float]:
         """The median wall time of launching a tiny cast and waiting for it."""
-        encode = self._kernel("casts-f8E4M3FN", "encode")
+        encode, round = self._kernel("casts-f8E4M3FN", "encode"), self._kernel("stochastic", "round")
         x = self._device.to_device(self._host[:1024])
+        out = encode(x)
+        launches: dict[str, Callable[[int], object]] = {
+            "allocating its result": lambda _: encode(x),
+            "with `out`": lambda _: encode(x, out=out),
+            "with the same seed": lambda _: round(x, 0, out=out),
+            "with a new seed": lambda seed: round(x, seed, out=out),
+        }
         medians = {}
-        for name, out in (("allocating its result", None), ("with `out`", encode(x))):
+        for name, launch in launches.items():
             seconds = []
-            for _ in range(5000):
+            for number in range(5000):
                 start = time.perf_counter()
-                encode(x, out=out)
+                launch(number)
                 seconds.append(time.perf_counter() - start)
             medians[name] = statistics.median(seconds)
         return medians

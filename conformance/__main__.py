@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import exhaustive
+from . import exhaustive, hashes
+from .pairs import PAIRS
 from .session import Session
 from .support import support_tables
 from .sweeps import SWEEPS, TARGETS, Sweep, api_of
@@ -20,7 +21,10 @@ def _parser() -> argparse.ArgumentParser:
     choosing = argparse.ArgumentParser(add_help=False)
     choosing.add_argument("--api", choices=["vulkan", "opencl"], default="vulkan")
     choosing.add_argument(
-        "--target", choices=TARGETS, action="append", help="in place of all the API's; repeatable"
+        "--target",
+        choices=[*TARGETS, "device"],
+        action="append",
+        help="in place of all the API's presets; repeatable",
     )
     choosing.add_argument(
         "--only",
@@ -55,6 +59,9 @@ def _parser() -> argparse.ArgumentParser:
         ("run", [choosing, running], "run a compiled directory; needs no MLIR"),
     ]:
         commands.add_parser(name, parents=parents, help=text).add_argument("directory", type=Path)
+    commands.add_parser(
+        "hashes", parents=[choosing], help="check that functions and a model give the usual bits"
+    )
     commands.add_parser("tables", help="print the tables of docs/support.md")
     return parser
 
@@ -84,14 +91,29 @@ def _compile(directory: Path, targets: Sequence[str], sweeps: list[Sweep]) -> Co
     return verdicts
 
 
+def _check_hashes(targets: Sequence[str], patterns: Sequence[str] | None) -> Counter[str]:
+    stored, verdicts = hashes.stored(), Counter[str]()
+    names = [name for name in stored if any(fnmatchcase(name, x) for x in patterns or ["*"])]
+    for target in targets:
+        print(f"{target} runs on {open_device(api_of(target)).name}", flush=True)
+        for name, digest in hashes.compute(target, api_of(target), names):
+            verdict = "passed" if digest == stored[name] else "FAILED"
+            print(f"{verdict} {name} {digest}", flush=True)
+            verdicts[verdict] += 1
+    return verdicts
+
+
 def _main(
     parser: argparse.ArgumentParser, args: argparse.Namespace, directory: Path
 ) -> Counter[str]:
     """Count the verdicts."""
     targets = tuple(dict.fromkeys(args.target or (t for t in TARGETS if api_of(t) == args.api)))
+    if args.command == "hashes":
+        usual = "opencl" if args.api == "opencl" else "vulkan1.2"
+        return _check_hashes(args.target or [usual], args.only)
     table, encodes, functions = (
         _chosen(sweeps, args.only)
-        for sweeps in (SWEEPS.values(), exhaustive.ENCODES, exhaustive.FUNCTIONS)
+        for sweeps in (SWEEPS.values(), exhaustive.ENCODES + PAIRS, exhaustive.FUNCTIONS)
     )
     if args.command != "compile":
         if args.jobs < 1 or not 0 < args.fraction <= 1:
@@ -115,7 +137,7 @@ def _main(
     if table:
         session.run_table(table)
     if encodes:
-        session.run_encodes(encodes, args.fraction)
+        session.run_exact(encodes, args.fraction)
     if functions:
         torch_device = args.torch_device if args.reference == "torch" else ""
         session.run_functions(functions, args.fraction, torch_device)

@@ -1,4 +1,4 @@
-"""Compiles sweeps. This is the only module of the package that needs MLIR."""
+"""Compiles sweeps. Running them needs no compiler."""
 
 import warnings
 from dataclasses import asdict
@@ -7,7 +7,7 @@ from pathlib import Path
 import mlir_spirv_ext
 
 from .sweeps import Sweep
-from .workers import program_path
+from .workers import program_path, spell_target
 
 
 def compile_sweep(sweep: Sweep, target: str, directory: Path) -> None:
@@ -17,4 +17,4 @@ def compile_sweep(sweep: Sweep, target: str, directory: Path) -> None:
     path.unlink(missing_ok=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*drops the mantissa")  # A sweep checks that it does.
-        mlir_spirv_ext.compile(sweep.mlir(), target=target, **asdict(sweep.options)).save(path)
+        mlir_spirv_ext.compile(sweep.mlir(), spell_target(target), **asdict(sweep.options)).save(path)

@@ -13,6 +13,7 @@ from .float_ops import FLOAT_OPS
 from .formats import FORMATS, SMALL_FLOATS, Array
 from .inputs import random
 from .outcome import Outcome, judge, stopped
+from .pairs import PAIRS, judge_pairs
 from .sweeps import Sweep, api_of, tame_range
 from .workers import load_kernels, open_device
 
@@ -57,7 +58,7 @@ FAST_FORMS = {
     sweep.name: _one_op("f32", f"{sweep.topic}-afn", sweep.function.steps[0].op.name, "afn")
     for sweep in FUNCTIONS
 }
-_BY_NAME = {sweep.name: sweep for sweep in ENCODES + FUNCTIONS}
+_BY_NAME = {sweep.name: sweep for sweep in ENCODES + PAIRS + FUNCTIONS}
 
 
 class Chunk(NamedTuple):
@@ -105,6 +106,8 @@ def check_chunk(chunk: Chunk) -> dict[str, Outcome]:
 def judge_chunk(sweep: Sweep, target: str, start: int, got: Array, torch_device: str) -> Outcome:
     """Judge the results for the patterns from `start` on, up to the first piece with a fault."""
     op = sweep.function.steps[0].op
+    if len(sweep.function.steps[0].operands) == 2:
+        return judge_pairs(sweep, target, start, got)
     if op.name == "arith.truncf":
         deciding = _deciding_encodes(got.view(FORMATS[sweep.type].code_dtype))
     elif torch_device:

@@ -59,7 +59,7 @@ class Options:
     """The options of `compile` that bear on values."""
 
     overflow: Literal["ieee", "saturate"] = "ieee"
-    denormals: Literal["preserve", "flush"] = "preserve"
+    denormals: Literal["preserve", "flush", "exact"] = "preserve"
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,6 +195,14 @@ def _evaluate(op: Op, operands: Sequence[Value], options: Options) -> list[Value
         condition, yes, no = operands
         return [Value(op.type, np.where(condition.data, yes.data, no.data))]
     saturate = op.saturate or options.overflow == "saturate"
+    if op.name == "spirv_ext.stochastic_truncf":
+        x, bits = operands[0].data, INTEGERS["i32"].unsigned(operands[1].data)
+        spacing = FORMATS[op.type].spacing(x)
+        fraction, steps = np.modf(np.abs(x) / spacing)
+        steps += np.floor(fraction * 2.0**32) + bits >= 2.0**32
+        # Without a sign, a negative number is NaN, however near to 0.
+        chosen = np.where((x < 0) & ~np.bool_(FORMATS[op.type].signed), x, steps * spacing)
+        return [_rounded(op.type, np.copysign(chosen, x), None, saturate)]
     if op.name in ("arith.scaling_extf", "arith.scaling_truncf"):
         x, scale = operands
         power = FORMATS["f8E8M0FNU"].round(
@@ -289,9 +297,8 @@ def _limit_promise(op: Op, operands: Sequence[Value], result: Value, options: Op
     if result.type == "f64":
         # There `exact` is already rounded, perhaps up from a subnormal.
         subnormal = subnormal | (np.abs(result.data) == least)
-    may_flush = {32: op.name in _DEVICE_ARITHMETIC, 64: True}.get(
-        format.bits, options.denormals == "flush"
-    )
+    is_left_to_device = op.name in _DEVICE_ARITHMETIC and options.denormals != "exact"
+    may_flush = {32: is_left_to_device, 64: True}.get(format.bits, options.denormals == "flush")
     if may_flush:
         result = replace(result, defined=result.defined & ~subnormal)
     if format.bits == 32:

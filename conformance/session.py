@@ -75,16 +75,16 @@ class Session:
         ]
         self._publish("Sweeps", table([*header, "Not promised", "Wrong", "Failed"], rows), began)
 
-    def run_encodes(self, sweeps: Sequence[Sweep], fraction: float) -> None:
+    def run_exact(self, sweeps: Sequence[Sweep], fraction: float) -> None:
         began = time.monotonic()
         totals = self._run_chunks(sweeps, self.targets, fraction, "")
         rows = [
-            [f"`{sweep.type}`"]
+            [f"`{sweep.name}`"]
             + [f"{x.verdict}, {x.checked:,} inputs" for x in totals[sweep.name].values()]
             for sweep in sweeps
         ]
-        header = ["From f32 to", *(f"`{target}`" for target in self.targets)]
-        self._publish("Encoding", table(header, rows), began)
+        header = ["Sweep", *(f"`{target}`" for target in self.targets)]
+        self._publish("Casts and arithmetic", table(header, rows), began)
 
     def run_functions(self, sweeps: Sequence[Sweep], fraction: float, torch_device: str) -> None:
         """On one target: the default one, or else the last."""

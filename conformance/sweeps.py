@@ -292,6 +292,39 @@ def _with_options(options: Options, sweep: Sweep) -> None:
     sweep.function.apply("arith.sitofp", whole, to=sweep.type)
 
 
+def _exact_subnormals(sweep: Sweep) -> None:
+    def make_inputs() -> list[Array]:
+        # The second half has sums and products near the least normal number.
+        a, b = inputs.pairs("f32")
+        tiny = [(x.view(np.uint32) & 0x8FFFFFFF).view(np.float32) for x in (a, b)]
+        modest = inputs.moderate("f32", len(a), 1, 20)
+        return [np.concatenate(x) for x in ([a, tiny[0], tiny[0]], [b, tiny[1], modest])]
+
+    sweep.options = Options(denormals="exact")
+    sweep.inputs, sweep.inputs_summary = make_inputs, "pairs, tiny pairs"
+    a, b = sweep.arguments("f32", "f32")
+    for name in "arith.addf", "arith.subf", "arith.mulf":
+        sweep.function.apply(name, a, b)
+    for predicate in "oeq", "olt", "uge":
+        sweep.function.apply("arith.cmpf", a, b, predicate=predicate)
+
+
+def _stochastic(sweep: Sweep) -> None:
+    def make_inputs() -> list[Array]:
+        x = np.concatenate([inputs.around_ties("f32", sweep.type), inputs.singles("f32")])
+        with np.errstate(all="ignore"):
+            wide = np.abs(x.astype(np.float64))
+            fraction = np.nan_to_num(np.modf(wide / FORMATS[sweep.type].spacing(wide))[0])
+        # The least bits that round up, the greatest that do not, and any.
+        turning = (-(fraction * 2.0**32).astype(np.int64)).astype(np.int32)
+        bits = [turning, turning - 1, inputs.random_codes("i32", len(x), 1)]
+        return [np.tile(x, len(bits)), np.concatenate(bits)]
+
+    sweep.inputs, sweep.inputs_summary = make_inputs, "singles, ties"
+    x, bits = sweep.arguments("f32", "i32")
+    sweep.function.apply("spirv_ext.stochastic_truncf", x, bits, to=sweep.type)
+
+
 def tame_range(name: str) -> tuple[float, float]:
     """Operands for which the op's fast form is sure to be near the truth."""
     return (1.25, 1.75) if name in ("math.acosh", "arith.remf") else (0.25, 0.75)
@@ -441,6 +474,8 @@ _TOPICS: list[tuple[str, tuple[str, ...], Callable[[Sweep], None]]] = [
     ("scaling", SMALL_FLOATS, _scaling),
     ("saturate", (*EIGHT_BITS_OR_LESS, "f16"), partial(_with_options, Options("saturate"))),
     ("flush", (_SCALE, "bf16"), partial(_with_options, Options(denormals="flush"))),
+    ("stochastic", SMALL_FLOATS, _stochastic),
+    ("subnormals", ("f32",), _exact_subnormals),
     ("fast", ("f32",), _fast),
     # A driver may fuse only what has a single use, so each f32 program has a kernel to itself.
     *(

@@ -29,6 +29,11 @@ def open_device(api: Any) -> Device:
         return Device.open(api)
 
 
+def spell_target(target: str) -> str:
+    """A preset is its name, and "device" is all that this machine's Vulkan device has."""
+    return open_device("vulkan").target if target == "device" else target
+
+
 def load_kernels(directory: Path, target: str, name: str) -> Mapping[str, Any]:
     program = Program.load(program_path(directory, target, name))
     return open_device(api_of(target)).load(program)

@@ -59,3 +59,12 @@ def mx_dequantize(elements: Array, scales: Array) -> Array:
     """Return the f32 values of blocks of `elements`."""
     values: Array = elements.astype(np.float64) * scales.astype(np.float64)[..., None]
     return values.astype(np.float32)
+
+
+def nvfp4_quantize(blocks: Array) -> tuple[Array, Array, np.float32]:
+    """Return the elements and both scales of finite f32 `blocks`, as nvfp4.mlir makes them."""
+    tops = np.abs(blocks).max(axis=-1)
+    tensor_scale = tops.max(initial=0) / np.float32(6 * 448) or np.float32(1)
+    scales = np.clip(tops / (6 * tensor_scale), 2.0**-9, 448).astype(DTYPES["f8E4M3FN"])
+    steps = scales.astype(np.float32) * tensor_scale
+    return (blocks / steps[..., None]).astype(DTYPES["f4E2M1FN"]), scales, tensor_scale

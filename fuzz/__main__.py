@@ -27,6 +27,18 @@ def main(arguments: list[str] | None = None) -> int:
         help="on how many targets to run each program; they take turns",
     )
     parser.add_argument(
+        "--target",
+        choices=[*TARGETS, "device"],
+        action="append",
+        help="in place of the four presets; repeatable",
+    )
+    parser.add_argument(
+        "--spread", action="store_true", help="compile a program only for the targets that run it"
+    )
+    parser.add_argument(
+        "--no-stock-passes", action="store_true", help="for a machine without the `mlir` package"
+    )
+    parser.add_argument(
         "--faults",
         type=Path,
         default=Path("build/fuzz"),
@@ -35,7 +47,7 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     numbers = range(options.first, options.first + options.count)
     with closing(Worker()) as worker:
-        campaign = Campaign(options.seed, worker.perform, options.faults, options.runs)
+        campaign = Campaign(options.seed, worker.perform, options.faults, options.runs, options.target or TARGETS, compiles_for_all=not options.spread, uses_stock_passes=not options.no_stock_passes)
         for start in range(0, len(numbers), _PROGRESS_STEP):
             campaign.check(numbers[start : start + _PROGRESS_STEP])
             done = campaign.programs.total()

@@ -13,11 +13,11 @@ from .worker import Call, Fault, Job, Outcome
 TARGETS = ("vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl")
 
 
-def _targets_of(program: Program) -> Sequence[str]:
+def _suits(target: str, program: Program) -> bool:
     """`vulkan1.1` has no f64; neither it nor `opencl` has subgroup arithmetic."""
     if "gpu.subgroup_reduce" in program.mlir:
-        return TARGETS[1:3]
-    return TARGETS[1:] if "f64" in program.mlir else TARGETS
+        return target not in ("vulkan1.1", "opencl")
+    return target != "vulkan1.1" or "f64" not in program.mlir
 
 
 @dataclass
@@ -28,6 +28,9 @@ class Campaign:
     perform: Callable[[Job], Outcome]
     directory: Path
     runs: int = 1
+    targets: Sequence[str] = TARGETS
+    compiles_for_all: bool = True
+    uses_stock_passes: bool = True
     programs: Counter[str] = field(default_factory=Counter)
     compiled: Counter[str] = field(default_factory=Counter)
     ran: Counter[str] = field(default_factory=Counter)
@@ -38,16 +41,19 @@ class Campaign:
     def check(self, numbers: range) -> None:
         for batch in range(numbers.start // BATCH, -(-numbers.stop // BATCH)):
             first, last = max(batch * BATCH, numbers.start), min((batch + 1) * BATCH, numbers.stop)
-            self._check_batch(batch, [generate(self.seed, n) for n in range(first, last)])
+            self._check_batch(batch, [generate(self.seed, n, self.uses_stock_passes) for n in range(first, last)])
 
     def _check_batch(self, batch: int, programs: Sequence[Program]) -> None:
         """A whole batch runs on the same targets, since PoCL is slow to load a module."""
+        common = [x for x in self.targets if all(_suits(x, program) for program in programs)]
+        if not common:
+            return
         self.programs.update(program.kind for program in programs)
-        common = min(map(_targets_of, programs), key=len)
         chosen = {common[(batch + turn) % len(common)] for turn in range(self.runs)}
-        for target in TARGETS:
-            group = [program for program in programs if target in _targets_of(program)]
-            self._check_group(group, target, target in chosen)
+        for target in self.targets:
+            if self.compiles_for_all or target in chosen:
+                group = [program for program in programs if _suits(target, program)]
+                self._check_group(group, target, target in chosen)
 
     def _check_group(self, group: Sequence[Program], target: str, runs: bool) -> None:
         if not group:
@@ -98,7 +104,8 @@ class Campaign:
     def _save(self, programs: Sequence[Program], target: str, fault: Fault) -> None:
         first, last = programs[0].number, programs[-1].number
         path = self.directory / f"{fault.kind}-{self.seed}-{first}-{target}.mlir"
-        again = f"--seed {self.seed} --first {first} --count {last - first + 1} --runs 4"
+        again = f"--seed {self.seed} --first {first} --count {last - first + 1} --target {target}"
+        again += "" if self.uses_stock_passes else " --no-stock-passes"
         notes = [f"python -m fuzz {again}", f"{target}, {programs[0].options} {programs[0].passes}"]
         lines = [f"// {note}\n" for note in (*notes, *fault.message.splitlines())]
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -111,7 +118,7 @@ class Campaign:
         lines += [
             f"{target}: {self.compiled[target]} compiled and validated, {self.ran[target]} run, "
             f"{self.compared[target]} of {self.elements[target]} result elements compared"
-            for target in TARGETS
+            for target in self.targets
         ]
         lines += [f"{path}: {fault.message.splitlines()[0]}" for path, fault in self.faults.items()]
         return "\n".join([*lines, f"{len(self.faults)} faults"])

@@ -2,6 +2,7 @@
 
 import math
 from random import Random
+from typing import Literal
 
 from conformance.formats import FORMATS, SMALL_FLOATS
 from conformance.oracle import Options
@@ -15,12 +16,14 @@ from .ir import Region, Shape, Variable
 from .memory import MEMORY_MOVES
 from .program import Program
 from .scope import Kind, Plan, Scope
-from .structured import add_generic, add_vector_reduction
+from .structured import add_generic, add_product, add_vector_reduction
 from .threads import divide_affinely, reduce_cluster
 
 # Programs that follow each other share their options and targets, so that one module holds them.
 BATCH = 20
 
+_DENORMALS: list[Literal["preserve", "flush", "exact"]] = ["flush", "exact"]
+_DENORMALS += ["preserve"] * 5
 _SIZES = (1, 2, 3, 3, 4, 4, 5, 7, 8, 8, 12, 16, 17, 32, 33, 70, 96, 130)
 _VECTORS = ((1,), (2,), (2,), (3,), (3,), (4,), (4,), (5,), (8,), (2, 2), (2, 3), (3, 1, 2))
 _MAX_ELEMENTS = {"tensor": 1200, "gpu": 8}
@@ -83,6 +86,8 @@ def _add_step(scope: Scope, x: Variable) -> Variable:
         )
     if is_kernel and shape and is_small and scope.chance(0.4):
         return scope.random.choice([*moves.VECTOR_MOVES, add_vector_reduction])(scope, x, shape)
+    if not is_kernel and shape and len(shape) > 1 and x.size >= 96 and _has_room(x) and scope.chance(0.1):
+        return add_product(scope, x, shape)
     if not is_kernel and shape and _has_room(x) and scope.chance(0.35):
         return _add_exported(scope, x, shape)
     if not is_kernel and shape is not None and is_small and scope.chance(0.7):
@@ -93,11 +98,11 @@ def _add_step(scope: Scope, x: Variable) -> Variable:
     return add_elementwise(scope, x)
 
 
-def generate(seed: int, number: int) -> Program:
+def generate(seed: int, number: int, uses_stock_passes: bool = True) -> Program:
     shared = Random(f"{seed} batch {number // BATCH}")
     options = Options(
         "saturate" if shared.random() < 0.2 else "ieee",
-        "flush" if shared.random() < 0.15 else "preserve",
+        shared.choice(_DENORMALS),
     )
     random = Random(f"{seed} {number}")
     # With few types in a program, its values meet more often.
@@ -105,6 +110,7 @@ def generate(seed: int, number: int) -> Program:
     integers = random.sample(["i1", "i4", "i8", "i16", "i32", "index"], 2)
     is_wide, has_subgroups = shared.random() < 0.15, shared.random() < 0.2
     chosen = shared.sample(_PASSES + _FOLDING_PASSES, shared.choice([0, 0, 0, 0, 1, 2]))
+    chosen = chosen if uses_stock_passes else []
     if set(chosen) & set(_FOLDING_PASSES):
         floats, integers = ["f16", "bf16", "f32"], ["i8", "i32"]
     if is_wide:

@@ -142,3 +142,38 @@ $body0
   {last} : {r.element}
 }} -> {r.type}"""
     return scope.add(text, [*inputs, start], [r], meaning, [body])
+
+
+def add_product(scope: Scope, x: Variable, shape: Shape) -> Variable:
+    """Sums over the last dimension of `x`, with enough columns that it is usually tiled."""
+    *outer, depth = shape
+    columns, is_transposed = scope.random.choice([130, 257, 352]), scope.chance(0.5)
+    y = scope.operand(x.element, (columns, depth) if is_transposed else (depth, columns))
+    start = scope.operand(x.element, (*outer, columns))
+    inner, suffix = scope.nested([]), "f" if x.element in FORMATS else "i"
+    a, b, total = (scope.variable(x.element, None, poison=True) for _ in range(3))
+    product = apply(inner, Op(f"arith.mul{suffix}", x.element), [a, b])
+    sum = apply(inner, Op(f"arith.add{suffix}", x.element), [total, product])
+    step = Region([a, b, total], inner.statements, [sum])
+
+    def meaning(_: Statement, frame: Frame) -> list[Value]:
+        row, column = np.divmod(np.arange(start.size), columns)
+        totals = [frame[start]]
+        for k in range(depth):
+            at = column * depth + k if is_transposed else k * columns + column
+            factors = [take([frame[x]], row * depth + k), take([frame[y]], at)]
+            totals = step.run(frame, [*factors, *totals], start.size)
+        return totals
+
+    rows = "".join(f"d{dim}, " for dim in range(len(outer)))
+    maps = [f"{rows}k", "n, k" if is_transposed else "k, n", f"{rows}n"]
+    all_maps = ", ".join(f"affine_map<({rows}n, k) -> ({each})>" for each in maps)
+    kinds = '"parallel", ' * len(shape) + '"reduction"'
+    r = scope.variable(x.element, start.shape, poison=True)
+    text = f"""{r} = linalg.generic {{indexing_maps = [{all_maps}], iterator_types = [{kinds}]}}
+    ins({names([x, y])} : {types([x, y])}) outs({start} : {start.type}) {{
+^point({declarations(step.arguments)}):
+{step.mlir()}
+  linalg.yield {sum} : {x.element}
+}} -> {r.type}"""
+    return scope.add(text, [x, y, start], [r], meaning)

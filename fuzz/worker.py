@@ -5,19 +5,18 @@ import subprocess
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import cache
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
 import numpy as np
-from mlir import ir
-from mlir.passmanager import PassManager
 
 import mlir_spirv_ext
 from conformance.formats import Array
 from conformance.oracle import Options
-from mlir_spirv_runtime import Device, Error
+from conformance.sweeps import api_of
+from conformance.workers import open_device, spell_target
+from mlir_spirv_runtime import Error
 
 from .scope import Kind
 
@@ -52,14 +51,12 @@ class Fault(NamedTuple):
 Outcome = Fault | list[list[Array]]
 
 
-@cache
-def _device(api: str) -> Device:
-    return Device.open("opencl" if api == "opencl" else "vulkan")
-
-
 def _after_stock_passes(job: Job) -> str:
     if not job.passes:
         return job.source
+    from mlir import ir
+    from mlir.passmanager import PassManager
+
     with ir.Context():
         module = ir.Module.parse(job.source)
         PassManager.parse(f"builtin.module(gpu.module({job.passes}))").run(module.operation)
@@ -67,12 +64,12 @@ def _after_stock_passes(job: Job) -> str:
 
 
 def _perform(job: Job) -> Outcome:
+    source, target = _after_stock_passes(job), spell_target(job.target)
     try:
-        source = _after_stock_passes(job)
-        program = mlir_spirv_ext.compile(source, target=job.target, **asdict(job.options))
-    except (mlir_spirv_ext.CompileError, ir.MLIRError) as error:
+        program = mlir_spirv_ext.compile(source, target=target, **asdict(job.options))
+    except mlir_spirv_ext.CompileError as error:
         return Fault("assertion" if "internal check" in str(error) else "refused", str(error))
-    environment = "opencl2.2" if job.target == "opencl" else job.target
+    environment = {"opencl": "opencl2.2", "device": "vulkan1.4"}.get(job.target, job.target)
     command = ["spirv-val", "--target-env", environment, "-"]
     validation = subprocess.run(command, input=program.spirv, capture_output=True, check=False)
     if validation.returncode:
@@ -80,7 +77,7 @@ def _perform(job: Job) -> Outcome:
     if not job.calls:
         return []
     try:
-        kernels = _device(job.target[:6]).load(program)
+        kernels = open_device(api_of(job.target)).load(program)
         outcome = []
         for name, kind, workgroups, arguments in job.calls:
             if kind == "gpu":

@@ -49,7 +49,7 @@ def check_sdist(sdist: Path) -> None:
     with tarfile.open(sdist) as archive:
         held = {name.partition("/")[2] for name in archive.getnames()}
     needed = [ROOT / "CMakeLists.txt", *ROOT.glob("cpp/**/*.*"), *ROOT.glob("python/**/*.py")]
-    needed += ROOT.glob("conformance/*.py")
+    needed += ROOT.glob("conformance/*.*")
     if missing := {str(path.relative_to(ROOT)) for path in needed} - held:
         sys.exit(f"the sdist lacks {sorted(missing)}")
     if built := [name for name in held if name.startswith((".tools/", ".venv/", "build/"))]:

@@ -1,5 +1,6 @@
 #include "Conversion/FastMathModes.h"
 #include "Conversion/Requirements.h"
+#include "Dialect/Program.h"
 #include "Support/Passes.h"
 
 #include <set>
@@ -53,6 +54,7 @@ public:
     DenseSet<Operation *> mayNotReassociate =
         findStrictlyFed(module, Mode::AllowReassoc);
     module.walk([&](Operation *op) {
+      op->removeDiscardableAttr(kSubnormalsNote);
       if (settled.contains(op) || op->getNumResults() != 1)
         return;
       Mode mode = requestedMode(op);
@@ -98,8 +100,9 @@ private:
 
   void stateModes(spirv::FuncOp function) {
     std::set<int32_t> widths;
-    bool mayContract = true;
+    bool mayContract = true, keepsSubnormals = false;
     tree.walk(function, [&](Operation *op) {
+      keepsSubnormals |= op->hasAttr(kSubnormalsNote);
       for (Type type : op->getResultTypes())
         if (Type element = getElementTypeOrSelf(type);
             isa<Float16Type, Float32Type, Float64Type>(element))
@@ -114,6 +117,9 @@ private:
       return;
     }
 
+    if (keepsSubnormals)
+      addFloatControl(function, ExecutionMode::DenormPreserve,
+                      Cap::DenormPreserve, 16);
     SmallVector<Attribute> defaults;
     for (int32_t width : widths) {
       if (usesMasks)

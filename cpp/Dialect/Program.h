@@ -34,6 +34,8 @@ constexpr StringLiteral kSharedBytesNote = "spirv_ext.note.shared_bytes";
 constexpr StringLiteral kLanesNote = "spirv_ext.note.lanes";
 /// On a lowered kernel: the multiplications that it needs of the matrix units.
 constexpr StringLiteral kMatricesNote = "spirv_ext.note.matrices";
+/// On an instruction: it relies on the device to keep the subnormals of f16.
+constexpr StringLiteral kSubnormalsNote = "spirv_ext.note.subnormals";
 /// On a linalg op: a product that `matmul=fast` applies to.
 constexpr StringLiteral kFastProductNote = "spirv_ext.note.fast_product";
 

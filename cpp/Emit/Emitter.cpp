@@ -323,6 +323,23 @@ Values branch(Bool condition, function_ref<Values()> then,
   return op.getResults();
 }
 
+Real either(Bool condition, function_ref<Real()> then,
+            function_ref<Real()> otherwise) {
+  if (!condition.value)
+    return condition.literal ? then() : otherwise();
+  Emitter &e = *condition.emitter;
+  return {e, branch(
+                 condition, [&] { return Values{emit(e, then())}; },
+                 [&] { return Values{emit(e, otherwise())}; })
+                 .front()};
+}
+
+Bool compare(arith::CmpFPredicate predicate, Real a, Real b) {
+  Bool result = binary<arith::CmpFOp, Bool>(a, b, predicate);
+  markNative(result.value.getDefiningOp());
+  return result;
+}
+
 SmallVector<Int> repeat(Emitter &e, ArrayRef<Int> state,
                         function_ref<Bool(ArrayRef<Int>)> condition,
                         function_ref<SmallVector<Int>(ArrayRef<Int>)> step) {

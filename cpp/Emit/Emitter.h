@@ -126,6 +126,11 @@ Real select(Bool condition, Real a, Real b);
 /// Runs only the side that `condition` picks, if the emitter is scalar.
 Values branch(Bool condition, function_ref<Values()> then,
               function_ref<Values()> otherwise);
+/// The same, for one float.
+Real either(Bool condition, function_ref<Real()> then,
+            function_ref<Real()> otherwise);
+/// On the device's own instruction, which may take a subnormal for 0.
+Bool compare(arith::CmpFPredicate predicate, Real a, Real b);
 /// Applies `step` to `state` while `condition` holds. For scalars only.
 SmallVector<Int> repeat(Emitter &emitter, ArrayRef<Int> state,
                         function_ref<Bool(ArrayRef<Int>)> condition,

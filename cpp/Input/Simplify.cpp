@@ -1,6 +1,8 @@
 #include "Input/Simplify.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::spirv_ext {
 
@@ -80,6 +82,25 @@ static void eraseDeadOps(Block &block) {
   }
 }
 
+/// PyTorch's softmax also finds where each maximum lies, and does not use that.
+static void eraseUnusedResults(func::FuncOp function) {
+  SmallVector<Operation *> ops;
+  function.walk([&](linalg::GenericOp op) {
+    if (op.getNumReductionLoops() != 0 && !op->use_empty() &&
+        llvm::any_of(op.getResults(), std::mem_fn(&Value::use_empty)))
+      ops.push_back(op);
+  });
+  if (ops.empty())
+    return;
+  RewritePatternSet patterns(function.getContext());
+  linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
+  (void)applyOpPatternsGreedily(
+      ops, std::move(patterns),
+      GreedyRewriteConfig().enableFolding(false).setStrictness(
+          GreedyRewriteStrictness::ExistingAndNewOps));
+  eraseDeadOps(function.front());
+}
+
 void simplify(func::FuncOp function) {
   function.walk([](Operation *op) {
     if (Value folded = fold(op)) {
@@ -88,6 +109,7 @@ void simplify(func::FuncOp function) {
     }
   });
   eraseDeadOps(function.front());
+  eraseUnusedResults(function);
   IRRewriter rewriter(function.getContext());
   DominanceInfo dominance;
   eliminateCommonSubExpressions(rewriter, dominance, function);

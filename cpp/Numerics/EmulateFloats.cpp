@@ -3,6 +3,7 @@
 #include "Emit/ToArith.h"
 #include "Numerics/Formats/BitOps.h"
 #include "Numerics/Formats/Exact.h"
+#include "Numerics/Formats/NativeHalves.h"
 #include "Numerics/Formats/PairDecoder.h"
 #include "Numerics/Formats/SmallArithmetic.h"
 #include "Numerics/Options.h"
@@ -32,9 +33,16 @@ bool computesWithSmallFloat(Operation *op) {
                       llvm::any_of(op->getResultTypes(), Format::ofSmall));
 }
 
+bool mayFlushF32(Operation *op) {
+  return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::CmpFOp>(op) &&
+         getElementTypeOrSelf(op->getOperand(0)).isF32() && !isNative(op);
+}
+
 /// Whether nothing but f32 arithmetic sees `value`. Where a device would flush
 /// it as a result, that arithmetic would flush it as an operand.
 static bool feedsOnlyArithmetic(Value value) {
+  if (isNative(value.getDefiningOp()))
+    return true;
   return value.getType().isF32() && !value.use_empty() &&
          llvm::all_of(value.getUsers(), [](Operation *user) {
            return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(user) ||
@@ -68,10 +76,15 @@ static bool isPowerOfTwo(Value scale) {
           constant.getExactLog2() != INT_MIN);
 }
 
+/// Whether an op may be done as one on f32, subnormals and all.
+static bool actsAsF32(Flags flags) {
+  return hasAll(flags, Flags::contract | Flags::afn);
+}
+
 namespace {
 struct Emulation {
   Saturation saturation;
-  bool mayFlush;
+  Denormals denormals;
   /// Whether the output may hold SPIR-V ops, as it may inside the pipeline.
   bool mayEmitSpirv;
 };
@@ -79,13 +92,16 @@ struct Emulation {
 class Emulator {
 public:
   Emulator(Operation *root, Emulation options)
-      : e(root), pairs(e), options(options) {}
+      : e(root), pairs(e), halves(e), options(options) {}
 
   void rewrite(Operation *op) {
     e.moveBefore(op);
     policy = Policy::of(op);
     const Target &target = targets.of(op);
-    policy.mayFlush = options.mayFlush;
+    policy.mayFlush =
+        options.denormals == Denormals::Flush ||
+        (options.denormals == Denormals::Preserve && actsAsF32(policy.flags));
+    hasHalves = options.mayEmitSpirv && target.hasExactHalves() && e.isScalar();
     policy.ieeeArithmetic = target.hasIeeeArithmetic();
     // Outside a loop memory is the limit, and a kernel need not ask for
     // Float16.
@@ -96,12 +112,53 @@ public:
     e.replace(op, expand(op));
   }
 
+  /// Lets a value that `loop` carries from one `contract` op to others stay in
+  /// f32, as it would within a trip.
+  void carryWide(scf::ForOp loop) {
+    SmallVector<Operation *> casts;
+    for (auto [start, inside, next, result] :
+         llvm::zip_equal(loop.getInitArgsMutable(), loop.getRegionIterArgs(),
+                         *loop.getYieldedValuesMutable(), loop.getResults())) {
+      Type type = inside.getType();
+      auto isLoose = [](Operation *op) {
+        return isa_and_present<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
+               actsAsF32(flagsOf(op));
+      };
+      if (!isa<FloatType>(type) || !Format::ofSmall(type) ||
+          !targets.of(loop).hasIeeeArithmetic() || !mayStayWide(type) ||
+          (type.isF16() && targets.of(loop).hasExactHalves()) ||
+          !isLoose(next.get().getDefiningOp()) ||
+          !llvm::all_of(inside.getUsers(), isLoose))
+        continue;
+      ImplicitLocOpBuilder b(loop.getLoc(), loop);
+      auto widenUse = [&](OpOperand &use) {
+        b.setInsertionPoint(use.getOwner());
+        casts.push_back(arith::ExtFOp::create(b, b.getF32Type(), use.get()));
+        use.set(casts.back()->getResult(0));
+      };
+      auto widenValue = [&](Value value) {
+        b.setInsertionPointAfterValue(value);
+        value.setType(b.getF32Type());
+        casts.push_back(arith::TruncFOp::create(b, type, value));
+        value.replaceAllUsesExcept(casts.back()->getResult(0), casts.back());
+      };
+      widenUse(start), widenValue(result);
+      widenUse(next), widenValue(inside);
+      for (Operation *cast : ArrayRef(casts).take_back(2))
+        carriers.insert(cast);
+    }
+  }
+
 private:
   Values expand(Operation *op) {
     if (Value result = expandOnBits(e, op))
       return {result};
     Value first = op->getOperand(0);
     Type type = op->getResult(0).getType();
+    if (carriers.contains(op)) {
+      policy.flags = Flags::contract;
+      return {type.isF32() ? widen(first).value : finish({e, first}, type)};
+    }
     if (isa<arith::ExtFOp, arith::TruncFOp>(op))
       return {convert(first, type, policy)};
     if (auto stochastic = dyn_cast<StochasticTruncFOp>(op)) {
@@ -135,6 +192,8 @@ private:
       return {e, value};
     if (Value wide = unrounded.lookup(value); wide && staysWide())
       return {e, wide};
+    if (hasHalves && value.getType().isF16())
+      return halves.widen(value);
     if (decodesPairs)
       if (std::optional<Real> lane = pairs.decode(value, policy))
         return *lane;
@@ -151,8 +210,20 @@ private:
         e, pack(*Format::of(type), number, roundingTo(type, policy)), type);
   }
 
+  bool roundsNatively(Type type, const Policy &policy) const {
+    return hasHalves && type.isF16() && !policy.random &&
+           policy.mode == arith::RoundingMode::to_nearest_even &&
+           !roundingTo(type, policy).saturate;
+  }
+
+  bool mayStayWide(Type type) const {
+    return !roundingTo(type, {}).saturate && Format::of(type)->hasNaN();
+  }
+
   /// An f32 as any float type.
   Value narrow(Real value, Type type, const Policy &policy) {
+    if (roundsNatively(type, policy))
+      return halves.narrow(value);
     if (const Format *format = Format::ofSmall(type))
       return fromBits(e, encode(*format, value, roundingTo(type, policy)),
                       type);
@@ -165,8 +236,7 @@ private:
   /// Rounds the result of an op. Under `contract` the next op may skip that.
   Value finish(Real value, Type type) {
     Value result = narrow(value, type, policy);
-    if (staysWide() && !roundingTo(type, policy).saturate &&
-        Format::of(type)->hasNaN())
+    if (staysWide() && !policy.saturate && mayStayWide(type))
       unrounded[result] = value.value;
     return result;
   }
@@ -191,7 +261,14 @@ private:
     Operator kind = isa<arith::AddFOp>(op)   ? Operator::Add
                     : isa<arith::SubFOp>(op) ? Operator::Subtract
                                              : Operator::Multiply;
+    if (roundsNatively(type, policy))
+      return halves.compute(kind, op->getOperand(0), op->getOperand(1), policy);
     Real a = widen(op->getOperand(0)), b = widen(op->getOperand(1));
+    if (getElementTypeOrSelf(type).isF32())
+      return compute(kind, Format::f32(), a, b, policy).value;
+    if (type.isBF16() && policy.ieeeArithmetic && !staysWide() &&
+        !policy.mayFlush && !roundingTo(type, policy).saturate)
+      return fromBits(e, bits(computeBFloat(kind, a, b, policy)) >> 16, type);
     return finish(compute(kind, *Format::of(type), a, b, policy), type);
   }
 
@@ -232,7 +309,8 @@ private:
                             policy),
                     type, policy);
     Policy scaling = policy;
-    scaling.mayFlush = feedsOnlyArithmetic(op->getResult(0));
+    scaling.mayFlush = options.denormals != Denormals::Exact &&
+ feedsOnlyArithmetic(op->getResult(0));
     return narrow(multiplyByScale(*Format::of(in.getType()), widen(in),
                                   bitsOf(e, scale), scaling),
                   type, policy);
@@ -301,12 +379,14 @@ private:
 
   Emitter e;
   PairDecoder pairs;
+  NativeHalves halves;
   Emulation options;
-  bool decodesPairs = false;
+  bool decodesPairs = false, hasHalves = false;
   TargetCache targets;
   Policy policy;
   DenseMap<Value, Value> unrounded;
   DenseMap<Operation *, Value> quotients;
+  DenseSet<Operation *> carriers;
 };
 } // namespace
 
@@ -341,16 +421,19 @@ static LogicalResult emulateFloats(Operation *root, StringRef overflow,
                                    StringRef denormals, bool mayEmitSpirv) {
   FailureOr<Saturation> saturation =
       Saturation::parse(root->getContext(), overflow);
-  FailureOr<bool> flush = parseSwitch(root->getContext(), "denormals",
-                                      denormals, "preserve", "flush");
-  if (failed(saturation) || failed(flush))
+  FailureOr<Denormals> mode = parseDenormals(root->getContext(), denormals);
+  if (failed(saturation) || failed(mode))
     return failure();
+  auto isEmulated = [&](Operation *op) {
+    return computesWithSmallFloat(op) ||
+           (*mode == Denormals::Exact && mayFlushF32(op));
+  };
   WalkResult checked = root->walk([&](Operation *op) -> WalkResult {
     // A named op may have only its own body.
     auto named = dyn_cast<linalg::LinalgOp>(op);
     if (named && op != root && !isa<linalg::GenericOp>(op) &&
         llvm::any_of(llvm::make_pointer_range(*named.getBlock()),
-                     computesWithSmallFloat)) {
+                     isEmulated)) {
       IRRewriter rewriter(op);
       (void)linalg::generalizeNamedOp(rewriter, named);
       return success();
@@ -364,15 +447,20 @@ static LogicalResult emulateFloats(Operation *root, StringRef overflow,
   if (checked.wasInterrupted())
     return failure();
 
-  SmallVector<Operation *> ops;
-  root->walk([&](Operation *op) {
-    if (computesWithSmallFloat(op))
-      ops.push_back(op);
-  });
-  warnOfDroppedMantissas(ops);
-  Emulator emulator(root, {*saturation, *flush, mayEmitSpirv});
-  for (Operation *op : ops)
-    emulator.rewrite(op);
+  {
+    Emulator emulator(root, {*saturation, *mode, mayEmitSpirv});
+    root->walk([&](scf::ForOp loop) { emulator.carryWide(loop); });
+    SmallVector<Operation *> ops;
+    root->walk([&](Operation *op) {
+      if (isEmulated(op))
+        ops.push_back(op);
+    });
+    warnOfDroppedMantissas(ops);
+    for (Operation *op : ops)
+      emulator.rewrite(op);
+  }
+  if (mayEmitSpirv)
+    root->walk(PairDecoder::skipConversions);
   return success();
 }
 

@@ -218,7 +218,7 @@ private:
     auto number = [&](unsigned i) { return unpack(in(i), Policy::of(op)); };
     bool approximate = hasAll(flagsOf(op), Flags::afn);
     if (isa<arith::DivFOp>(op))
-      return packF32(divide(number(0), number(1)));
+      return divideExactly(in(0), in(1), Policy::of(op));
     if (isa<arith::RemFOp>(op))
       return packF32(remainder(number(0), number(1)));
     if (isa<math::SqrtOp>(op))

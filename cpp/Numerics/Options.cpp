@@ -14,6 +14,16 @@ FailureOr<bool> parseSwitch(MLIRContext *context, StringRef name,
   return failure();
 }
 
+FailureOr<Denormals> parseDenormals(MLIRContext *context, StringRef text) {
+  if (text == "preserve" || text == "flush" || text == "exact")
+    return text == "preserve" ? Denormals::Preserve
+           : text == "flush"  ? Denormals::Flush
+                              : Denormals::Exact;
+  return emitError(UnknownLoc::get(context))
+         << "unknown denormals '" << text
+         << "'; expected 'preserve', 'flush' or 'exact'";
+}
+
 FailureOr<Saturation> Saturation::parse(MLIRContext *context, StringRef text) {
   Saturation result;
   if (!text.consume_front("saturate:")) {

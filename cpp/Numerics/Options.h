@@ -11,6 +11,9 @@ namespace mlir::spirv_ext {
 FailureOr<bool> parseSwitch(MLIRContext *context, StringRef name,
                             StringRef value, StringRef off, StringRef on);
 
+enum class Denormals { Preserve, Flush, Exact };
+FailureOr<Denormals> parseDenormals(MLIRContext *context, StringRef text);
+
 /// The formats whose overflow gives their largest finite value.
 class Saturation {
 public:

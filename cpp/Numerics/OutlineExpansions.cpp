@@ -6,6 +6,7 @@
 #include "Numerics/EmulateFloats.h"
 #include "Numerics/Formats/Format.h"
 #include "Support/Passes.h"
+#include "Target/Target.h"
 
 namespace mlir::spirv_ext {
 
@@ -13,7 +14,7 @@ namespace mlir::spirv_ext {
 #include "Support/Passes.h.inc"
 
 /// The copies of an op that stay in place, or nothing if it is not expanded.
-static std::optional<size_t> inlineAllowance(Operation *op) {
+static std::optional<size_t> inlineAllowance(Operation *op, bool isExact) {
   if (op->getNumOperands() == 0 || op->getNumResults() == 0 || isNative(op))
     return std::nullopt;
   // A target without Int64 could not pass these to a function.
@@ -23,7 +24,7 @@ static std::optional<size_t> inlineAllowance(Operation *op) {
                             bitWidth(value.getType()) > 32;
                    }))
     return std::nullopt;
-  bool isSmall = computesWithSmallFloat(op);
+  bool isSmall = computesWithSmallFloat(op) || (isExact && mayFlushF32(op));
   bool isFunction = isa_and_present<math::MathDialect>(op->getDialect()) ||
                     isa<arith::DivFOp, arith::RemFOp>(op);
   Type type = op->getOperand(0).getType();
@@ -38,17 +39,20 @@ static std::optional<size_t> inlineAllowance(Operation *op) {
   bool isCheap =
       hasFlags || isa<arith::ExtFOp, arith::ScalingExtFOp,
                       arith::ScalingTruncFOp, arith::NegFOp, math::AbsFOp>(op);
+  isCheap |= type.isF16() &&
+             isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
+             Target::of(op).hasExactHalves();
   return isCheap ? 512 : 1;
 }
 
-static void outlineExpansions(gpu::GPUModuleOp kernels) {
+static void outlineExpansions(gpu::GPUModuleOp kernels, bool isExact) {
   OpBuilder builder(kernels.getContext());
   llvm::MapVector<std::tuple<OperationName, Attribute, Type, Operation *>,
                   SmallVector<Operation *>>
       kinds;
   for (auto kernel : kernels.getOps<gpu::GPUFuncOp>())
     kernel.walk([&](Operation *op) {
-      std::optional<size_t> allowance = inlineAllowance(op);
+      std::optional<size_t> allowance = inlineAllowance(op, isExact);
       if (!allowance || op->getNumResults() != 1)
         return;
       // A cheap op is counted kernel by kernel.
@@ -64,7 +68,7 @@ static void outlineExpansions(gpu::GPUModuleOp kernels) {
   auto firstKernel = kernels.getOps<gpu::GPUFuncOp>().begin();
   for (auto &[kind, ops] : kinds) {
     Operation *model = ops.front();
-    if (ops.size() <= *inlineAllowance(model))
+    if (ops.size() <= *inlineAllowance(model, isExact))
       continue;
     builder.clearInsertionPoint();
     auto function = func::FuncOp::create(
@@ -91,7 +95,9 @@ struct OutlineExpansionsPass final
     : impl::OutlineExpansionsBase<OutlineExpansionsPass> {
   using Base::Base;
 
-  void runOnOperation() override { outlineExpansions(getOperation()); }
+  void runOnOperation() override {
+    outlineExpansions(getOperation(), denormals == "exact");
+  }
 };
 } // namespace
 

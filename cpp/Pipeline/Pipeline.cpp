@@ -35,7 +35,7 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
 
     passes.addPass(createFormDispatches());
     passes.addPass(createPlanBuffers());
-    passes.addPass(createGenerateKernels());
+    passes.addPass(createGenerateKernels({denormals}));
 
     onKernels(createUnrollVectors());
     onKernels(createFoldCasts(folding));
@@ -47,7 +47,7 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     passes.addPass(createWriteDescription({externalWeights}));
 
     onKernels(createCSEPass());
-    onKernels(createOutlineExpansions());
+    onKernels(createOutlineExpansions({denormals}));
     onKernels(createEmulateFloatsInKernels({overflow, denormals}));
     onKernels(createExpandMath());
     onKernels(createCSEPass());

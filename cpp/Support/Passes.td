@@ -15,8 +15,8 @@ defvar target = Option<"target", "target", "std::string", /*default=*/"\"\"",
     "A preset or a #spirv.target_env. Empty means the module's own, else vulkan1.2">;
 defvar overflow = Choice<"overflow", ["ieee", "saturate", "saturate:"],
     "'ieee'; 'saturate' sends overflow and infinity to the largest finite value in formats of at most 8 bits, and 'saturate:f8E4M3FN,...' in the listed formats">;
-defvar denormals = Choice<"denormals", ["preserve", "flush"],
-    "'preserve', or 'flush' to let arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does">;
+defvar denormals = Choice<"denormals", ["preserve", "flush", "exact"],
+    "'preserve'; 'flush' lets arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does, and 'exact' keeps the subnormals of f32 too, on every device">;
 defvar emulateUnsupportedFloatTypes = Option<"emulateUnsupportedFloatTypes",
     "emulate-unsupported-float-types", "bool", /*default=*/"true",
     "Hold the float types that the target lacks in integers">;
@@ -202,7 +202,7 @@ def FormDispatches : Stage<"form-dispatches", onModule,
 def PlanBuffers : Stage<"plan-buffers", onModule,
     "Drop needless copies, and free each buffer after its last use">;
 def GenerateKernels : Stage<"generate-kernels", onModule,
-    "Turn the function of each dispatch into a kernel">;
+    "Turn the function of each dispatch into a kernel", [denormals]>;
 def UnrollVectors : Stage<"unroll-vectors", onKernels,
     "Leave vectors only in contiguous loads and stores">;
 def FuseProducts : Stage<"fuse-products", onKernels,
@@ -215,7 +215,7 @@ def SplitComplex : Stage<"split-complex", onKernels, "Hold each complex number i
 def WriteDescription : Stage<"write-description", onModule,
     "Replace the programs by the launch description", [externalWeights]>;
 def OutlineExpansions : Stage<"outline-expansions", onKernels,
-    "Move repeated ops that are about to be expanded into shared functions">;
+    "Move repeated ops that are about to be expanded into shared functions", [denormals]>;
 def EmulateFloatsInKernels : Stage<"emulate-floats-in-kernels", onKernels,
     "Do what spirv-ext-emulate-floats does, and decode pairs with SPIR-V ops in loops",
     [overflow, denormals]>;

@@ -37,6 +37,14 @@ public:
     return !isOpenCL() && allows(spirv::Capability::SignedZeroInfNanPreserve) &&
            !allows(Capability::FloatControls2);
   }
+  /// f16 arithmetic can be made exact, subnormals included.
+  bool hasExactHalves() const {
+    return !isOpenCL() && hasIeeeArithmetic() &&
+           allows(spirv::Capability::Float16) &&
+           allows(spirv::Capability::DenormPreserve);
+  }
+  /// Whether it is known to be one, as opposed to a driver for CPUs.
+  bool isGpu() const { return limits().getMaxSubgroupSize().value_or(0) >= 32; }
   bool hasMatrixUnits() const {
     return allows(spirv::Capability::CooperativeMatrixKHR) &&
            allows(spirv::Capability::VulkanMemoryModel);

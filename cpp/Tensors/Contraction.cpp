@@ -55,7 +55,7 @@ std::optional<Fold> Fold::match(linalg::LinalgOp op) {
   Value term = combine->getOperand(combine->getOperand(0) ==
                                    op.getRegionOutputArgs().front());
   std::optional<Slice> slice = Slice::of(op, term);
-  if (!slice || !fitsWord(term))
+  if (!slice || !term.getType().isIntOrFloat())
     return std::nullopt;
   return Fold{combine, *slice};
 }

@@ -87,6 +87,10 @@ void Estimates::estimate(OpResult result) {
     Estimate source = of(read.value);
     estimate.sourceBits = std::max(estimate.sourceBits, source.sourceBits);
     estimate.block = estimate.block ? estimate.block : source.block;
+    estimate.spreadsTotals |=
+        source.spreadsTotals ||
+        (isTensor(read.value) && bitsOf(read.value) * 16 <= bitsOf(result) &&
+         follows.contains(read.value));
     // A thread computes a scalar once, for all its elements.
     if ((isTensor(read.value) || !isTensor(result)) &&
         counted.insert({read.value, isTensor(read.value) ? read.way : nullptr})
@@ -103,7 +107,7 @@ void Estimates::estimate(OpResult result) {
   }
   if (leader) {
     follows[result] = leader;
-    if (openUses[leader] == 0 || isLong)
+    if ((openUses[leader] == 0 && !isWidening(op)) || isLong)
       estimate.finishes = cast<linalg::LinalgOp>(leader);
     openUses[leader] += llvm::count_if(result.getUses(), needsElements);
   }

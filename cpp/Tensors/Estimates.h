@@ -16,6 +16,8 @@ struct Estimate {
   linalg::LinalgOp finishes = nullptr;
   /// The latest short reduction in it.
   Operation *block = nullptr;
+  /// Whether it repeats the results of a long reduction, as a norm does.
+  bool spreadsTotals = false;
   /// The insertions that lead to it, one into the other, and whether the first
   /// one's destination is in memory from the start.
   int insertions = 0;

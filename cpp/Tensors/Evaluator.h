@@ -30,6 +30,8 @@ struct KernelContext {
   /// The elements that the kernel computes, against the limit.
   int64_t work = 0;
   Staging staging = {};
+  /// Whether f32 arithmetic must keep subnormals.
+  bool keepsSubnormals = false;
 };
 
 /// One element of a tensor, in row-major order. A scalar has only element 0.

@@ -49,10 +49,11 @@ static Launch emitOutputs(KernelContext &context, Indexer &indexer, Block &body,
 static FailureOr<AffineExpr> fillKernel(gpu::GPUFuncOp kernel,
                                         func::FuncOp function,
                                         ArrayRef<Value> given,
-                                        const Target &target) {
+                                        const Target &target, bool keepsSubnormals) {
   Emitter e(kernel);
   e.setInsertionPoint(kernel.front().getTerminator());
   KernelContext context{e, target};
+  context.keepsSubnormals = keepsSubnormals;
   Values symbols;
   for (Value argument : function.getArguments()) {
     Value value = given.consume_front();
@@ -100,7 +101,7 @@ buffersOfSingleDispatch(ProgramOp program) {
   return buffers.size() < 16 ? std::optional(buffers) : std::nullopt;
 }
 
-static LogicalResult generateKernels(ModuleOp module) {
+static LogicalResult generateKernels(ModuleOp module, bool keepsSubnormals) {
   Target target = Target::of(module);
   gpu::GPUModuleOp kernelModule = kernelsOf(module);
   SymbolTable functions(module), kernels(kernelModule);
@@ -130,7 +131,7 @@ static LogicalResult generateKernels(ModuleOp module) {
           own = llvm::map_to_vector(given, [&](Value value) {
             return own[llvm::find(arguments, value) - arguments.begin()];
           });
-        FailureOr<AffineExpr> count = fillKernel(kernel, function, own, target);
+        FailureOr<AffineExpr> count = fillKernel(kernel, function, own, target, keepsSubnormals);
         if (failed(count))
           return failure();
         workgroups = *count;
@@ -162,7 +163,7 @@ struct GenerateKernelsPass final
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(generateKernels(getOperation())))
+    if (failed(generateKernels(getOperation(), denormals == "exact")))
       signalPassFailure();
   }
 };

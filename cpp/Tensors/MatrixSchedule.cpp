@@ -83,7 +83,8 @@ struct Layout {
       unsigned side = block[1] >= block[0];
       block[side] /= 2, grid[side] *= 2;
     }
-    threads = grid[0] * grid[1] * lanes;
+    // A thin tile is bound by its loads, so further subgroups help with those.
+    threads = lanes * std::max(grid[0] * grid[1], std::min(most, tune("HELPERS", 1)));
     for (auto [side, isAlong] : llvm::enumerate(isAlongSteps))
       isAlong = tiles.contraction.sides[side].isAlongSteps;
 
@@ -148,6 +149,8 @@ public:
                                                         IntegerAttr())},
                           32);
     place = {subgroup / grid[1], subgroup % grid[1]};
+    if (threads > grid[0] * grid[1] * tiles.context.target.limits().getSubgroupSize())
+      hasBlock = place[0] < grid[0];
   }
 
   Launch emit(Indexer &outer) {
@@ -206,7 +209,7 @@ private:
                [&](auto &&...arguments) { copy(arguments...); },
                [&](Int chunk, Int slot, ValueRange totals) {
                  return branch(
-                     chunk >= 0, [&] { return multiply(slot, totals); },
+                     hasBlock & (chunk >= 0), [&] { return multiply(slot, totals); },
                      [&] { return Values(totals); });
                }));
   }
@@ -247,6 +250,9 @@ private:
   /// Two floats that are exact in the units' type, as one word of it.
   Value packPair(Value low, Value high) {
     auto widen = [&](Value value) -> Value {
+      // The units promise nothing for a subnormal, so it need not be made.
+      if (auto scaled = value.getDefiningOp<arith::ScalingExtFOp>())
+        markNative(scaled);
       return value.getType().isF32()
                  ? value
                  : arith::ExtFOp::create(e, e.getF32Type(), value);
@@ -314,7 +320,7 @@ private:
             value = zeroUnless(first + lane < left, value);
         when(patch.isNeeded, [&] {
           branch(
-              steps.divisor() % depth == 0 ? Bool(true) : first < left,
+              steps.divisor() % depth == 0 && !tune("BRANCH", 0) ? Bool(true) : first < left,
               [&] { return storeQuad(quad, mine), Values(); },
               [&] {
                 storeWords(e, words, quad * kQuad,
@@ -372,7 +378,7 @@ private:
   void finish(Indexer &indexer, ValueRange totals) {
     loop(e, 0, block[0], 1, {}, [&](Int pass, ValueRange) {
       for (int64_t row = 0; row < block[0]; ++row)
-        when(pass == row, [&] {
+        when(hasBlock & (pass == row), [&] {
           for (int64_t column = 0; column < block[1]; ++column)
             spirv::KHRCooperativeMatrixStoreOp::create(
                 e,
@@ -408,6 +414,7 @@ private:
   /// Two views of the same memory.
   Value words, elements;
   std::array<Int, 2> place;
+  Bool hasBlock = true;
   SmallVector<Patch> patches;
 };
 } // namespace

@@ -1,5 +1,6 @@
 #include "Tensors/Outliner.h"
 
+#include "Tensors/Contraction.h"
 #include "Tensors/Reads.h"
 #include "Tensors/ShapeNotes.h"
 
@@ -152,18 +153,33 @@ private:
 };
 } // namespace
 
-/// The last of the ops that do the most work, without its dialect.
+/// A `linalg.generic` goes by what its body does.
+static StringRef nameOf(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (!generic)
+    return op->getName().stripDialect();
+  if (op->hasAttr(kTiledNote) || op->hasAttr(kFastProductNote))
+    return "product";
+  auto body = llvm::make_pointer_range(generic.getBody()->without_terminator());
+  if (body.empty())
+    return "copy";
+  if (Operation *last = *std::prev(body.end()); isReduction(op))
+    return isa<arith::AddFOp, arith::AddIOp>(last) ? "sum" : "reduce";
+  return nameOf(*llvm::max_element(
+      body, [](Operation *a, Operation *b) { return costOf(a) < costOf(b); }));
+}
+
+/// The last of the ops that do the most work.
 static StringRef mainOpOf(const Group &group) {
   auto weight = [](Operation *op) {
-    return isReduction(op)                                     ? 3
-           : isView(op)                                        ? 1
-           : op->getNumResults() && isTensor(op->getResult(0)) ? 2
-                                                               : 0;
+    return std::tuple(isReduction(op),
+                      op->getNumResults() && isTensor(op->getResult(0)),
+                      !isView(op), costOf(op));
   };
   auto main = llvm::max_element(group.ops, [&](Operation *a, Operation *b) {
     return weight(a) < weight(b);
   });
-  return group.ops.empty() ? "copy" : (*main)->getName().stripDialect();
+  return group.ops.empty() ? "copy" : nameOf(*main);
 }
 
 func::FuncOp Outliner::share(OwningOpRef<func::FuncOp> function,

@@ -226,7 +226,7 @@ private:
   bool isWorthStoring(Operation *op, ArrayRef<Value> live) {
     Value value = live.front();
     bool isLong = estimates.isLongReduction(op);
-    if (!isLong && (isView(op) || estimates.isTrivial(value) ||
+    if (!isLong && (isView(op) || isWidening(op) || estimates.isTrivial(value) ||
                     !llvm::all_of(live, isStorable)))
       return false;
     if (overfills(op, live))
@@ -263,6 +263,10 @@ private:
       return false;
     if ((positions - 1) * estimate.cost > kMaxRepeatedCode ||
         (all.copies - 1) * estimate.cost > kMaxUnrolledCode)
+      return true;
+
+    // One kernel can then take the loops too.
+    if (estimate.spreadsTotals && (users.size() > 1 || all.isInTile))
       return true;
 
     double count = countOf(value).estimate();

@@ -95,6 +95,7 @@ public:
                    Int first) {
     constexpr int64_t kSpan = kStagingThreads * kStagedTerms;
     Fold fold = *Fold::match(op);
+    int64_t words = wordsOf(fold.term.value.getType());
     Index count = outer.evaluate(steps);
     SetVector<AffineExpr> sizes = cone.innerSizes;
     sizes.insert(nest.reductionShape.back());
@@ -109,7 +110,7 @@ public:
       return loop(e, 0, terms, width, start, [&](Int at, ValueRange before) {
         Value total = before.front();
         for (Value term :
-             loadWords(e, memory, first + at, width, fold.term.value.getType())) {
+             loadWords(e, memory, first + at * words, width, fold.term.value.getType())) {
           IRMapping mapping;
           mapping.map(op.getRegionOutputArgs().front(), total);
           mapping.map(fold.term.value, term);
@@ -127,7 +128,7 @@ public:
               [&](Indexer &nested, bool) { return stage(nested, span); });
           gpu::BarrierOp::create(e);
           for (int64_t part = 0; part < kStagedTerms; part += kQuad)
-            storeWords(e, memory, first + turn * kStagedTerms + part,
+            storeWords(e, memory, first + (turn * kStagedTerms + part) * words,
                        ArrayRef(terms).slice(part, kQuad));
           gpu::BarrierOp::create(e);
           if (count.divisor() % kSpan == 0)
@@ -259,7 +260,7 @@ public:
     }
     if (std::optional<Launch> launch = emitHeld(indexer))
       return *launch;
-    int64_t wanted = 128;
+    int64_t wanted = tune("ROWTHREADS", 128);
     if (std::optional<int64_t> steps = constantOf(last().steps))
       wanted = std::clamp<int64_t>(*steps / last().chunk / 4, 32, wanted);
     return emitShared(indexer, threadsFor(context.target, wanted));
@@ -379,15 +380,18 @@ private:
 
   Launch emitStaged(Indexer &indexer, int32_t threads) {
     // A spare quad spreads the rows over the memory banks.
-    constexpr int64_t kPitch = kStagingThreads * kStagedTerms + kQuad;
+    int64_t pitch = 0;
+    for (Loop &loop : llvm::make_second_range(loops))
+      pitch = std::max(pitch, kQuad + kStagingThreads * kStagedTerms *
+wordsOf(Fold::match(loop.op)->term.value.getType()));
     int64_t together = threads / kStagingThreads;
-    Value memory = allocateShared(e, together * kPitch);
+    Value memory = allocateShared(e, together * pitch);
     Int thread = threadNumber(e), turn = thread % kStagingThreads;
     Int number = workgroupNumber(e) * together + thread / kStagingThreads;
     Index row = neighbours(indexer, number, 1, indexer.evaluate(count)).front();
     reduce(indexer, row, [&](Loop &loop) {
       return loop.runStaged(indexer, row, turn, memory,
-                            thread / kStagingThreads * kPitch);
+                            thread / kStagingThreads * pitch);
     });
     when(unsignedLess(number, indexer.toInt(indexer.evaluate(count))) &
              (length == 1 ? turn == 0 : Bool(true)),
@@ -449,7 +453,7 @@ private:
     // them.
     int64_t lanes = !last().hasSharedInput || length != 1 ? 1
                     : last().chunk < 32                   ? 2
-                                                          : 8;
+                                                          : tune("ROWLANES", 8);
     if (std::optional<int64_t> known = constantOf(count))
       lanes = std::min<int64_t>(lanes, llvm::bit_ceil(uint64_t(*known)));
     AffineExpr slots = count.ceilDiv(lanes);

@@ -172,8 +172,13 @@ Value allocateShared(Emitter &e, int64_t count, Type element, bool isWide) {
 }
 
 void storeWords(Emitter &e, Value memory, Int first, ValueRange values) {
-  Values words = llvm::map_to_vector<4>(
-      values, [&](Value value) { return bitsOf(e, value).value; });
+  Values words;
+  for (Value value : values) {
+    Int bits = bitsOf(e, value);
+    words.push_back(resize(bits, 32).value);
+    if (wordsOf(value.getType()) == 2)
+      words.push_back(resize(bits >> 32, 32).value);
+  }
   vector::StoreOp::create(
       e,
       vector::FromElementsOp::create(
@@ -183,12 +188,20 @@ void storeWords(Emitter &e, Value memory, Int first, ValueRange values) {
 
 Values loadWords(Emitter &e, Value memory, Int first, int64_t count,
                  Type type) {
-  auto words = vector::ToElementsOp::create(
-      e, vector::LoadOp::create(e, VectorType::get(count, e.getI32Type()),
-                                memory, fromBits(e, first, e.getIndexType())));
-  return llvm::map_to_vector<4>(words->getResults(), [&](Value word) {
-    return fromBits(e, {e, word}, type);
-  });
+  auto all = VectorType::get(count * wordsOf(type), e.getI32Type());
+  ValueRange words =
+      vector::ToElementsOp::create(
+          e, vector::LoadOp::create(e, all, memory,
+                                    fromBits(e, first, e.getIndexType())))
+          .getResults();
+  Values values;
+  for (; !words.empty(); words = words.drop_front(wordsOf(type))) {
+    Int bits(e, words[0]);
+    if (wordsOf(type) == 2)
+      bits = resize(bits, 64) | resize({e, words[1]}, 64) << 32;
+    values.push_back(fromBits(e, bits, type));
+  }
+  return values;
 }
 
 Values specialize(Indexer &indexer, Bool condition, ArrayRef<AffineExpr> sizes,

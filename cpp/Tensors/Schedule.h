@@ -91,7 +91,8 @@ constexpr int64_t kQuad = kWidestAccessBits / 32;
 /// memory must be of one aligned quad.
 Value allocateShared(Emitter &emitter, int64_t count, Type element = {},
  bool isWide = true);
-/// Each value takes a word.
+/// Each value takes one word, or two if it has 64 bits.
+inline int64_t wordsOf(Type type) { return bitWidth(type) > 32 ? 2 : 1; }
 void storeWords(Emitter &emitter, Value memory, Int first, ValueRange values);
 Values loadWords(Emitter &emitter, Value memory, Int first, int64_t count,
                  Type type);

@@ -2,6 +2,7 @@
 // registers, and takes the steps of each in order, so tiling changes no bit.
 // Workgroup memory holds a line of words for each step of a chunk.
 
+#include "Numerics/EmulateFloats.h"
 #include "Tensors/Tiles.h"
 
 namespace mlir::spirv_ext {
@@ -35,7 +36,8 @@ struct Layout {
     depth = tune("DEPTH", depth);
     if (std::optional<int64_t> steps = constantOf(tiles.steps))
       depth = std::min<int64_t>(depth, llvm::bit_ceil(uint64_t(*steps)));
-    int64_t room = target.limits().getMaxComputeSharedMemorySize() / 4;
+    int64_t room = target.limits().getMaxComputeSharedMemorySize() / 4 -
+ tiles.mayMeetSubnormals() * kQuad;
     while (depth > 1 && words() > room)
       depth /= 2;
     slots = tune("SLOTS", 2 * words() <= room ? 2 : 1);
@@ -63,8 +65,16 @@ public:
       for (int64_t run = 0; run < block[side] / width(side); ++run)
         llvm::append_range(mine[side], tiles.lines(indexer, side,
                                                    group(side, run), width(side)));
+    Values start = tiles.initialValues(indexer, mine[0], mine[1]);
+    if (tiles.mayMeetSubnormals()) {
+      alarm = allocateShared(e, 1, Type(), /*isWide=*/false);
+      when(thread == 0, [&] { storeWords(e, alarm, 0, spirv_ext::emit(e, Int(0))); });
+      gpu::BarrierOp::create(e);
+      raiseAlarmIfTiny(start);
+      gpu::BarrierOp::create(e);
+    }
     Values totals = tiles.accumulate(
-        indexer, depth, slots, tiles.initialValues(indexer, mine[0], mine[1]),
+        indexer, depth, slots, start,
         [&](auto &&...arguments) { copy(arguments...); },
         [&](Int chunk, Int slot, ValueRange totals) {
           return multiply(indexer, chunk, slot, totals);
@@ -113,6 +123,34 @@ private:
     }
   }
 
+  void raiseAlarmIfTiny(ValueRange operands) {
+    Bool isAnyTiny = false;
+    for (Value operand : SetVector<Value>(operands.begin(), operands.end()))
+      isAnyTiny = isAnyTiny | tiles.isTiny(operand);
+    when(isAnyTiny, [&] {
+      memref::AtomicRMWOp::create(e, arith::AtomicRMWKind::ori,
+                                  spirv_ext::emit(e, Int(1)), alarm,
+                                  fromBits(e, 0, e.getIndexType()));
+    });
+  }
+
+  /// Makes a run of results again if the tile has met a tiny operand.
+  Values mend(const Indexer &outer, Int row, Int group, ValueRange results) {
+    auto again = [&] {
+      return loop(e, 0, results.size(), 1, results, [&](Int lane, ValueRange done) {
+        Indexer indexer = outer;
+        Values next(done.drop_front());
+        next.push_back(
+            tiles.computeAlone(indexer, row, group * results.size() + lane));
+        return next;
+      });
+    };
+    return branch(
+        alarm ? Int(e, loadWords(e, alarm, 0, 1, e.getI32Type())[0]) != 0
+              : Bool(false),
+        again, [&] { return Values(results); });
+  }
+
   void copy(Indexer &indexer, Int chunk, Int slot,
             function_ref<void()> whileLoading) {
     SmallVector<Need> needs;
@@ -123,6 +161,8 @@ private:
         for (Index line : patch.lines)
           needs.push_back({patch.side, line, step});
     Values values = tiles.evaluateFactors(indexer, needs, whileLoading);
+    if (alarm)
+      raiseAlarmIfTiny(values);
     ArrayRef<Value> rest = values;
     for (const Patch &patch : patches)
       when(patch.isNeeded, [&] {
@@ -137,6 +177,12 @@ private:
       });
   }
 
+  /// Longer code lets a GPU load ahead, but takes a CPU driver long to compile.
+  int64_t unrolledSteps() const {
+    bool isEmulated = llvm::any_of(tiles.contraction.step, computesWithSmallFloat);
+    return tiles.context.target.isGpu() && !isEmulated ? 16 : 1;
+  }
+
   Values multiply(const Indexer &outer, Int chunk, Int slot, ValueRange start) {
     auto takeStep = [&](Int step, ValueRange before) {
       std::array<Values, 2> factors;
@@ -148,11 +194,11 @@ private:
       Values totals(before);
       for (auto [number, total] : llvm::enumerate(totals))
         total = tiles.runStep(total, factors[0][number / block[1]],
-                              factors[1][number % block[1]]);
+                              factors[1][number % block[1]], /*isSafe=*/true);
       return totals;
     };
     auto whole = [&] {
-      int64_t u = std::min(depth, tune("UNROLL", 1));
+      int64_t u = std::min(depth, tune("UNROLL", unrolledSteps()));
       return loop(e, 0, depth, u, start, [&](Int step, ValueRange before) {
         Values totals(before);
         for (int64_t i = 0; i < u; ++i)
@@ -165,7 +211,7 @@ private:
     Int left = select(chunk < 0, 0, indexer.toInt(steps) - chunk * depth);
     auto some = [&](Int count) { return loop(e, 0, count, 1, start, takeStep); };
     // PoCL's compiler can fail on a loop in a branch between barriers.
-    if (tiles.context.target.isOpenCL() || tune("PLAIN", 0))
+    if (tiles.context.target.isOpenCL())
       return some(min(left, depth));
     // A driver unrolls only the loop whose length it knows.
     return branch(left >= depth, whole, [&] {
@@ -180,7 +226,7 @@ private:
       Int inTile = group(0, row / width(0)) * width(0) + row % width(0);
       for (int64_t run = 0; run < block[1] / width(1); ++run)
         tiles.finish(indexer, inTile, group(1, run),
-                     left.slice(run * width(1), width(1)),
+                     mend(indexer, inTile, group(1, run), left.slice(run * width(1), width(1))),
                      /*addsInitial=*/false);
       Values next(left.drop_front(block[1]));
       llvm::append_range(next, left.take_back(block[1]));
@@ -192,6 +238,8 @@ private:
   Emitter &e;
   Int thread;
   Value memory;
+  /// A word that is set once an operand is tiny, if that matters.
+  Value alarm;
   std::array<Int, 2> place;
   SmallVector<Patch> patches;
 };

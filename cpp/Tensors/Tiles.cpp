@@ -1,5 +1,6 @@
 #include "Tensors/Tiles.h"
 
+#include "Numerics/Formats/Codec.h"
 #include "Tensors/Span.h"
 
 namespace mlir::spirv_ext {
@@ -19,6 +20,7 @@ Tiles::Tiles(KernelContext &context, linalg::LinalgOp op,
   isProductExact = contraction.step.size() == 2 &&
                    isa<arith::AddFOp>(contraction.step.back()) &&
                    rows.factor.value.getType().isF32() &&
+                   (!context.keepsSubnormals || mayMeetSubnormals()) &&
                    !context.target.keepsSpecialsOnlyInBasicOps() &&
                    Span::of(rows.factor.value)
                        .times(Span::of(columns.factor.value))
@@ -128,17 +130,51 @@ Values Tiles::accumulate(Indexer &outer, int64_t depth, int64_t slots,
               });
 }
 
-Value Tiles::runStep(Value total, Value first, Value second) {
-  if (isProductExact)
+Value Tiles::runStep(Value total, Value first, Value second, bool isSafe) {
+  if (isProductExact && isSafe)
     return native<math::FmaOp>({e, first}, Real(e, second), Real(e, total))
         .value;
   IRMapping mapping;
   mapping.map(contraction.sides[0].factor.value, first);
   mapping.map(contraction.sides[1].factor.value, second);
   mapping.map(op.getRegionOutputArgs().front(), total);
-  for (Operation *each : contraction.step)
+  for (Operation *each : contraction.step) {
     total = e.clone(*each, mapping)->getResult(0);
+    if (isSafe && mayMeetSubnormals())
+      markNative(total.getDefiningOp());
+  }
   return total;
+}
+
+bool Tiles::mayMeetSubnormals() const {
+  ArrayRef<Operation *> step = contraction.step;
+  return context.keepsSubnormals && step.size() == 2 &&
+         isa<arith::AddFOp>(step.back()) &&
+         step.back()->getResult(0).getType().isF32() &&
+         !hasAll(flagsOf(step.back()), arith::FastMathFlags::contract);
+}
+
+/// Every other f32 is a multiple of 2^-63. So products of those, and sums of
+/// such products, are multiples of the least normal number.
+Bool Tiles::isTiny(Value operand) {
+  return unsignedLess((bitsOf(e, operand) & kMagnitudeBits) - 1,
+                      powerOfTwo(-40) - 1);
+}
+
+Value Tiles::computeAlone(Indexer &outer, Int row, Int column) {
+  Index line = lines(outer, 0, row, 1).front(),
+        across = lines(outer, 1, column, 1).front();
+  return loop(e, 0, outer.toInt(outer.evaluate(steps)), 1,
+              initialValues(outer, line, across),
+              [&](Int step, ValueRange total) {
+                Indexer indexer = outer;
+                Values factors = evaluateFactors(
+                    indexer, {{0, line, step.value}, {1, across, step.value}},
+                    nullptr);
+                return Values{runStep(total[0], factors[0], factors[1],
+                                      /*isSafe=*/false)};
+              })
+      .front();
 }
 
 void Tiles::finish(Indexer &outer, Int row, Int group, ValueRange results,

@@ -56,7 +56,14 @@ public:
   /// initial values.
   void finish(Indexer &indexer, Int row, Int group, ValueRange results,
               bool addsInitial);
-  Value runStep(Value total, Value first, Value second);
+  /// With `isSafe`, it need not mind subnormals.
+  Value runStep(Value total, Value first, Value second, bool isSafe);
+  /// Whether a step on the device's own instructions may meet a subnormal that
+  /// must be kept. It cannot while no operand `isTiny`.
+  bool mayMeetSubnormals() const;
+  Bool isTiny(Value operand);
+  /// One result, from memory, and with a test in every step.
+  Value computeAlone(Indexer &indexer, Int row, Int column);
 
   KernelContext &context;
   Emitter &e;

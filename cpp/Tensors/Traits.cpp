@@ -51,6 +51,15 @@ bool isView(Operation *op) {
          isa<tensor::ExtractSliceOp, tensor::BitcastOp, tensor::SplatOp>(op);
 }
 
+bool isWidening(Operation *op) {
+  if (auto structured = dyn_cast<linalg::LinalgOp>(op)) {
+    auto body = structured.getBlock()->without_terminator();
+    return !isReduction(op) && llvm::hasSingleElement(body) &&
+           isWidening(&*body.begin());
+  }
+  return isa<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(op);
+}
+
 bool needsElements(OpOperand &operand) {
   auto structured = dyn_cast<linalg::LinalgOp>(operand.getOwner());
   if (!structured)

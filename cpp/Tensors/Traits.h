@@ -23,6 +23,8 @@ bool isReshape(Operation *op);
 Value skipReshapes(Value value);
 /// Whether `op` only picks or repeats elements.
 bool isView(Operation *op);
+/// Whether `op` only gives each element a wider type.
+bool isWidening(Operation *op);
 bool isReduction(Operation *op);
 
 /// Whether the elements of an operand matter, and not only its shape.

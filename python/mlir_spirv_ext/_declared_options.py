@@ -4,7 +4,7 @@ from typing import Literal, TypedDict
 
 class Options(TypedDict, total=False):
     overflow: str
-    denormals: Literal['preserve', 'flush']
+    denormals: Literal['preserve', 'flush', 'exact']
     emulate_unsupported_float_types: bool
     merge_truncations: bool
     assume_unit_interval: bool
@@ -18,7 +18,7 @@ class Options(TypedDict, total=False):
 # The default of each, and its meaning.
 DECLARED: dict[str, tuple[str | bool, str]] = {
     'overflow': ('ieee', "'ieee'; 'saturate' sends overflow and infinity to the largest finite value in formats of at most 8 bits, and 'saturate:f8E4M3FN,...' in the listed formats"),
-    'denormals': ('preserve', "'preserve', or 'flush' to let arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does"),
+    'denormals': ('preserve', "'preserve'; 'flush' lets arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does, and 'exact' keeps the subnormals of f32 too, on every device"),
     'emulate_unsupported_float_types': (True, 'Hold the float types that the target lacks in integers'),
     'merge_truncations': (False, 'Merge two truncations even where that rounds differently'),
     'assume_unit_interval': (False, 'Take the weight of every blend to lie in [0, 1]'),

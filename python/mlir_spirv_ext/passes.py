@@ -92,7 +92,7 @@ def emulate_floats(
     module: Module,
     *,
     overflow: str = "ieee",
-    denormals: Literal["preserve", "flush"] = "preserve",
+    denormals: Literal["preserve", "flush", "exact"] = "preserve",
     target: Target = None,
 ) -> None:
     """Compute with small floats in integers and f32, in upstream dialects."""

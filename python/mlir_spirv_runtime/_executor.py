@@ -102,11 +102,9 @@ class Executor:
     def _prepare(self) -> PreparedKernel:
         if self._prepared is None:
             kernel, module, connection = self._description, self._module, self._connection
-            pipelines = {
-                number: module.pipeline(entry_point)
-                for number, entry_point in enumerate(kernel.entry_points)
-                if number not in kernel.undispatched
-            }
+            used = [n for n in range(len(kernel.entry_points)) if n not in kernel.undispatched]
+            compiled = module.pipelines([kernel.entry_points[number] for number in used])
+            pipelines = dict(zip(used, compiled, strict=True))
             constants = (np.frombuffer(content, np.uint8) for content in kernel.constants)
             self._constants = list(map(connection.upload, constants))
             leases = [*self._constants, *(module.weights[name] for name, _ in kernel.weights)]

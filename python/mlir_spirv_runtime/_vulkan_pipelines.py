@@ -4,10 +4,11 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
-from ._binary import read_preamble
+from ._binary import Preamble, read_preamble
 from ._commands import Resource
 from ._description import EntryPoint
 from ._features import SUBGROUP_CAPABILITIES
+from ._slices import Slicer
 from ._vulkan_api import check, create, create_for, destroy, ffi, lib, structure, vk
 from ._vulkan_features import PhysicalDevice
 
@@ -15,8 +16,9 @@ _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 
 
 class _Module(NamedTuple):
-    shader: Any
-    uses_subgroups: bool
+    preamble: Preamble
+    slicer: Slicer | None  # If there are several entry points, and workgroup memory.
+    shader: Any  # Otherwise.
 
 
 class _Pipeline(NamedTuple):
@@ -25,18 +27,35 @@ class _Pipeline(NamedTuple):
     compiled: Any
 
 
-def create_module(device: Any, spirv: bytes) -> Resource:
-    uses_subgroups = bool(read_preamble(spirv)[0].capabilities & SUBGROUP_CAPABILITIES)
+def _create_shader(device: Any, spirv: bytes) -> Any:
     code = ffi.from_buffer("uint32_t[]", spirv)
-    shader = create("ShaderModule", device, codeSize=len(spirv), pCode=code)
-    release = partial(destroy, "ShaderModule", device, shader)
-    return Resource(_Module(shader, uses_subgroups), release)
+    return create("ShaderModule", device, codeSize=len(spirv), pCode=code)
+
+
+def create_module(device: Any, spirv: bytes) -> Resource:
+    preamble, slicer = read_preamble(spirv)[0], Slicer(spirv)
+    if slicer.is_needed:
+        return Resource(_Module(preamble, slicer, None), lambda: None)
+    shader = _create_shader(device, spirv)
+    return Resource(_Module(preamble, None, shader), partial(destroy, "ShaderModule", device, shader))
 
 
 def create_pipeline(
     physical: PhysicalDevice, device: Any, module: Resource, entry_point: EntryPoint
 ) -> Resource:
-    shader, uses_subgroups = module.handle
+    preamble, slicer, shader = module.handle
+    with ExitStack() as cleanup:
+        if slicer:
+            function = preamble.entry_points[entry_point.name].function
+            shader = _create_shader(device, slicer.slice(function))
+            cleanup.callback(destroy, "ShaderModule", device, shader)
+        uses_subgroups = bool(preamble.capabilities & SUBGROUP_CAPABILITIES)
+        return _compile(physical, device, shader, entry_point, uses_subgroups)
+
+
+def _compile(
+    physical: PhysicalDevice, device: Any, shader: Any, entry_point: EntryPoint, uses_subgroups: bool
+) -> Resource:
     name = ffi.new("char[]", entry_point.name.encode())
     stage = structure("VkPipelineShaderStageCreateInfo", stage=_STAGE, module=shader, pName=name)
     required = structure("VkPipelineShaderStageRequiredSubgroupSizeCreateInfo")

@@ -25,8 +25,8 @@ class Layer(torch.nn.Linear):
 
 for output_type in "linalg-on-tensors", "tosa":
     module = fx.export_and_import(Layer(4, 6), torch.ones(3, 4), output_type=output_type)
-    text = str(module)
-    assert mlir_spirv_ext.compile(module).spirv == mlir_spirv_ext.compile(text).spirv
+    text, located = str(module), module.operation.get_asm(enable_debug_info=True)
+    assert mlir_spirv_ext.compile(module).spirv == mlir_spirv_ext.compile(located).spirv
     assert str(module) == text
 """
 

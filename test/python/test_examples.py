@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from kernel_checks import assert_same, on_every_target
 
-from examples.catalog import BLOCK, DTYPES, MX_FORMATS, mx_dequantize, mx_quantize, source
+from examples.catalog import BLOCK, DTYPES, MX_FORMATS, mx_dequantize, mx_quantize, nvfp4_quantize, source
 
 SCALE = DTYPES["f8E8M0FNU"]
 
@@ -76,6 +76,15 @@ def test_nvfp4(build, target):
     scales = np.abs(normal(37)).astype(DTYPES["f8E4M3FN"])
     actual = build(source("nvfp4"), target)["dequantize"](elements, scales, 0.3)
     assert_same(actual, mx_dequantize(elements, scales) * np.float32(0.3))
+
+
+@on_every_target
+def test_nvfp4_quantization(build, target):
+    quantize, x = build(source("nvfp4"), target)["quantize"], normal(300, 16)
+    x[1], x[2] = 0, x[2] * 1e-7
+    for blocks in x, np.zeros_like(x):
+        for actual, expected in zip(quantize(blocks), nvfp4_quantize(blocks), strict=True):
+            assert_same(actual, expected)
 
 
 @on_every_target

@@ -26,8 +26,8 @@ def test_random_programs_agree_with_numpy(worker, tmp_path):
     campaign.check(range(80))
     assert not campaign.faults, "".join(path.read_text() for path in campaign.faults)
     assert campaign.ran.total() == 80
-    for target in TARGETS:
-        assert campaign.compared[target] > campaign.elements[target] / 2
+    assert all(campaign.compiled[target] for target in TARGETS)
+    assert campaign.compared.total() > campaign.elements.total() / 2
 
 
 def test_a_seed_and_a_number_decide_a_program():

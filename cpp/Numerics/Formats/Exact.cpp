@@ -124,6 +124,40 @@ Number divide(const Number &a, const Number &b) {
   return result;
 }
 
+Real divideNormal(Real a, Real b) {
+  constexpr int64_t kFraction = kLeastNormalBits - 1;
+  constexpr double kMagic = 0x1.8p23;
+  Int one = powerOfTwo(0);
+  Int top = (bits(a) & kFraction) | one, bottom = (bits(b) & kFraction) | one;
+  Int lift = select(top < bottom, 1, 0);
+  Real reciprocal = native<arith::DivFOp>(1.0, real(bottom));
+  // The estimate, within 6 units of the 24 digits of a quotient in [1, 2).
+  Int estimate = bits(real(top + (lift << 23)) * reciprocal);
+  Int quotient = min(max(estimate, one), powerOfTwo(1)) - powerOfTwo(-1);
+  Int divisor = bottom - powerOfTwo(-1);
+  Int residue = ((top - powerOfTwo(-1)) << lift << 23) - quotient * divisor;
+  // Adding kMagic converts between small integers and floats, both ways.
+  Real units = (real(shiftRightSigned(residue, 6) + bits(kMagic)) - kMagic) *
+               (reciprocal * 0x1p-17);
+  Int correction = bits((units - 0.5) + kMagic) - bits(kMagic);
+  // What is left is about the fraction of a unit, and is never just a half.
+  residue = residue - correction * divisor;
+  quotient = quotient + correction + select(2 * residue > divisor, 1, 0);
+  // The signs and the exponents subtract in place.
+  return real((bits(a) & ~kFraction) - (bits(b) & ~kFraction) - (lift << 23) +
+              powerOfTwo(-1) + quotient);
+}
+
+Real divideExactly(Real a, Real b, const Policy &policy) {
+  auto isModerate = [](Real x) {
+    return unsignedLess((bits(x) & kMagnitudeBits) - powerOfTwo(-62),
+                        124 << 23);
+  };
+  return either(
+      isModerate(a) & isModerate(b), [&] { return divideNormal(a, b); },
+      [&] { return packF32(divide(unpack(a, policy), unpack(b, policy))); });
+}
+
 Number squareRoot(const Number &a) {
   Int square = (digits(a) | kLeastNormalBits) << (a.exponent & 1);
   Real scaled = toReal(square) * 0x1p25;

@@ -17,6 +17,10 @@ Number fromInteger(Int value, bool isSigned);
 /// The sign of `a` / `b`, and whether it is NaN, infinite or zero.
 Number classifyQuotient(const Number &a, const Number &b);
 Number divide(const Number &a, const Number &b);
+/// Rounded to nearest. Both operands and the quotient must be normal.
+Real divideNormal(Real a, Real b);
+/// For any operands.
+Real divideExactly(Real a, Real b, const Policy &policy = {});
 Number squareRoot(const Number &a);
 /// It also takes the numbers of `unpackF64`.
 Number multiplyAdd(const Number &a, const Number &b, const Number &c);

@@ -84,4 +84,21 @@ std::optional<Real> PairDecoder::decode(Value value, const Policy &policy) {
                                                e, pair, position / 16)));
 }
 
+void PairDecoder::skipConversions(spirv::GLPackHalf2x16Op op) {
+  auto pair = op.getOperand().getDefiningOp<spirv::CompositeConstructOp>();
+  Values halves;
+  for (Value wide : pair ? ValueRange(pair->getOperands()) : ValueRange())
+    if (auto widened = wide.getDefiningOp<spirv::FConvertOp>();
+        widened && widened.getOperand().getType().isF16())
+      halves.push_back(widened.getOperand());
+  if (halves.size() != 2)
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op->replaceAllUsesWith(spirv::BitcastOp::create(
+      b, op.getType(),
+      spirv::CompositeConstructOp::create(b, VectorType::get(2, b.getF16Type()),
+                                          halves)));
+  op.erase();
+}
+
 } // namespace mlir::spirv_ext

@@ -15,6 +15,8 @@ public:
   /// Nothing unless `value` is a lane of a word, in a format whose values are
   /// all normal in f16.
   std::optional<Real> decode(Value value, const Policy &policy);
+  /// Packs two decoded halves as they are, and not by way of f32.
+  static void skipConversions(spirv::GLPackHalf2x16Op op);
 
 private:
   Value decodePair(const Format &format, Int word, int position,

@@ -58,10 +58,15 @@ static Real inIntegers(Operator op, Real a, Real b, const Policy &policy) {
   return packF32(multiplyAdd(y, constant, x));
 }
 
-Real compute(Operator op, const Format &format, Real a, Real b,
-             const Policy &policy) {
-  if (!format.isWideRange())
-    return onDevice(op, a, b, policy);
+/// Whether no flushed subnormal can have shown in `result`: an operand would be
+/// less than half its last place, or would have made a product 0 or NaN.
+static Bool isClearOfSubnormals(Operator op, Real result) {
+  return compare(arith::CmpFPredicate::OGE, native<math::AbsFOp>(result),
+                 op == Operator::Multiply ? 0x1p-125 : 0x1p-99);
+}
+
+/// Tests the operands, which is dearer than a test of the result.
+static Real computeWithCare(Operator op, Real a, Real b, const Policy &policy) {
   // With both operands within 2^±reach, or zero, no subnormal and no overflow
   // can arise.
   int reach = op == Operator::Multiply ? 62 : 100;
@@ -79,6 +84,33 @@ Real compute(Operator op, const Format &format, Real a, Real b,
       [&] { return Values{onDevice(op, a, b, policy).value}; },
       [&] { return Values{inIntegers(op, a, b, policy).value}; });
   return {*a.emitter, result.front()};
+}
+
+Real compute(Operator op, const Format &format, Real a, Real b,
+             const Policy &policy) {
+  if (!format.isWideRange())
+    return onDevice(op, a, b, policy);
+  if (!policy.ieeeArithmetic || policy.mayFlush)
+    return computeWithCare(op, a, b, policy);
+  Real result = onDevice(op, a, b, policy);
+  return either(
+      isClearOfSubnormals(op, result), [&] { return result; },
+      [&] { return computeWithCare(op, a, b, policy); });
+}
+
+Real computeBFloat(Operator op, Real a, Real b, const Policy &policy) {
+  const Format &format = *Format::of(a.emitter->getBF16Type());
+  Real result = onDevice(op, a, b, policy);
+  // Veltkamp's splitting keeps the 8 leading bits, rounded to nearest even.
+  Real spread = result * 65537.0, rounded = spread - (spread - result);
+  // An overflow in it gives NaN, which fails the test.
+  return either(
+      isClearOfSubnormals(op, rounded), [&] { return rounded; },
+      [&] {
+        return decode(format,
+                      encode(format, computeWithCare(op, a, b, policy), policy),
+                      policy);
+      });
 }
 
 static Bool scaleIsNaN(Int scale, const Policy &policy) {

@@ -13,6 +13,8 @@ enum class Operator { Add, Subtract, Multiply };
 /// `a` and `b` are values of `format`.
 Real compute(Operator op, const Format &format, Real a, Real b,
              const Policy &policy);
+/// The same on bf16, and rounded to it. It needs IEEE arithmetic.
+Real computeBFloat(Operator op, Real a, Real b, const Policy &policy);
 
 /// `value` times the f8E8M0FNU code `scale`. `value` is one of `format`.
 Real multiplyByScale(const Format &format, Real value, Int scale,

@@ -10,7 +10,11 @@ static Exponential exponential(Real x) {
 
 Real exp(Real x) {
   Exponential e = exponential(x);
-  return nanIf(isNaN(x), scale(e.significand(), e.exponent));
+  Real significand = e.significand();
+  return either(
+      exceeds(x, 87),
+      [&] { return nanIf(isNaN(x), scale(significand, e.exponent)); },
+      [&] { return real(bits(significand) + (e.exponent << 23)); });
 }
 
 Real exp2(Real x) {
@@ -47,7 +51,7 @@ Real sinh(Real x) {
 Real cosh(Real x) {
   Exponential e = exponential(abs(x));
   Real half = scale(e.significand(), e.exponent - 1);
-  Real both = half + native<arith::DivFOp>(0.25, clamp(half, 0x1p20));
+  Real both = half + inverse(clamp(half, 0x1p20)) * 0.25;
   Real result = select(exceeds(x, kOneSided), half, both);
   return nanIf(isNaN(x), select(exceeds(x, 0x1p-13), result, 1.0));
 }

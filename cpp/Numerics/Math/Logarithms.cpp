@@ -54,7 +54,7 @@ static Real logOfOnePlus(Real x, Int doublings = 0) {
   Bool isNear = binade.exponent == 0;
   return naturalLog(
       {binade.exponent + doublings, select(isNear, x, binade.offset)},
-      select(isNear, 0.0, native<arith::DivFOp>(sum.low, sum.high)));
+      select(isNear, 0.0, divideExactly(sum.low, sum.high)));
 }
 
 Real log1p(Real x) {

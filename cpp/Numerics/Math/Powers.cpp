@@ -9,7 +9,7 @@ static Pair preciseLog(Real x) {
   Binade binade = Binade::of(x);
   Real f = binade.offset;
   Pair divisor = exactSum(2.0, f);
-  Real reciprocal = native<arith::DivFOp>(1.0, divisor.high);
+  Real reciprocal = inverse(divisor.high);
   Real s = f * reciprocal, square = s * s;
   Pair back = exactProduct(s, divisor.high);
   Real sLow = (f - back.high - back.low - s * divisor.low) * reciprocal;
@@ -80,8 +80,8 @@ Real cbrt(Real x) {
   Real y =
       polynomial(significand, kCbrt) *
       select(rest == 0, 1.0, select(rest == 1, std::cbrt(2.0), std::cbrt(4.0)));
-  Real square = y * y;
-  y = y - native<arith::DivFOp>(square * y - cube, square * 3.0);
+  Real square = y * y, excess = square * y - cube;
+  y = y - select(bits(abs(excess)) == 0, 0.0, divideNormal(excess, square * 3.0));
   return select(
       number.isZero | number.isInfinite | number.isNaN, x,
       negateIf(number.negative, real(bits(y) + ((third - kOffset) << 23))));
@@ -91,7 +91,7 @@ Real rsqrt(Real x) {
   Number number = unpack(x);
   Real square =
       real(bits(significandOf(number)) + ((number.exponent & 1) << 23));
-  Int result = bits(native<math::RsqrtOp>(square)) -
+  Int result = bits(inverseRoot(square)) -
                (shiftRightSigned(number.exponent, 1) << 23);
   result = select(number.isInfinite, 0, result);
   result = bits(nanIf(number.isNaN | number.negative, real(result)));

@@ -34,15 +34,27 @@ Real polynomial(Real x, ArrayRef<float> coefficients) {
   return sum;
 }
 
+Real inverse(Real x) { return divideNormal({*x.emitter, emit(*x.emitter, Real(1.0))}, x); }
+
+Real inverseRoot(Real x) {
+  Int exponent = (bits(x) >> 23) - 127;
+  Number number;
+  number.exponent = exponent;
+  number.significand = ((bits(x) & (kLeastNormalBits - 1)) | kLeastNormalBits) << 7;
+  // A root is never a tie, so half a unit more rounds it.
+  Number root = squareRoot(number);
+  return inverse(real(powerOfTwo(root.exponent - 1) + ((root.significand + 64) >> 7)));
+}
+
 Real quotient(Real a, Real b) {
-  Real reciprocal = native<arith::DivFOp>(1.0, b);
+  Real reciprocal = inverse(b);
   Real estimate = a * reciprocal;
   Pair back = exactProduct(estimate, b);
   return estimate + (a - back.high - back.low) * reciprocal;
 }
 
 Real root(Real x) {
-  Real reciprocal = native<math::RsqrtOp>(real(max(bits(x), powerOfTwo(-100))));
+  Real reciprocal = inverseRoot(real(max(bits(x), powerOfTwo(-100))));
   Real estimate = x * reciprocal;
   return estimate + (x - estimate * estimate) * (reciprocal * 0.5);
 }

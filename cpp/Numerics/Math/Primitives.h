@@ -23,6 +23,10 @@ Pair exactProduct(Real a, Real b);
 
 /// `coefficients` start with the constant term.
 Real polynomial(Real x, ArrayRef<float> coefficients);
+/// A device's own division and roots differ from another's, so no function uses
+/// them as they are. These round each step to nearest, for normal numbers.
+Real inverse(Real x);
+Real inverseRoot(Real x);
 /// Within about half an ULP, for operands far from overflow and underflow.
 Real quotient(Real a, Real b);
 /// Within one ULP, for zero or a normal number.
