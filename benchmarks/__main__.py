@@ -38,10 +38,15 @@ def main() -> None:
     models.add_argument("folder", type=Path, help="what `python -m benchmarks.exports` wrote")
     models.add_argument("--options", type=json.loads, default={}, help="of `compile`, as JSON")
     models.add_argument("--profile", action="store_true", help="list the slowest dispatches")
+    hashing = commands.add_parser("hashes", help="hash the outputs of whole models")
+    hashing.add_argument("folder", type=Path, help="what `python -m benchmarks.exports` wrote")
+    hashing.add_argument("--api", choices=("vulkan", "opencl"), default="vulkan")
+    hashing.add_argument("--only", default="*", help="a pattern for the names of models")
+    hashing.add_argument("--repeat", type=int, default=0, help="also time this many launches")
     for command in products, models:
         command.add_argument("--only", default="*", help="a pattern for the names of rows")
         command.add_argument("--json", type=Path, help="also write the results here, for `chart`")
-    charting = commands.add_parser("chart", help="draw the results of `run`; needs matplotlib")
+    charting = commands.add_parser("chart", help="draw what --json wrote; needs matplotlib")
     charting.add_argument("json", type=Path)
     charting.add_argument("image", type=Path)
     commands.add_parser("compiler", help="time the compiler, beside iree-compile if on the PATH")
@@ -63,6 +68,13 @@ def main() -> None:
             run(device, arguments.folder, arguments.side, not arguments.no_peers, arguments.json)
     elif arguments.command in ("products", "models"):
         _compare(arguments)
+    elif arguments.command == "hashes":
+        from mlir_spirv_runtime import Device
+
+        from . import model_hashes
+
+        with Device.open(arguments.api) as device:
+            model_hashes.report(device, arguments.folder, arguments.only, arguments.repeat)
     elif arguments.command == "chart":
         from .chart import draw
 

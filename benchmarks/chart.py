@@ -33,17 +33,36 @@ def _draw_bars(axes: Axes, title: str, bars: list[tuple[str, float]], number_for
     axes.spines[:].set_visible(False)
 
 
+def _draw_speeds(axes: Axes, title: str, tables: list[list[Result]]) -> None:
+    """The first row of each table is the peer."""
+    bars = [
+        (result.name, _rate(result) / _rate(table[0]))
+        for table in tables
+        for result in table[1:]
+        if "dynamic" not in result.name
+    ]
+    _draw_bars(axes, title, bars, "{:.2f}")
+
+
+def _rate(result: Result) -> float:
+    return (result.operations or 1) / result.seconds
+
+
 def draw(json_path: Path, image_path: Path) -> None:
-    """Draw what `run --json` wrote, in the format that the suffix of `image_path` names."""
+    """Draw what `--json` wrote, in the format that the suffix of `image_path` names."""
     tables = {
         title: [Result(**row) for row in rows]
         for title, rows in json.loads(json_path.read_text()).items()
     }
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(9.6, 4.2), layout="constrained", facecolor="white")
+        figure = Figure(figsize=(9.6, 6.4), layout="constrained", facecolor="white")
         panels = figure.subplot_mosaic(
-            [["Encode", "Decode", "Block scales"], ["Encode", "Decode", "Matrix x vector"]],
-            height_ratios=(8, 5),
+            [
+                ["Encode", "Decode", "Block scales"],
+                ["Encode", "Decode", "Matrix x vector"],
+                ["Plain", "Units", "Models"],
+            ],
+            height_ratios=(8, 5, 7),
             gridspec_kw={"wspace": 0.06, "hspace": 0.06},
         )
         for title in ("Encode", "Decode", "Block scales"):
@@ -56,12 +75,17 @@ def draw(json_path: Path, image_path: Path) -> None:
             for result in results
         ]
         _draw_bars(panels["Matrix x vector"], "Matrix × vector, ms", times, "{:#.3g}")
+        plain, units = (tables[f"Products {how} matrix units"] for how in ("without", "on"))
+        _draw_speeds(panels["Plain"], "Products, over cuBLAS f32", [plain])
+        _draw_speeds(panels["Units"], "Matrix units, over cuBLAS f16", [units])
+        models = [table for table in tables.values() if "CUDA graph" in table[0].name]
+        _draw_speeds(panels["Models"], "Models, over a CUDA graph", models)
         figure.legend(
             handles=[
                 Patch(color=_OUR_COLOR, label="mlir-spirv-ext"),
                 Patch(color=_PEER_COLOR, label="Peers"),
             ],
-            title="More GB/s is better; fewer ms is better",
+            title="Fewer ms is better; elsewhere, more is better",
             loc="outside lower center",
             ncols=2,
             frameon=False,

@@ -30,6 +30,7 @@ class Export(NamedTuple):
 
 EXPORTS = {
     "minilm-f32": Export(*_MINILM, "float32", (32, 128)),
+    "minilm-row-f32": Export(*_MINILM, "float32", (1, 128)),
     "minilm-bf16": Export(*_MINILM, "bfloat16", (32, 128)),
     "resnet18-f32": Export(*_RESNET, "float32", (32, 3, 224, 224)),
     "resnet18-bf16": Export(*_RESNET, "bfloat16", (32, 3, 224, 224)),
@@ -75,7 +76,9 @@ def _export(export: Export) -> tuple[str, dict[str, Any]]:
     config = import_module("transformers").AutoConfig.from_pretrained(export.repository).to_dict()
     model, x = seeded_model(export, config)
     # torch-mlir names a weight by its shape, so only its content says which one it is.
-    key_of = {hashlib.sha256(to_bytes(each)).digest(): key for key, each in model.state_dict().items()}
+    key_of = {
+        hashlib.sha256(to_bytes(each)).digest(): key for key, each in model.state_dict().items()
+    }
     for each in model.modules():
         each._non_persistent_buffers_set.clear()
     module = fx.export_and_import(torch.export.export(model, (x,)), output_type="linalg-on-tensors")

@@ -65,7 +65,9 @@ def casts(count: int, encode: bool) -> list[Case]:
     source, target = (wide, narrow) if encode else (narrow, wide)
     block = 1024
     return [
-        cuda_case("Triton", lambda: _cast[(count // block,)](source, target, block), source, target),
+        cuda_case(
+            "Triton", lambda: _cast[(count // block,)](source, target, block), source, target
+        ),
         cuda_case("PyTorch", lambda: target.copy_(source), source, target),
     ]
 
@@ -78,7 +80,9 @@ def triton_matvec(size: int) -> Case:
 
     def tiled(rows: int, block: int) -> Case:
         kernel = _matvec[(size // rows,)]
-        return cuda_case("Triton fp8", lambda: kernel(matrix, x, y, size, rows, block), matrix, x, y)
+        return cuda_case(
+            "Triton fp8", lambda: kernel(matrix, x, y, size, rows, block), matrix, x, y
+        )
 
     tilings = [tiled(rows, block) for rows in (2, 4, 8) for block in (512, 1024, 2048)]
     seconds = [result.seconds for result in measure(tilings)]

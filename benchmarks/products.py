@@ -18,8 +18,14 @@ from .timing import Case
 
 _SIDE, _ROWS, _COLUMNS = 4096, 16384, 4096
 _CHECKED_LINES = 24
-_DTYPES = DTYPES | {"f32": np.dtype("f4"), "f16": np.dtype("f2"), "i8": np.dtype("i1")}
-_FAST, _CONTRACT, _REASSOC = {"matmul": "fast"}, {"fastmath": "contract"}, {"fastmath": "reassoc"}
+_DTYPES: dict[str, Any] = DTYPES | {
+    "f32": np.dtype("f4"),
+    "f16": np.dtype("f2"),
+    "i8": np.dtype("i1"),
+}
+_FAST: dict[str, Any] = {"matmul": "fast"}
+_CONTRACT: dict[str, Any] = {"fastmath": "contract"}
+_REASSOC: dict[str, Any] = {"fastmath": "reassoc"}
 
 
 class Product(NamedTuple):
@@ -76,7 +82,9 @@ def _operand(element: str, shape: tuple[int, int], seed: int) -> tuple[list[Arra
         arrays = [np.tile(x.reshape(256, -1), (shape[0] // 256, 1)) for x in (codes, scales)]
         return arrays, _ends(mx_dequantize(codes, scales).reshape(256, -1))
     values = _normal(shape, seed)
-    array = (np.clip(32 * values, -128, 127) if element == "i8" else values).astype(_DTYPES[element])
+    array = (np.clip(32 * values, -128, 127) if element == "i8" else values).astype(
+        _DTYPES[element]
+    )
     return [array], _ends(array).astype(np.float32)
 
 
@@ -89,9 +97,12 @@ def _relative_error(got: Array, a: Array, b: Array) -> float:
 def _our_product(device: Device, product: Product) -> Case:
     m, n, k = product.sizes
     sizes = ("?", "?", "?") if product.is_dynamic else product.sizes
-    source = product_sources.product(*sizes, product.first, product.second)
+    source = product_sources.product(sizes[0], sizes[1], sizes[2], product.first, product.second)
     kernel = device.load(mlir_spirv_ext.compile(source, device.target, **product.options))["main"]
-    (first, a), (second, b) = _operand(product.first, (m, k), 1), _operand(product.second, (n, k), 2)
+    (first, a), (second, b) = (
+        _operand(product.first, (m, k), 1),
+        _operand(product.second, (n, k), 2),
+    )
     arguments = [device.to_device(array) for array in (*first, *second)]
     out = kernel(*arguments)
     got = _ends(_ends(out.numpy()).T).T
@@ -119,7 +130,10 @@ def _peer_product(dtype: Any, sizes: tuple[int, int, int]) -> Case:
     work: Callable[[], Any] = partial(torch.mm, a, b.T)
     if dtype.itemsize == 1:
         one = torch.ones((), device="cuda")
-        name, work = "cuBLASLt fp8", partial(torch._scaled_mm, a, b.T, one, one, out_dtype=torch.float32)
+        name, work = (
+            "cuBLASLt fp8",
+            partial(torch._scaled_mm, a, b.T, one, one, out_dtype=torch.float32),
+        )
     a_ends, b_ends, got = (_ends(x.float().cpu().numpy()) for x in (a, b, work()))
     case = cuda_case(name, work, a, b)
     error = _relative_error(_ends(got.T).T, a_ends, b_ends)
@@ -148,7 +162,12 @@ def _rows(device: Device, only: str) -> Iterator[tuple[str, list[Case]]]:
             program = mlir_spirv_ext.compile(write(_ROWS, _COLUMNS), device.target, **options)
             kernel = device.load(program)["main"]
             out = kernel(*arguments)
-            torch.testing.assert_close(torch.tensor(out.numpy()).cuda(), expected, rtol=1e-4, atol=1e-4 * float(expected.std()))
+            torch.testing.assert_close(
+                torch.tensor(out.numpy()).cuda(),
+                expected,
+                rtol=1e-4,
+                atol=1e-4 * float(expected.std()),
+            )
             cases.append(Case(name, 2 * out.nbytes, partial(_launch, kernel, arguments, out)))
         yield title, cases
 

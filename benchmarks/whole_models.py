@@ -23,7 +23,12 @@ _TOLERANCE = 1e-4
 """In f32, of PyTorch's largest output. In bf16 the error may be twice PyTorch's own."""
 _OPTIONS: dict[str, dict[str, Any]] = {
     "float32": {},
-    "bfloat16": {"matmul": "fast", "accumulate": "f32", "fastmath": "reassoc", "denormals": "flush"},
+    "bfloat16": {
+        "matmul": "fast",
+        "accumulate": "f32",
+        "fastmath": "reassoc",
+        "denormals": "flush",
+    },
 }
 
 

@@ -142,7 +142,10 @@ class Workloads:
 
     def launch_seconds(self) -> dict[str, float]:
         """The median wall time of launching a tiny cast and waiting for it."""
-        encode, round = self._kernel("casts-f8E4M3FN", "encode"), self._kernel("stochastic", "round")
+        encode, round = (
+            self._kernel("casts-f8E4M3FN", "encode"),
+            self._kernel("stochastic", "round"),
+        )
         x = self._device.to_device(self._host[:1024])
         out = encode(x)
         launches: dict[str, Callable[[int], object]] = {

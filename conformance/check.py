@@ -1,6 +1,6 @@
 """Runs one sweep on its targets and judges every result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +34,7 @@ def check(sweep: Sweep, kernels: Mapping[str, Kernels]) -> dict[str, Outcome]:
     return outcomes
 
 
-def _launch(sweep: Sweep, kernels: Kernels, inputs: list[Array]) -> list[Array]:
+def _launch(sweep: Sweep, kernels: Kernels, inputs: Sequence[Array]) -> list[Array]:
     count, results = len(inputs[0]), []
     for part in sweep.parts():
         kernel = kernels[part.name]

@@ -17,4 +17,6 @@ def compile_sweep(sweep: Sweep, target: str, directory: Path) -> None:
     path.unlink(missing_ok=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*drops the mantissa")  # A sweep checks that it does.
-        mlir_spirv_ext.compile(sweep.mlir(), spell_target(target), **asdict(sweep.options)).save(path)
+        mlir_spirv_ext.compile(sweep.mlir(), spell_target(target), **asdict(sweep.options)).save(
+            path
+        )

@@ -196,13 +196,13 @@ def _evaluate(op: Op, operands: Sequence[Value], options: Options) -> list[Value
         return [Value(op.type, np.where(condition.data, yes.data, no.data))]
     saturate = op.saturate or options.overflow == "saturate"
     if op.name == "spirv_ext.stochastic_truncf":
-        x, bits = operands[0].data, INTEGERS["i32"].unsigned(operands[1].data)
-        spacing = FORMATS[op.type].spacing(x)
-        fraction, steps = np.modf(np.abs(x) / spacing)
+        real, bits = operands[0].data, INTEGERS["i32"].unsigned(operands[1].data)
+        spacing = FORMATS[op.type].spacing(real)
+        fraction, steps = np.modf(np.abs(real) / spacing)
         steps += np.floor(fraction * 2.0**32) + bits >= 2.0**32
         # Without a sign, a negative number is NaN, however near to 0.
-        chosen = np.where((x < 0) & ~np.bool_(FORMATS[op.type].signed), x, steps * spacing)
-        return [_rounded(op.type, np.copysign(chosen, x), None, saturate)]
+        chosen = np.where((real < 0) & ~np.bool_(FORMATS[op.type].signed), real, steps * spacing)
+        return [_rounded(op.type, np.copysign(chosen, real), None, saturate)]
     if op.name in ("arith.scaling_extf", "arith.scaling_truncf"):
         x, scale = operands
         power = FORMATS["f8E8M0FNU"].round(

@@ -44,7 +44,7 @@ class Sweep:
     type: str
     topic: str
     inputs_summary: str = ""
-    inputs: Callable[[], list[Array]] = list
+    inputs: Callable[[], Sequence[Array]] = list
     function: Function = field(default_factory=Function)
     options: Options = field(default_factory=Options)
     source: str = ""

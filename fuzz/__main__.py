@@ -47,7 +47,15 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     numbers = range(options.first, options.first + options.count)
     with closing(Worker()) as worker:
-        campaign = Campaign(options.seed, worker.perform, options.faults, options.runs, options.target or TARGETS, compiles_for_all=not options.spread, uses_stock_passes=not options.no_stock_passes)
+        campaign = Campaign(
+            options.seed,
+            worker.perform,
+            options.faults,
+            options.runs,
+            options.target or TARGETS,
+            compiles_for_all=not options.spread,
+            uses_stock_passes=not options.no_stock_passes,
+        )
         for start in range(0, len(numbers), _PROGRESS_STEP):
             campaign.check(numbers[start : start + _PROGRESS_STEP])
             done = campaign.programs.total()

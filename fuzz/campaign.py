@@ -41,7 +41,9 @@ class Campaign:
     def check(self, numbers: range) -> None:
         for batch in range(numbers.start // BATCH, -(-numbers.stop // BATCH)):
             first, last = max(batch * BATCH, numbers.start), min((batch + 1) * BATCH, numbers.stop)
-            self._check_batch(batch, [generate(self.seed, n, self.uses_stock_passes) for n in range(first, last)])
+            self._check_batch(
+                batch, [generate(self.seed, n, self.uses_stock_passes) for n in range(first, last)]
+            )
 
     def _check_batch(self, batch: int, programs: Sequence[Program]) -> None:
         """A whole batch runs on the same targets, since PoCL is slow to load a module."""

@@ -141,7 +141,9 @@ def add_branch(scope: Scope, values: Sequence[Variable], fill: Fill = grow) -> V
     )
     unstructured = f"scf.execute_region -> ({all_types}) {{\n  {jump}\n{blocks}"
     unstructured += f"^join({declarations(joined)}):\n  scf.yield {names(joined)} : {all_types}\n}}"
-    regions = [_region(_inside(scope, values[0], values, fill), [], results, fill) for _ in range(count)]
+    regions = [
+        _region(_inside(scope, values[0], values, fill), [], results, fill) for _ in range(count)
+    ]
     text = f"{names(results)} = {structured if scope.chance(0.7) else unstructured}"
     return scope.add(text, [decider], results, _run_branch, regions)
 

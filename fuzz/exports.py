@@ -82,7 +82,9 @@ def normalize(scope: Scope, x: Variable, shape: Shape) -> Variable:
     into, back = (
         f"^point({declarations(step.arguments[::-1])}{more}):\n{step.mlir()}\n"
         f"  linalg.yield {step.results[0]} : {x.element}"
-        for step, more in zip(steps, ["", f", {start}.unused{x.name[1:]}: {x.element}"], strict=True)
+        for step, more in zip(
+            steps, ["", f", {start}.unused{x.name[1:]}: {x.element}"], strict=True
+        )
     )
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
@@ -132,7 +134,11 @@ def _gather(scope: Scope, x: Variable, shape: Shape) -> Variable:
 def _along(scope: Scope, shape: Shape, dim: int, offset: str, size: str, step: int = 1) -> str:
     """The brackets of a slice that takes all of the other dimensions."""
     rank = len(shape)
-    columns = (["0"] * rank, offset), (list(map(scope.size, shape)), size), (["1"] * rank, str(step))
+    columns = (
+        (["0"] * rank, offset),
+        (list(map(scope.size, shape)), size),
+        (["1"] * rank, str(step)),
+    )
     return " ".join(f"[{', '.join([*row[:dim], own, *row[dim + 1 :]])}]" for row, own in columns)
 
 
@@ -243,7 +249,9 @@ def _add_complex(scope: Scope, x: Variable, shape: Shape) -> Variable:
     text += f"{pairs} = {_generic([x, y], empty, [every] * 3, make)}\n"
     text += f"{r} = {_generic([pairs], x, [every] * 2, split)}"
     order, subtract = [x, y] if part == "re" else [y, x], Op("arith.subf", "f32")
-    return scope.add(text, order, [r], lambda _, frame: evaluate(subtract, [frame[z] for z in order]))
+    return scope.add(
+        text, order, [r], lambda _, frame: evaluate(subtract, [frame[z] for z in order])
+    )
 
 
 def _add_tosa(scope: Scope, x: Variable, shape: Shape) -> Variable:

@@ -71,7 +71,11 @@ def _scatter(scope: Scope, x: Variable, shape: Shape) -> Variable:
 
 def _sort(scope: Scope, x: Variable, shape: Shape) -> Variable:
     """Sorts by keys with many ties."""
-    dim, dialect, keys = scope.random.randrange(len(shape)), _dialect(scope), indices(scope, shape, 7)
+    dim, dialect, keys = (
+        scope.random.randrange(len(shape)),
+        _dialect(scope),
+        indices(scope, shape, 7),
+    )
     predicate = scope.random.choice(["slt", "sle", "sgt", "uge"])
     text = f"""$r.keys, $r = {dialect}.sort dimension({dim}) outs({keys}, {x} : {types([keys, x])}) {{
 ^order($r.a: {keys.element}, $r.b: {keys.element}, $r.x: {x.element}, $r.y: {x.element}):

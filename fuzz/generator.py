@@ -86,7 +86,14 @@ def _add_step(scope: Scope, x: Variable) -> Variable:
         )
     if is_kernel and shape and is_small and scope.chance(0.4):
         return scope.random.choice([*moves.VECTOR_MOVES, add_vector_reduction])(scope, x, shape)
-    if not is_kernel and shape and len(shape) > 1 and x.size >= 96 and _has_room(x) and scope.chance(0.1):
+    if (
+        not is_kernel
+        and shape
+        and len(shape) > 1
+        and x.size >= 96
+        and _has_room(x)
+        and scope.chance(0.1)
+    ):
         return add_product(scope, x, shape)
     if not is_kernel and shape and _has_room(x) and scope.chance(0.35):
         return _add_exported(scope, x, shape)

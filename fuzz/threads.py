@@ -1,5 +1,8 @@
 """Ops on the scalar of each thread that only a `gpu.func` has: affine maps, and subgroup ops."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from conformance.formats import FORMATS
@@ -11,7 +14,11 @@ from .ir import Frame, Statement, Variable
 from .lanes import choose, depending_on, take
 from .scope import Scope
 
-_DIVISIONS = {"floordiv": np.floor_divide, "mod": np.mod, "ceildiv": lambda a, b: -(-a // b)}
+_DIVISIONS: dict[str, Callable[[Any, int], Any]] = {
+    "floordiv": np.floor_divide,
+    "mod": np.mod,
+    "ceildiv": lambda a, b: -(-a // b),
+}
 _REDUCTIONS = {"add": "addi", "mul": "muli", "xor": "xori", "minsi": "minsi", "maxui": "maxui"}
 
 

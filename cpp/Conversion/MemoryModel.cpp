@@ -21,9 +21,9 @@ static bool isSharedAmongThreads(Value pointer,
 void adoptVulkanMemoryModelIfNeeded(spirv::ModuleOp module) {
   if (!module
            .walk([](Operation *op) {
-             return WalkResult(failure(llvm::any_of(
-                 op->getResultTypes(),
-                 llvm::IsaPred<spirv::CooperativeMatrixType>)));
+             return WalkResult(failure(
+                 llvm::any_of(op->getResultTypes(),
+                              llvm::IsaPred<spirv::CooperativeMatrixType>)));
            })
            .wasInterrupted())
     return;
@@ -55,9 +55,9 @@ void adoptVulkanMemoryModelIfNeeded(spirv::ModuleOp module) {
     // This scope covers a dispatch too, and needs no further feature.
     if (auto scope = op->getAttrOfType<spirv::ScopeAttr>("memory_scope");
         scope && scope.getValue() == spirv::Scope::Device)
-      op->setAttr("memory_scope",
-                  spirv::ScopeAttr::get(op->getContext(),
-                                        spirv::Scope::QueueFamily));
+      op->setAttr(
+          "memory_scope",
+          spirv::ScopeAttr::get(op->getContext(), spirv::Scope::QueueFamily));
   });
 }
 

@@ -46,9 +46,10 @@ static void deduceSubgroups(spirv::ModuleOp module) {
   spirv::VerCapExtAttr triple = module.getVceTripleAttr();
   SetVector<Cap> capabilities(llvm::from_range, triple.getCapabilities());
   if (capabilities.contains(Cap::Kernel) ||
-      llvm::none_of(module.getOps<spirv::GlobalVariableOp>(), [](auto variable) {
-        return variable.getBuiltIn().value_or("").contains("Subgroup");
-      }))
+      llvm::none_of(
+          module.getOps<spirv::GlobalVariableOp>(), [](auto variable) {
+            return variable.getBuiltIn().value_or("").contains("Subgroup");
+          }))
     return;
   capabilities.insert(Cap::GroupNonUniform);
   module.setVceTripleAttr(spirv::VerCapExtAttr::get(

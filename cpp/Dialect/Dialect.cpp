@@ -57,11 +57,11 @@ LogicalResult SpirvExtDialect::verifyOperationAttribute(Operation *op,
   if (name == kWeightsAttr)
     return expect(isa<ArrayAttr>(value), "an array");
   if (name == kSaturateAttr)
-    return expect(isa<UnitAttr>(value) &&
-                      isa<arith::TruncFOp, arith::ScalingTruncFOp,
-                          arith::ExtFOp, arith::SIToFPOp, arith::UIToFPOp,
-                          StochasticTruncFOp>(op),
-                  "a unit attribute on a cast to a float");
+    return expect(
+        isa<UnitAttr>(value) &&
+            isa<arith::TruncFOp, arith::ScalingTruncFOp, arith::ExtFOp,
+                arith::SIToFPOp, arith::UIToFPOp, StochasticTruncFOp>(op),
+        "a unit attribute on a cast to a float");
   if (name == kNativeAttr || name == kSignClearAttr)
     return expect(isa<UnitAttr>(value), "a unit attribute");
   if (name == kFlagsAttr)

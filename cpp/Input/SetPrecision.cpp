@@ -89,7 +89,8 @@ static SmallVector<Operation *> stepOfProduct(linalg::LinalgOp op) {
       op.getNumDpsInputs() < 2)
     return {};
   Value total = op.getRegionOutputArgs().front();
-  Operation *sum = op.getBlock()->getTerminator()->getOperand(0).getDefiningOp();
+  Operation *sum =
+      op.getBlock()->getTerminator()->getOperand(0).getDefiningOp();
   if (!sum || !total.hasOneUse() || *total.user_begin() != sum)
     return {};
   if (auto fused = dyn_cast<math::FmaOp>(sum); fused && fused.getC() == total)

@@ -40,10 +40,10 @@ static Value fromComponent(Emitter &e, Value component, Type type) {
   Value word =
       type.isInteger()
           ? Value(spirv::UConvertOp::create(e, e.getI32Type(), component))
-          : spirv::BitcastOp::create(
-                e, e.getI32Type(),
-                spirv::CompositeConstructOp::create(
-                    e, VectorType::get(2, type), ValueRange{component, component}));
+          : spirv::BitcastOp::create(e, e.getI32Type(),
+                                     spirv::CompositeConstructOp::create(
+                                         e, VectorType::get(2, type),
+                                         ValueRange{component, component}));
   return fromBits(e, {e, word}, type);
 }
 
@@ -79,17 +79,19 @@ static FailureOr<Values> lowerAccess(Emitter &e, Op op, Value memref,
   int64_t bits = bitWidth(type.getElementType());
   int64_t stride = op.getLeadDimension().getSExtValue() *
                    bitWidth(getElementTypeOrSelf(memref.getType()));
-  if (auto vector = dyn_cast<VectorType>(getElementTypeOrSelf(memref.getType())))
+  if (auto vector =
+          dyn_cast<VectorType>(getElementTypeOrSelf(memref.getType())))
     stride *= vector.getNumElements();
   int64_t alignment = std::min<int64_t>(
       128, bits * (isTransposed ? type.getRows() : type.getColumns()));
   if (stride % std::max<int64_t>(alignment, 32) != 0)
     return op.emitOpError("needs a leadDimension of a multiple of ")
            << std::max<int64_t>(alignment, 32) / 8 << " bytes";
-  Value pointer = PointerOp::create(
-      e,
-      spirv::PointerType::get(e.getI32Type(), spirv::StorageClass::StorageBuffer),
-      memref, op.getIndices());
+  Value pointer =
+      PointerOp::create(e,
+                        spirv::PointerType::get(
+                            e.getI32Type(), spirv::StorageClass::StorageBuffer),
+                        memref, op.getIndices());
   Order order = isTransposed ? Order::ColumnMajor : Order::RowMajor;
   Value words = emit(e, Int(stride / 32));
   if (op->getNumResults() != 0)
@@ -102,8 +104,9 @@ static FailureOr<Values> lowerAccess(Emitter &e, Op op, Value memref,
 
 static spirv::CooperativeMatrixOperandsKHRAttr signsOf(Operation *product) {
   Signs signs = Signs::None;
-  for (auto [type, sign] : llvm::zip(product->getOperandTypes(),
-                                     std::array{Signs::ASigned, Signs::BSigned}))
+  for (auto [type, sign] :
+       llvm::zip(product->getOperandTypes(),
+                 std::array{Signs::ASigned, Signs::BSigned}))
     if (cast<gpu::MMAMatrixType>(type).getElementType().isSignedInteger())
       signs = signs | sign | Signs::CSigned | Signs::ResultSigned;
   return signs == Signs::None ? nullptr
@@ -148,8 +151,8 @@ LogicalResult lowerMatrices(gpu::GPUFuncOp kernel, const Target &target) {
   SmallVector<std::pair<Operation *, Attribute>> ops;
   kernel.walk([&](Operation *op) {
     if (op->getName().getStringRef().starts_with("gpu.subgroup_mma_"))
-      ops.push_back({op, isa<gpu::SubgroupMmaComputeOp>(op) ? signsOf(op)
-                                                            : Attribute()});
+      ops.push_back(
+          {op, isa<gpu::SubgroupMmaComputeOp>(op) ? signsOf(op) : Attribute()});
   });
   if (ops.empty())
     return success();
@@ -191,7 +194,8 @@ ArrayAttr describeMatrixProducts(gpu::GPUFuncOp kernel) {
              std::array{Signs::ASigned, Signs::BSigned, Signs::CSigned})) {
       Type element = cast<Matrix>(type).getElementType();
       if (element.isInteger() &&
-          !bitEnumContainsAll(op.getMatrixOperands().value_or(Signs::None), sign))
+          !bitEnumContainsAll(op.getMatrixOperands().value_or(Signs::None),
+                              sign))
         element = b.getIntegerType(bitWidth(element), /*isSigned=*/false);
       fields.push_back(TypeAttr::get(element));
     }

@@ -133,7 +133,8 @@ unsigned Memory::pieceBits(const Buffer &buffer, Int index, unsigned offset,
                          : llvm::countr_zero(uint32_t(index.literal + offset));
   unsigned elements =
       std::min(1u << std::min(aligned, 5u), llvm::bit_floor(count));
-  unsigned widest = buffer.space == Space::Storage || buffer.isWide ? kWidestAccessBits : 64;
+  unsigned widest =
+      buffer.space == Space::Storage || buffer.isWide ? kWidestAccessBits : 64;
   return std::min(elements * elementBits, widest);
 }
 

@@ -30,7 +30,8 @@ static std::optional<BuiltIn> builtInOf(Operation *op) {
 
 static void emitBarrier(Emitter &e, const Target &target, bool isGenerated) {
   using Semantics = spirv::MemorySemantics;
-  // `gpu.barrier` orders buffers too, but our own kernels need not pay for that.
+  // `gpu.barrier` orders buffers too, but our own kernels need not pay for
+  // that.
   Semantics semantics = Semantics::WorkgroupMemory;
   if (!isGenerated)
     semantics = semantics | (target.isOpenCL() ? Semantics::CrossWorkgroupMemory

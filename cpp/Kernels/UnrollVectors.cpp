@@ -361,13 +361,15 @@ private:
         })
         .Case([&](vector::InsertStridedSliceOp op) {
           Values values = partsOf(op.getDest());
-          forEachPoint(vectorShape(op.getValueToStore()), [&](const Point &point) {
-            Point to = toPoint(op.getOffsets());
-            for (auto [index, step] :
-                 llvm::zip(llvm::reverse(to), llvm::reverse(point)))
-              index += step;
-            values[laneAt(result, to)] = lanes.at(op.getValueToStore(), point);
-          });
+          forEachPoint(
+              vectorShape(op.getValueToStore()), [&](const Point &point) {
+                Point to = toPoint(op.getOffsets());
+                for (auto [index, step] :
+                     llvm::zip(llvm::reverse(to), llvm::reverse(point)))
+                  index += step;
+                values[laneAt(result, to)] =
+                    lanes.at(op.getValueToStore(), point);
+              });
           return values;
         })
         .Default(std::nullopt);

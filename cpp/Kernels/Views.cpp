@@ -391,7 +391,8 @@ LogicalResult ViewLowering::pointTo(PointerOp op) {
       locate(op, memref, op.getIndices(), [&](Buffer &buffer, Int index) {
         buffer.isWritten |= llvm::any_of(
             op->getUsers(), llvm::IsaPred<spirv::KHRCooperativeMatrixStoreOp>);
-        isAligned = index.value || index.literal * storageBits(element) % 32 == 0;
+        isAligned =
+            index.value || index.literal * storageBits(element) % 32 == 0;
         return Values{memory.pointerToMatrix(buffer, index, element)};
       }));
   if (!isAligned)

@@ -121,7 +121,8 @@ public:
                          *loop.getYieldedValuesMutable(), loop.getResults())) {
       Type type = inside.getType();
       auto isLoose = [](Operation *op) {
-        return isa_and_present<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
+        return isa_and_present<arith::AddFOp, arith::SubFOp, arith::MulFOp>(
+                   op) &&
                actsAsF32(flagsOf(op));
       };
       if (!isa<FloatType>(type) || !Format::ofSmall(type) ||
@@ -310,7 +311,7 @@ private:
                     type, policy);
     Policy scaling = policy;
     scaling.mayFlush = options.denormals != Denormals::Exact &&
- feedsOnlyArithmetic(op->getResult(0));
+                       feedsOnlyArithmetic(op->getResult(0));
     return narrow(multiplyByScale(*Format::of(in.getType()), widen(in),
                                   bitsOf(e, scale), scaling),
                   type, policy);
@@ -432,8 +433,7 @@ static LogicalResult emulateFloats(Operation *root, StringRef overflow,
     // A named op may have only its own body.
     auto named = dyn_cast<linalg::LinalgOp>(op);
     if (named && op != root && !isa<linalg::GenericOp>(op) &&
-        llvm::any_of(llvm::make_pointer_range(*named.getBlock()),
-                     isEmulated)) {
+        llvm::any_of(llvm::make_pointer_range(*named.getBlock()), isEmulated)) {
       IRRewriter rewriter(op);
       (void)linalg::generalizeNamedOp(rewriter, named);
       return success();

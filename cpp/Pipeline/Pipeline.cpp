@@ -25,7 +25,8 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     passes.addPass(createGatherKernels());
     passes.addPass(createLowerTosa());
     passes.addPass(createNormalizeInput());
-    passes.addPass(createSetPrecision({fastmath, matmul, accumulate, demoteF64}));
+    passes.addPass(
+        createSetPrecision({fastmath, matmul, accumulate, demoteF64}));
     passes.addPass(createCheckTypes({emulateUnsupportedFloatTypes}));
     // Here to save the next stages work, and again below because fusing linalg
     // ops and unrolling vectors bring more casts together.

@@ -19,7 +19,8 @@ std::optional<Slice> Slice::of(linalg::LinalgOp op, Value value) {
       ops.insert(source);
       reached.insert_range(valuesUsedBy(source, /*includeOperands=*/true));
     } else {
-      slice.inputs.push_back(op.getMatchingOpOperand(cast<BlockArgument>(each)));
+      slice.inputs.push_back(
+          op.getMatchingOpOperand(cast<BlockArgument>(each)));
       if (op.isDpsInit(slice.inputs.back()))
         return std::nullopt;
     }

@@ -67,7 +67,10 @@ void Estimates::visit(Block &block) {
 void Estimates::estimate(OpResult result) {
   Operation *op = result.getOwner();
   Estimate estimate;
-  estimate.cost = isReshape(op) ? 0 : isView(op) ? 1 : isa<tensor::InsertSliceOp>(op) ? kInsertionCost : costOf(op);
+  estimate.cost = isReshape(op)                    ? 0
+                  : isView(op)                     ? 1
+                  : isa<tensor::InsertSliceOp>(op) ? kInsertionCost
+                                                   : costOf(op);
   if (op->walk([](LoopLikeOpInterface) {
           return WalkResult::interrupt();
         }).wasInterrupted())

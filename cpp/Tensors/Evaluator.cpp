@@ -43,7 +43,7 @@ static bool mayBeEmpty(Value tensor) {
 }
 
 Values Evaluator::evaluate(ArrayRef<Element> elements,
- function_ref<void()> whileLoading) {
+                           function_ref<void()> whileLoading) {
   // An explicit stack, since a function may be a chain of thousands of ops.
   struct Task {
     Element element;

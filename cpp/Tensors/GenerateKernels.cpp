@@ -46,10 +46,9 @@ static Launch emitOutputs(KernelContext &context, Indexer &indexer, Block &body,
 
 /// `given` are the kernel's values for the arguments of a dispatch of
 /// `function`. Returns the count of workgroups.
-static FailureOr<AffineExpr> fillKernel(gpu::GPUFuncOp kernel,
-                                        func::FuncOp function,
-                                        ArrayRef<Value> given,
-                                        const Target &target, bool keepsSubnormals) {
+static FailureOr<AffineExpr>
+fillKernel(gpu::GPUFuncOp kernel, func::FuncOp function, ArrayRef<Value> given,
+           const Target &target, bool keepsSubnormals) {
   Emitter e(kernel);
   e.setInsertionPoint(kernel.front().getTerminator());
   KernelContext context{e, target};
@@ -131,7 +130,8 @@ static LogicalResult generateKernels(ModuleOp module, bool keepsSubnormals) {
           own = llvm::map_to_vector(given, [&](Value value) {
             return own[llvm::find(arguments, value) - arguments.begin()];
           });
-        FailureOr<AffineExpr> count = fillKernel(kernel, function, own, target, keepsSubnormals);
+        FailureOr<AffineExpr> count =
+            fillKernel(kernel, function, own, target, keepsSubnormals);
         if (failed(count))
           return failure();
         workgroups = *count;

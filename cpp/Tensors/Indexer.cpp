@@ -151,7 +151,8 @@ Index Indexer::linearize(ArrayRef<Index> coordinates,
     return known->second;
   // Through the position of its row, which may be known too.
   Index position = linearize(coordinates.drop_back(), shape.drop_back());
-  position = add(multiply(position, evaluate(shape.back())), coordinates.back());
+  position =
+      add(multiply(position, evaluate(shape.back())), coordinates.back());
   coordinatesAt.try_emplace({key.first, position}, coordinates);
   return positionAt[key] = position;
 }
@@ -171,9 +172,10 @@ Coordinates Indexer::delinearize(Index position, ArrayRef<AffineExpr> shape) {
   coordinates[0] = rest;
   positionAt.try_emplace({keyOf(shape), coordinates}, position);
   for (size_t rank = 2; rank < shape.size(); ++rank)
-    positionAt.try_emplace({keyOf(shape.take_front(rank)),
-                            Coordinates(ArrayRef(coordinates).take_front(rank))},
-                           rows[rank]);
+    positionAt.try_emplace(
+        {keyOf(shape.take_front(rank)),
+         Coordinates(ArrayRef(coordinates).take_front(rank))},
+        rows[rank]);
   return coordinates;
 }
 

@@ -247,9 +247,11 @@ private:
     if (op->getNumResults() != 0 || !holdsAssertion(op))
       return success();
     ImplicitLocOpBuilder b(op->getLoc(), op);
-    auto holder = tensor::GenerateOp::create(b, RankedTensorType::get({}, b.getI32Type()), ValueRange());
+    auto holder = tensor::GenerateOp::create(
+        b, RankedTensorType::get({}, b.getI32Type()), ValueRange());
     b.createBlock(&holder.getBody());
-    op->moveBefore(tensor::YieldOp::create(b, arith::ConstantIntOp::create(b, 0, 32)));
+    op->moveBefore(
+        tensor::YieldOp::create(b, arith::ConstantIntOp::create(b, 0, 32)));
     return success();
   }
 

@@ -14,8 +14,8 @@ using Order = spirv::CooperativeMatrixLayoutKHR;
 using Use = spirv::CooperativeMatrixUseKHR;
 
 constexpr int64_t kMaxSubgroups = 8, kMaxFragments = 8;
-/// The elements that a thread has under way, which hide the latency of memory.
-constexpr int64_t kLoadsInFlight = 64;
+/// What a thread has under way, which hides the latency of memory.
+constexpr int64_t kQuadsInFlight = 8;
 constexpr double kLoadCost = 128;
 
 static bool canHold(const Target &target, Type type) {
@@ -50,7 +50,8 @@ static Units chooseUnits(const Tiles &tiles) {
     if (!units || units.getAccSat() ||
         units.getScope().getValue() != spirv::Scope::Subgroup ||
         units.getCType() != units.getResultType() ||
-        !(isWhole ? units.getCType().isInteger(32) : units.getCType().isF32()) ||
+        !(isWhole ? units.getCType().isInteger(32)
+                  : units.getCType().isF32()) ||
         units.getAType() != units.getBType() ||
         units.getAType().isInteger() != isWhole ||
         !canHold(target, units.getAType()))
@@ -61,7 +62,8 @@ static Units chooseUnits(const Tiles &tiles) {
           return llvm::isPowerOf2_32(size) && size >= 8 && size <= 32;
         });
     if (hasPlainShape && spans[0].fits(units.getAType()) &&
-        spans[1].fits(units.getBType()) && (!best || merit(units) > merit(best)))
+        spans[1].fits(units.getBType()) &&
+        (!best || merit(units) > merit(best)))
       best = units;
   }
   return best;
@@ -75,7 +77,7 @@ struct Layout {
         perQuad(kWidestAccessBits / bitWidth(units.getAType())) {
     const Target &target = tiles.context.target;
     int64_t lanes = target.limits().getSubgroupSize();
-    int64_t most = threadsFor(target, tune("SUBGROUPS", kMaxSubgroups) * lanes) / lanes;
+    int64_t most = threadsFor(target, kMaxSubgroups * lanes) / lanes;
     block = {tile[0] / fragment[0], tile[1] / fragment[1]};
     // Fewer subgroups share more loads, but a GPU needs some to switch between.
     while (grid[0] * grid[1] < most &&
@@ -83,26 +85,24 @@ struct Layout {
       unsigned side = block[1] >= block[0];
       block[side] /= 2, grid[side] *= 2;
     }
-    // A thin tile is bound by its loads, so further subgroups help with those.
-    threads = lanes * std::max(grid[0] * grid[1], std::min(most, tune("HELPERS", 1)));
+    threads = lanes * grid[0] * grid[1];
     for (auto [side, isAlong] : llvm::enumerate(isAlongSteps))
       isAlong = tiles.contraction.sides[side].isAlongSteps;
 
     int64_t least = std::max(fragmentDepth, perQuad);
     depth = std::max<int64_t>(
-        llvm::bit_floor(uint64_t(kLoadsInFlight * threads /
-                                 (tile[0] + tile[1]))),
+        llvm::bit_floor(
+            uint64_t(kQuadsInFlight * perQuad * threads / (tile[0] + tile[1]))),
         least);
-    depth = tune("DEPTH", depth);
     if (std::optional<int64_t> steps = constantOf(tiles.steps))
-      while (depth > least && (depth >= 2 * *steps ||
-                               (*steps % depth && *steps < 8 * depth)))
+      while (depth > least &&
+             (depth >= 2 * *steps || (*steps % depth && *steps < 8 * depth)))
         depth /= 2;
     int64_t room = target.limits().getMaxComputeSharedMemorySize() / 16;
     while (depth > least && quads() > room)
       depth /= 2;
-    slots = tune("SLOTS", 2 * quads() <= room ? 2 : 1);
-    isPossible = most >= 1 && block[0] * block[1] <= tune("FRAGMENTS", kMaxFragments) &&
+    slots = 2 * quads() <= room ? 2 : 1;
+    isPossible = most >= 1 && block[0] * block[1] <= kMaxFragments &&
                  std::max(quads(), resultQuads()) <= room;
   }
 
@@ -139,24 +139,22 @@ public:
       auto viewed = MemRefType::Builder(cast<MemRefType>(bytes.getType()))
                         .setElementType(type);
       int64_t count = size * kWidestAccessBits / bitWidth(type);
-      return memref::ViewOp::create(e, MemRefType(viewed.setShape(count)), bytes,
-                                    fromBits(e, 0, e.getIndexType()),
+      return memref::ViewOp::create(e, MemRefType(viewed.setShape(count)),
+                                    bytes, fromBits(e, 0, e.getIndexType()),
                                     ValueRange());
     };
     words = view(e.getI32Type());
     elements = view(element);
-    Int subgroup = resize({e, gpu::SubgroupIdOp::create(e, e.getIndexType(),
-                                                        IntegerAttr())},
-                          32);
+    Int subgroup = resize(
+        {e, gpu::SubgroupIdOp::create(e, e.getIndexType(), IntegerAttr())}, 32);
     place = {subgroup / grid[1], subgroup % grid[1]};
-    if (threads > grid[0] * grid[1] * tiles.context.target.limits().getSubgroupSize())
-      hasBlock = place[0] < grid[0];
   }
 
   Launch emit(Indexer &outer) {
     AffineExpr workgroups = tiles.place(outer, tile);
     SetVector<AffineExpr> sizes;
-    for (auto [side, isAlong] : llvm::zip(tiles.contraction.sides, isAlongSteps))
+    for (auto [side, isAlong] :
+         llvm::zip(tiles.contraction.sides, isAlongSteps))
       sizes.insert((isAlong ? tiles.contraction.stepShape : side.shape).back());
     specialize(outer, true, sizes.getArrayRef(), 2 * perQuad,
                [&](Indexer &indexer, bool) { return run(indexer), Values(); });
@@ -209,7 +207,7 @@ private:
                [&](auto &&...arguments) { copy(arguments...); },
                [&](Int chunk, Int slot, ValueRange totals) {
                  return branch(
-                     hasBlock & (chunk >= 0), [&] { return multiply(slot, totals); },
+                     chunk >= 0, [&] { return multiply(slot, totals); },
                      [&] { return Values(totals); });
                }));
   }
@@ -226,12 +224,10 @@ private:
   void planCopies(Indexer &indexer) {
     patches.clear();
     for (unsigned side : {0, 1}) {
-      const Slice &factor = tiles.contraction.sides[side].factor;
-      Cone cone(tiles.context,
-                llvm::map_to_vector(factor.inputs, std::mem_fn(&OpOperand::get)));
       int64_t along = pitch(side) - 1, all = tile[side] * depth / perQuad;
       int64_t length = std::clamp<int64_t>(
-          std::min<int64_t>(bitWidth(element) / cone.narrowestBits, all / threads),
+          std::min<int64_t>(bitWidth(element) / tiles.narrowestBits(side),
+                            all / threads),
           1, along);
       int64_t groups = along / length, count = all / length;
       for (int64_t first = 0; first < count; first += threads) {
@@ -263,15 +259,17 @@ private:
           .value;
     return spirv::GLPackHalf2x16Op::create(
         e, e.getI32Type(),
-        spirv::CompositeConstructOp::create(e, VectorType::get(2, e.getF32Type()),
-                                            ValueRange{widen(low), widen(high)}));
+        spirv::CompositeConstructOp::create(
+            e, VectorType::get(2, e.getF32Type()),
+            ValueRange{widen(low), widen(high)}));
   }
 
   void storeQuad(Int quad, ValueRange factors) {
     Values narrow(factors), pairs;
     for (Value &value : narrow) {
       Operation *cast = value.getDefiningOp();
-      if (isa_and_present<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(cast) &&
+      if (isa_and_present<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(
+              cast) &&
           cast->getOperand(0).getType() == element)
         value = cast->getOperand(0);
       else if (element.isInteger())
@@ -279,9 +277,9 @@ private:
     }
     if (llvm::all_of(narrow, [&](Value x) { return x.getType() == element; })) {
       auto type = VectorType::get(perQuad, element);
-      vector::StoreOp::create(e, vector::FromElementsOp::create(e, type, narrow),
-                              elements,
-                              fromBits(e, quad * perQuad, e.getIndexType()));
+      vector::StoreOp::create(
+          e, vector::FromElementsOp::create(e, type, narrow), elements,
+          fromBits(e, quad * perQuad, e.getIndexType()));
       return;
     }
     for (size_t lane = 0; lane < factors.size(); lane += 2)
@@ -320,7 +318,7 @@ private:
             value = zeroUnless(first + lane < left, value);
         when(patch.isNeeded, [&] {
           branch(
-              steps.divisor() % depth == 0 && !tune("BRANCH", 0) ? Bool(true) : first < left,
+              steps.divisor() % depth == 0 ? Bool(true) : first < left,
               [&] { return storeQuad(quad, mine), Values(); },
               [&] {
                 storeWords(e, words, quad * kQuad,
@@ -344,33 +342,30 @@ private:
     spirv::CooperativeMatrixOperandsKHRAttr signs;
     if (element.isInteger() && !units.getAType().isUnsignedInteger())
       signs = e.getAttr<spirv::CooperativeMatrixOperandsKHRAttr>(
-          Signs::ASigned | Signs::BSigned | Signs::CSigned | Signs::ResultSigned);
-    auto takeSteps = [&](Int step, Values totals) {
-      std::array<Values, 2> factors;
-      for (unsigned side : {0, 1})
-        for (int64_t number = 0; number < block[side]; ++number) {
-          Int line = (place[side] * block[side] + number) * fragment[side];
-          factors[side].push_back(spirv::KHRCooperativeMatrixLoadOp::create(
-              e, fragmentType(side ? Use::MatrixB : Use::MatrixA),
-              isAlongSteps[side] ? pointerTo(address(side, slot, line, 0), step)
-                                 : pointerTo(address(side, slot, step, 0), line),
-              isAlongSteps[side] == (side == 0) ? Order::RowMajor
-                                                : Order::ColumnMajor,
-              strideOf(pitch(side)), nullptr, nullptr));
-        }
-      for (auto [number, value] : llvm::enumerate(totals))
-        value = spirv::KHRCooperativeMatrixMulAddOp::create(
-            e, factors[0][number / block[1]], factors[1][number % block[1]],
-            value, signs);
-      return totals;
-    };
-    int64_t unrolled = std::min(depth, fragmentDepth * tune("MUNROLL", 1));
-    return loop(e, 0, depth, unrolled, before, [&](Int step, ValueRange start) {
-      Values totals(start);
-      for (int64_t each = 0; each < unrolled; each += fragmentDepth)
-        totals = takeSteps(step + each, totals);
-      return totals;
-    });
+          Signs::ASigned | Signs::BSigned | Signs::CSigned |
+          Signs::ResultSigned);
+    return loop(
+        e, 0, depth, fragmentDepth, before, [&](Int step, ValueRange start) {
+          Values totals(start);
+          std::array<Values, 2> factors;
+          for (unsigned side : {0, 1})
+            for (int64_t number = 0; number < block[side]; ++number) {
+              Int line = (place[side] * block[side] + number) * fragment[side];
+              factors[side].push_back(spirv::KHRCooperativeMatrixLoadOp::create(
+                  e, fragmentType(side ? Use::MatrixB : Use::MatrixA),
+                  isAlongSteps[side]
+                      ? pointerTo(address(side, slot, line, 0), step)
+                      : pointerTo(address(side, slot, step, 0), line),
+                  isAlongSteps[side] == (side == 0) ? Order::RowMajor
+                                                    : Order::ColumnMajor,
+                  strideOf(pitch(side)), nullptr, nullptr));
+            }
+          for (auto [number, value] : llvm::enumerate(totals))
+            value = spirv::KHRCooperativeMatrixMulAddOp::create(
+                e, factors[0][number / block[1]], factors[1][number % block[1]],
+                value, signs);
+          return totals;
+        });
   }
 
   /// No thread knows which elements of a fragment it holds, so the results pass
@@ -378,12 +373,13 @@ private:
   void finish(Indexer &indexer, ValueRange totals) {
     loop(e, 0, block[0], 1, {}, [&](Int pass, ValueRange) {
       for (int64_t row = 0; row < block[0]; ++row)
-        when(hasBlock & (pass == row), [&] {
+        when(pass == row, [&] {
           for (int64_t column = 0; column < block[1]; ++column)
             spirv::KHRCooperativeMatrixStoreOp::create(
                 e,
                 pointerTo(place[0] * (fragment[0] * resultPitch()) +
-                          (place[1] * block[1] + column) * (fragment[1] / kQuad)),
+                          (place[1] * block[1] + column) *
+                              (fragment[1] / kQuad)),
                 totals[row * block[1] + column], Order::RowMajor,
                 strideOf(resultPitch()), nullptr, nullptr);
         });
@@ -414,7 +410,6 @@ private:
   /// Two views of the same memory.
   Value words, elements;
   std::array<Int, 2> place;
-  Bool hasBlock = true;
   SmallVector<Patch> patches;
 };
 } // namespace
@@ -426,10 +421,9 @@ std::optional<Launch> emitMatrixTiles(Tiles &tiles, Indexer &indexer) {
   auto isPossible = [&](Extent tile) {
     return Layout(tiles, units, tile).isPossible;
   };
-  Extent tile = tiles.chooseTile({std::max(units.getMSize(), 16u),
-                                  std::max(units.getNSize(), 16u)},
-                                 tune("COST", kLoadCost), isPossible);
-  tile = {tune("ROWS", tile[0]), tune("COLUMNS", tile[1])};
+  Extent tile = tiles.chooseTile(
+      {std::max(units.getMSize(), 16u), std::max(units.getNSize(), 16u)},
+      kLoadCost, isPossible);
   if (!isPossible(tile))
     return std::nullopt;
   return MatrixTiles(tiles, units, tile).emit(indexer);

@@ -8,7 +8,6 @@
 #include "Tensors/Estimates.h"
 #include "Tensors/Reads.h"
 #include "Tensors/Reductions.h"
-#include "Tensors/Schedule.h"
 
 #include <deque>
 
@@ -187,9 +186,10 @@ private:
   }
 
   bool isBrief(linalg::LinalgOp op) const {
-    return isStaged(op) || constantOf(
+    return isStaged(op) ||
+           constantOf(
                product(reductionShape(op, shapes.loopsOf(op)), op.getContext()))
-               .value_or(INT64_MAX) <= kMaxSerialRow;
+                   .value_or(INT64_MAX) <= kMaxSerialRow;
   }
 
   /// The only kernel that uses `values`, if each of its rows needs one element.
@@ -226,8 +226,9 @@ private:
   bool isWorthStoring(Operation *op, ArrayRef<Value> live) {
     Value value = live.front();
     bool isLong = estimates.isLongReduction(op);
-    if (!isLong && (isView(op) || isWidening(op) || estimates.isTrivial(value) ||
-                    !llvm::all_of(live, isStorable)))
+    if (!isLong &&
+        (isView(op) || isWidening(op) || estimates.isTrivial(value) ||
+         !llvm::all_of(live, isStorable)))
       return false;
     if (overfills(op, live))
       return true;
@@ -280,7 +281,7 @@ private:
       return false;
     // Padding costs a tile only a test of its coordinates.
     if (all.isInTile && isa<tensor::InsertSliceOp>(op) &&
-        estimates.isTrivial(op->getOperand(1)) && tune("PAD", 1))
+        estimates.isTrivial(op->getOperand(1)))
       return false;
     // Cheap work hides behind the loads, unless a reduction does it in each
     // step. Even then, what is decoded from a smaller array is better left so.
@@ -467,7 +468,7 @@ private:
                   use.codeAfter + code, use.rows.common(read.rows),
                   use.isInReduction || read.isInReduction,
                   use.isInLoop || read.isInLoop, use.gathers + read.isIndexed,
- use.isInTile || read.isInTile});
+                  use.isInTile || read.isInTile});
         }
       }
     }

@@ -17,7 +17,7 @@ struct Read {
   /// With both cut into this many rows, a row reads only from the same row.
   Factors rows = {};
   bool isInReduction = false, isInLoop = false, isIndexed = false,
- isInTile = false;
+       isInTile = false;
 };
 
 /// Whether a kernel gets `operand` as a size that the host computed.

@@ -46,8 +46,8 @@ Shape reductionShape(linalg::LinalgOp op, ArrayRef<AffineExpr> loops) {
 
 bool isLongReduction(linalg::LinalgOp op, ArrayRef<AffineExpr> loops) {
   return op->hasAttr(kTiledNote) ||
- constantOf(product(reductionShape(op, loops), op.getContext()))
-             .value_or(INT64_MAX) > kShortReduction;
+         constantOf(product(reductionShape(op, loops), op.getContext()))
+                 .value_or(INT64_MAX) > kShortReduction;
 }
 
 bool dependsOn(linalg::LinalgOp op, AffineExpr index,

@@ -29,8 +29,8 @@ bool dependsOn(linalg::LinalgOp op, AffineExpr index, utils::IteratorType kind);
 bool isAlongMemory(linalg::LinalgOp op);
 /// Whether the threads of a workgroup may share the steps, and had better.
 bool isShared(linalg::LinalgOp op);
-/// Whether some threads can load the terms of a row together, and then take them
-/// in order.
+/// Whether some threads can load the terms of a row together, and then take
+/// them in order.
 bool isStaged(linalg::LinalgOp op);
 
 /// One workgroup would take a long time over a reduction to one number. If `op`

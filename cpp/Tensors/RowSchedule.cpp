@@ -103,14 +103,15 @@ public:
       SmallVector<SlicePoint> points;
       for (Index step : neighbours(indexer, span * kStagingThreads + turn,
                                    kStagedTerms, indexer.evaluate(steps)))
-        points.push_back({&fold.term, nest.point(indexer, {result, row}, step)});
+        points.push_back(
+            {&fold.term, nest.point(indexer, {result, row}, step)});
       return Evaluator(context, indexer).evaluate(nest, points);
     };
     auto take = [&](Int terms, int64_t width, ValueRange start) {
       return loop(e, 0, terms, width, start, [&](Int at, ValueRange before) {
         Value total = before.front();
-        for (Value term :
-             loadWords(e, memory, first + at * words, width, fold.term.value.getType())) {
+        for (Value term : loadWords(e, memory, first + at * words, width,
+                                    fold.term.value.getType())) {
           IRMapping mapping;
           mapping.map(op.getRegionOutputArgs().front(), total);
           mapping.map(fold.term.value, term);
@@ -143,8 +144,8 @@ public:
         });
   }
 
-  /// Combines what `runMine` gives each thread of a workgroup. Without `isWhole`
-  /// it leaves out the initial value.
+  /// Combines what `runMine` gives each thread of a workgroup. Without
+  /// `isWhole` it leaves out the initial value.
   Values runShared(Indexer &indexer, ArrayRef<Index> rows, bool isWhole,
                    function_ref<Values(ValueRange start)> runMine) {
     Values initial = initialValues(indexer, rows), start = initial;
@@ -187,14 +188,15 @@ private:
   Values runChunks(Indexer &outer, ArrayRef<Index> rows, ValueRange start,
                    Int first, int64_t stride, int64_t width) {
     Int chunks = outer.toInt(outer.divide(outer.evaluate(steps), width).first);
-    return loop(e, first, chunks, stride, start, [&](Int chunk, ValueRange before) {
-      Indexer indexer = outer;
-      Evaluator evaluator(context, indexer);
-      SmallVector<Index> mine;
-      for (int64_t step = 0; step < width; ++step)
-        mine.push_back({chunk.value, width, step});
-      return takeSteps(indexer, evaluator, rows, before, mine);
-    });
+    return loop(e, first, chunks, stride, start,
+                [&](Int chunk, ValueRange before) {
+                  Indexer indexer = outer;
+                  Evaluator evaluator(context, indexer);
+                  SmallVector<Index> mine;
+                  for (int64_t step = 0; step < width; ++step)
+                    mine.push_back({chunk.value, width, step});
+                  return takeSteps(indexer, evaluator, rows, before, mine);
+                });
   }
 
   Values takeSteps(Indexer &indexer, Evaluator &evaluator, ArrayRef<Index> rows,
@@ -254,13 +256,13 @@ public:
     };
     if (!all(isShared)) {
       int32_t threads = threadsFor(context.target, 64);
-      return all(isStaged) && threads >= kStagingThreads && tune("STAGE", 1)
+      return all(isStaged) && threads >= kStagingThreads
                  ? emitStaged(indexer, threads)
                  : emitInOrder(indexer, threads);
     }
     if (std::optional<Launch> launch = emitHeld(indexer))
       return *launch;
-    int64_t wanted = tune("ROWTHREADS", 128);
+    int64_t wanted = 128;
     if (std::optional<int64_t> steps = constantOf(last().steps))
       wanted = std::clamp<int64_t>(*steps / last().chunk / 4, 32, wanted);
     return emitShared(indexer, threadsFor(context.target, wanted));
@@ -382,8 +384,10 @@ private:
     // A spare quad spreads the rows over the memory banks.
     int64_t pitch = 0;
     for (Loop &loop : llvm::make_second_range(loops))
-      pitch = std::max(pitch, kQuad + kStagingThreads * kStagedTerms *
-wordsOf(Fold::match(loop.op)->term.value.getType()));
+      pitch = std::max(
+          pitch,
+          kQuad + kStagingThreads * kStagedTerms *
+                      wordsOf(Fold::match(loop.op)->term.value.getType()));
     int64_t together = threads / kStagingThreads;
     Value memory = allocateShared(e, together * pitch);
     Int thread = threadNumber(e), turn = thread % kStagingThreads;
@@ -412,8 +416,9 @@ wordsOf(Fold::match(loop.op)->term.value.getType()));
       return std::nullopt;
     int32_t threads = threadsFor(
         context.target,
-        std::clamp<int64_t>(llvm::bit_ceil(uint64_t(llvm::divideCeil(size, tune("HELD", kHeldElements)))),
-                            32, 1024));
+        std::clamp<int64_t>(
+            llvm::bit_ceil(uint64_t(llvm::divideCeil(size, kHeldElements))), 32,
+            1024));
     int64_t each = size / threads;
     if (size % threads != 0 || each > 2 * kHeldElements)
       return std::nullopt;
@@ -422,15 +427,16 @@ wordsOf(Fold::match(loop.op)->term.value.getType()));
     Int number = workgroupNumber(e), thread = threadNumber(e);
     SmallVector<Index> mine;
     for (int64_t lane = 0; lane < each; ++lane)
-      mine.push_back({thread.value, width,
-                      lane / width * width * threads + lane % width});
+      mine.push_back(
+          {thread.value, width, lane / width * width * threads + lane % width});
 
     Index row = neighbours(indexer, number, 1, indexer.evaluate(count)).front();
     Evaluator::Memo memo;
     reduce(indexer, row, [&](Loop &loop) {
-      return loop.runShared(indexer, row, /*isWhole=*/true, [&](ValueRange start) {
-        return loop.runUnrolled(indexer, row, start, mine, memo);
-      });
+      return loop.runShared(
+          indexer, row, /*isWhole=*/true, [&](ValueRange start) {
+            return loop.runUnrolled(indexer, row, start, mine, memo);
+          });
     });
     when(unsignedLess(number, indexer.toInt(indexer.evaluate(count))), [&] {
       for (const Output &output : outputs) {
@@ -453,7 +459,7 @@ wordsOf(Fold::match(loop.op)->term.value.getType()));
     // them.
     int64_t lanes = !last().hasSharedInput || length != 1 ? 1
                     : last().chunk < 32                   ? 2
-                                                          : tune("ROWLANES", 8);
+                                                          : 8;
     if (std::optional<int64_t> known = constantOf(count))
       lanes = std::min<int64_t>(lanes, llvm::bit_ceil(uint64_t(*known)));
     AffineExpr slots = count.ceilDiv(lanes);
@@ -465,9 +471,11 @@ wordsOf(Fold::match(loop.op)->term.value.getType()));
         rowsOf(indexer, unsignedMin(number, slotCount - 1), lanes,
                indexer.evaluate(count).divisor() % lanes == 0);
     reduce(indexer, rows, [&](Loop &loop) {
-      return loop.runShared(indexer, rows, /*isWhole=*/true, [&](ValueRange start) {
-        return loop.run(indexer, rows, start, thread, threads, /*mayChunk=*/true);
-      });
+      return loop.runShared(indexer, rows, /*isWhole=*/true,
+                            [&](ValueRange start) {
+                              return loop.run(indexer, rows, start, thread,
+                                              threads, /*mayChunk=*/true);
+                            });
     });
     when(unsignedLess(number, slotCount) &
              (length == 1 ? thread == 0 : Bool(true)),

@@ -119,9 +119,9 @@ void storeElements(KernelContext &context, Indexer &indexer,
     when(exists(first), [&] {
       Indexer nested = indexer;
       for (auto [number, output] : llvm::enumerate(outputs))
-        storeLanes(context.e, nested, output.buffer, start,
-                   ArrayRef(values).slice(number * positions.size() + first,
-                                          count));
+        storeLanes(
+            context.e, nested, output.buffer, start,
+            ArrayRef(values).slice(number * positions.size() + first, count));
     });
   }
 }
@@ -141,15 +141,16 @@ Values loop(Emitter &e, Int first, Int end, Int stride, ValueRange start,
 SmallVector<Index> neighbours(Indexer &indexer, Int group, int64_t width,
                               Index size) {
   bool areWhole = size.divisor() % width == 0;
-  Int last = indexer.toInt(areWhole ? indexer.divide(size, width).first : size) - 1;
+  Int last =
+      indexer.toInt(areWhole ? indexer.divide(size, width).first : size) - 1;
   Index first = indexer.multiply(
       indexer.fromValue(areWhole ? unsignedMin(group, last) : group), width);
   SmallVector<Index> all;
   for (int64_t lane = 0; lane < width; ++lane) {
     Index each = indexer.add(first, lane);
-    all.push_back(areWhole ? each
-                           : indexer.fromValue(
-                                 unsignedMin(indexer.toInt(each), last)));
+    all.push_back(
+        areWhole ? each
+                 : indexer.fromValue(unsignedMin(indexer.toInt(each), last)));
   }
   return all;
 }

@@ -69,7 +69,8 @@ Int threadNumber(Emitter &emitter);
 void storeLanes(Emitter &emitter, Indexer &indexer, Value buffer, Index first,
                 ValueRange lanes);
 /// Makes and stores the elements at `positions`, which are in range, of every
-/// output. A position that stands in for one that `exists` denies is not stored.
+/// output. A position that stands in for one that `exists` denies is not
+/// stored.
 void storeElements(KernelContext &context, Indexer &indexer,
                    ArrayRef<Output> outputs, ArrayRef<Index> positions,
                    function_ref<Bool(unsigned lane)> exists);
@@ -90,17 +91,12 @@ constexpr int64_t kQuad = kWidestAccessBits / 32;
 /// Workgroup memory, of words unless `element` is given. Every store to wide
 /// memory must be of one aligned quad.
 Value allocateShared(Emitter &emitter, int64_t count, Type element = {},
- bool isWide = true);
+                     bool isWide = true);
 /// Each value takes one word, or two if it has 64 bits.
 inline int64_t wordsOf(Type type) { return bitWidth(type) > 32 ? 2 : 1; }
 void storeWords(Emitter &emitter, Value memory, Int first, ValueRange values);
 Values loadWords(Emitter &emitter, Value memory, Int first, int64_t count,
                  Type type);
-
-inline int64_t tune(const char *name, int64_t usual) {
-  const char *text = getenv((std::string("TUNE_") + name).c_str());
-  return text ? atoi(text) : usual;
-}
 
 /// Emits `body` for when `condition` holds and each of `sizes` is a multiple of
 /// `factor`, and if that is not certain, again for when it is not so.

@@ -68,7 +68,8 @@ static Span spanOf(Value value, int depth) {
     return of(op->getOperand(0));
   if (isa<tensor::InsertSliceOp>(op))
     return either(of(op->getOperand(0)), of(op->getOperand(1)));
-  if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::SIToFPOp, arith::UIToFPOp>(op)) {
+  if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::SIToFPOp, arith::UIToFPOp>(
+          op)) {
     bool isSigned = isa<arith::ExtSIOp, arith::SIToFPOp>(op);
     int width = bitWidth(op->getOperand(0).getType());
     Span whole = ofIntegers(std::max(width - isSigned, 1), isSigned);
@@ -79,9 +80,9 @@ static Span spanOf(Value value, int depth) {
   if (isa<arith::MulFOp>(op))
     return roundedTo(type, of(op->getOperand(0)).times(of(op->getOperand(1))));
   if (isa<arith::ScalingExtFOp>(op))
-    return roundedTo(type, of(op->getOperand(0))
-                               .times(ofType(Float8E8M0FNUType::get(
-                                   op->getContext()))));
+    return roundedTo(
+        type, of(op->getOperand(0))
+                  .times(ofType(Float8E8M0FNUType::get(op->getContext()))));
   return ofType(type);
 }
 

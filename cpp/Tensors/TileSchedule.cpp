@@ -30,17 +30,21 @@ struct Layout {
       // Spare words spread the stores of one row over the memory banks.
       pitch = tile[side] + kQuad * tiles.contraction.sides[side].isAlongSteps;
 
-    depth = std::clamp<int64_t>(
-        llvm::bit_floor(uint64_t(kLoadsInFlight * threads / (tile[0] + tile[1]))),
-        8, kDeepestChunk);
-    depth = tune("DEPTH", depth);
+    depth =
+        std::clamp<int64_t>(llvm::bit_floor(uint64_t(kLoadsInFlight * threads /
+                                                     (tile[0] + tile[1]))),
+                            8, kDeepestChunk);
+    // Narrow factors take fewer registers on their way.
+    if (target.isGpu() && depth < kDeepestChunk &&
+        std::max(tiles.narrowestBits(0), tiles.narrowestBits(1)) < 32)
+      depth *= 2;
     if (std::optional<int64_t> steps = constantOf(tiles.steps))
       depth = std::min<int64_t>(depth, llvm::bit_ceil(uint64_t(*steps)));
     int64_t room = target.limits().getMaxComputeSharedMemorySize() / 4 -
- tiles.mayMeetSubnormals() * kQuad;
+                   tiles.mayMeetSubnormals() * kQuad;
     while (depth > 1 && words() > room)
       depth /= 2;
-    slots = tune("SLOTS", 2 * words() <= room ? 2 : 1);
+    slots = 2 * words() <= room ? 2 : 1;
   }
 
   /// Of one slot.
@@ -63,12 +67,14 @@ public:
     std::array<SmallVector<Index>, 2> mine;
     for (unsigned side : {0, 1})
       for (int64_t run = 0; run < block[side] / width(side); ++run)
-        llvm::append_range(mine[side], tiles.lines(indexer, side,
-                                                   group(side, run), width(side)));
+        llvm::append_range(
+            mine[side],
+            tiles.lines(indexer, side, group(side, run), width(side)));
     Values start = tiles.initialValues(indexer, mine[0], mine[1]);
     if (tiles.mayMeetSubnormals()) {
       alarm = allocateShared(e, 1, Type(), /*isWide=*/false);
-      when(thread == 0, [&] { storeWords(e, alarm, 0, spirv_ext::emit(e, Int(0))); });
+      when(thread == 0,
+           [&] { storeWords(e, alarm, 0, spirv_ext::emit(e, Int(0))); });
       gpu::BarrierOp::create(e);
       raiseAlarmIfTiny(start);
       gpu::BarrierOp::create(e);
@@ -115,10 +121,10 @@ private:
       for (int64_t first = 0; first < count; first += threads) {
         Int number = (thread + first) % count;
         Int quad = isAlongSteps ? number / groups : number % quads;
-        patches.push_back({side, quad,
-                           isAlongSteps ? number % groups : number / quads,
-                           length, count < threads ? thread < count : Bool(true),
-                           tiles.lines(indexer, side, quad, kQuad)});
+        patches.push_back(
+            {side, quad, isAlongSteps ? number % groups : number / quads,
+             length, count < threads ? thread < count : Bool(true),
+             tiles.lines(indexer, side, quad, kQuad)});
       }
     }
   }
@@ -137,13 +143,14 @@ private:
   /// Makes a run of results again if the tile has met a tiny operand.
   Values mend(const Indexer &outer, Int row, Int group, ValueRange results) {
     auto again = [&] {
-      return loop(e, 0, results.size(), 1, results, [&](Int lane, ValueRange done) {
-        Indexer indexer = outer;
-        Values next(done.drop_front());
-        next.push_back(
-            tiles.computeAlone(indexer, row, group * results.size() + lane));
-        return next;
-      });
+      return loop(e, 0, results.size(), 1, results,
+                  [&](Int lane, ValueRange done) {
+                    Indexer indexer = outer;
+                    Values next(done.drop_front());
+                    next.push_back(tiles.computeAlone(
+                        indexer, row, group * results.size() + lane));
+                    return next;
+                  });
     };
     return branch(
         alarm ? Int(e, loadWords(e, alarm, 0, 1, e.getI32Type())[0]) != 0
@@ -167,11 +174,11 @@ private:
     for (const Patch &patch : patches)
       when(patch.isNeeded, [&] {
         for (int64_t step = 0; step < patch.length; ++step) {
-          storeWords(e, memory,
-                     address(patch.side, slot,
-                             patch.group * patch.length + step) +
-                         patch.quad * kQuad,
-                     rest.take_front(kQuad));
+          storeWords(
+              e, memory,
+              address(patch.side, slot, patch.group * patch.length + step) +
+                  patch.quad * kQuad,
+              rest.take_front(kQuad));
           rest = rest.drop_front(kQuad);
         }
       });
@@ -179,7 +186,8 @@ private:
 
   /// Longer code lets a GPU load ahead, but takes a CPU driver long to compile.
   int64_t unrolledSteps() const {
-    bool isEmulated = llvm::any_of(tiles.contraction.step, computesWithSmallFloat);
+    bool isEmulated =
+        llvm::any_of(tiles.contraction.step, computesWithSmallFloat);
     return tiles.context.target.isGpu() && !isEmulated ? 16 : 1;
   }
 
@@ -189,8 +197,10 @@ private:
       for (unsigned side : {0, 1})
         for (int64_t run = 0; run < block[side] / width(side); ++run)
           factors[side].append(loadWords(
-              e, memory, address(side, slot, step) + group(side, run) * width(side),
-              width(side), tiles.contraction.sides[side].factor.value.getType()));
+              e, memory,
+              address(side, slot, step) + group(side, run) * width(side),
+              width(side),
+              tiles.contraction.sides[side].factor.value.getType()));
       Values totals(before);
       for (auto [number, total] : llvm::enumerate(totals))
         total = tiles.runStep(total, factors[0][number / block[1]],
@@ -198,18 +208,21 @@ private:
       return totals;
     };
     auto whole = [&] {
-      int64_t u = std::min(depth, tune("UNROLL", unrolledSteps()));
-      return loop(e, 0, depth, u, start, [&](Int step, ValueRange before) {
-        Values totals(before);
-        for (int64_t i = 0; i < u; ++i)
-          totals = takeStep(step + i, totals);
-        return totals;
-      });
+      int64_t unrolled = std::min(depth, unrolledSteps());
+      return loop(e, 0, depth, unrolled, start,
+                  [&](Int step, ValueRange before) {
+                    Values totals(before);
+                    for (int64_t each = 0; each < unrolled; ++each)
+                      totals = takeStep(step + each, totals);
+                    return totals;
+                  });
     };
     Indexer indexer = outer;
     Index steps = indexer.evaluate(tiles.steps);
     Int left = select(chunk < 0, 0, indexer.toInt(steps) - chunk * depth);
-    auto some = [&](Int count) { return loop(e, 0, count, 1, start, takeStep); };
+    auto some = [&](Int count) {
+      return loop(e, 0, count, 1, start, takeStep);
+    };
     // PoCL's compiler can fail on a loop in a branch between barriers.
     if (tiles.context.target.isOpenCL())
       return some(min(left, depth));
@@ -226,7 +239,8 @@ private:
       Int inTile = group(0, row / width(0)) * width(0) + row % width(0);
       for (int64_t run = 0; run < block[1] / width(1); ++run)
         tiles.finish(indexer, inTile, group(1, run),
-                     mend(indexer, inTile, group(1, run), left.slice(run * width(1), width(1))),
+                     mend(indexer, inTile, group(1, run),
+                          left.slice(run * width(1), width(1))),
                      /*addsInitial=*/false);
       Values next(left.drop_front(block[1]));
       llvm::append_range(next, left.take_back(block[1]));
@@ -246,11 +260,10 @@ private:
 } // namespace
 
 Launch emitScalarTiles(Tiles &tiles, Indexer &indexer) {
-  Extent tile = tiles.chooseTile({kQuad, kQuad}, tune("COST", kLoadCost), [&](Extent tile) {
+  Extent tile = tiles.chooseTile({kQuad, kQuad}, kLoadCost, [&](Extent tile) {
     Extent block = Layout(tiles, tile).block;
     return block[0] * block[1] <= kLargestBlock;
   });
-  tile = {tune("ROWS", tile[0]), tune("COLUMNS", tile[1])};
   return ScalarTiles(tiles, tile).emit(indexer);
 }
 

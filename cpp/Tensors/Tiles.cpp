@@ -47,6 +47,13 @@ Extent Tiles::chooseTile(Extent least, double loadCost,
   return best;
 }
 
+int64_t Tiles::narrowestBits(unsigned side) const {
+  return Cone(context,
+              llvm::map_to_vector(contraction.sides[side].factor.inputs,
+                                  std::mem_fn(&OpOperand::get)))
+      .narrowestBits;
+}
+
 AffineExpr Tiles::place(Indexer &indexer, Extent chosen) {
   tile = chosen;
   Shape grid = contraction.batchShape;
@@ -55,8 +62,8 @@ AffineExpr Tiles::place(Indexer &indexer, Extent chosen) {
   Int number = workgroupNumber(e),
       count = indexer.toInt(indexer.evaluate(workgroups));
   isLive = unsignedLess(number, count);
-  batch = indexer.delinearize(
-      indexer.fromValue(unsignedMin(number, count - 1)), grid);
+  batch = indexer.delinearize(indexer.fromValue(unsignedMin(number, count - 1)),
+                              grid);
   tileNumbers[1] = indexer.toInt(batch.pop_back_val());
   tileNumbers[0] = indexer.toInt(batch.pop_back_val());
   return workgroups;

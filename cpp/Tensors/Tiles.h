@@ -28,6 +28,8 @@ public:
   /// Loading an element costs as much as `loadCost` multiplications.
   Extent chooseTile(Extent least, double loadCost,
                     function_ref<bool(Extent)> isPossible) const;
+  /// The narrowest type that a factor is loaded in.
+  int64_t narrowestBits(unsigned side) const;
   /// Finds the workgroup's tile, and returns the count of workgroups.
   AffineExpr place(Indexer &indexer, Extent tile);
 

@@ -43,9 +43,9 @@ static std::string help(ArrayRef<cl::Option *> options) {
   describe("-o OUT.spv", "The binary (default: -)");
   for (cl::Option *option : options)
     describe("--" + option->ArgStr +
-                 (isSwitch(*option)           ? "[=true|false]"
+                 (isSwitch(*option)          ? "[=true|false]"
                   : option->ValueStr.empty() ? " TEXT"
-                                              : " " + option->ValueStr.str()),
+                                             : " " + option->ValueStr.str()),
              option->HelpStr);
   describe("--mlir-print-ir-after-all",
            "Print the IR after each stage that changes it");
@@ -58,8 +58,8 @@ static std::string help(ArrayRef<cl::Option *> options) {
 /// A choice that ends in a colon is followed by more text.
 static void checkChoice(const cl::Option &option, StringRef value) {
   StringRef choices = isSwitch(option) ? "true|false" : option.ValueStr;
-  StringRef word = value.take_front(
-      value.contains(':') ? value.find(':') + 1 : value.size());
+  StringRef word = value.take_front(value.contains(':') ? value.find(':') + 1
+                                                        : value.size());
   if (!choices.empty() && !llvm::is_contained(llvm::split(choices, '|'), word))
     misuse("--" + option.ArgStr + ": invalid choice: '" + value +
            "' (choose from " + choices + ")");
@@ -93,7 +93,8 @@ CompileFlags parseCompileFlags(const Invocation &invocation) {
       return name.starts_with("--") && name.drop_front(2) == each->ArgStr;
     });
     if (option != options.end()) {
-      StringRef text = isSwitch(**option) && name == argument ? "true" : value();
+      StringRef text =
+          isSwitch(**option) && name == argument ? "true" : value();
       // Python wants the pass's own words, which are a `CompileError`.
       if (!invocation.isChild)
         checkChoice(**option, text);

@@ -29,8 +29,8 @@ void registerXeVMTargetInterfaceExternalModels(DialectRegistry &) {}
 using namespace mlir;
 using namespace mlir::spirv_ext;
 
-/// Runs a pipeline for the bindings of another MLIR. The generic form is the one
-/// that changes least between releases, and needs no dialect to be read.
+/// Runs a pipeline for the bindings of another MLIR. The generic form is the
+/// one that changes least between releases, and needs no dialect to be read.
 static int passesMain(const Invocation &invocation) {
   registerPasses();
   Buffer input = readInput("-", invocation.nameOfStdin);

@@ -14,9 +14,7 @@ static std::string codeOf(Type type) {
     return complex.getElementType().isF32() ? "C64" : "F64";
   unsigned bits = type.isIndex() ? 32 : type.getIntOrFloatBitWidth();
   if (type.isIntOrIndex())
-    return bits == 1  ? "BOOL"
-           : bits < 8 ? "U8"
-                      : "I" + std::to_string(bits);
+    return bits == 1 ? "BOOL" : bits < 8 ? "U8" : "I" + std::to_string(bits);
   return TypeSwitch<Type, std::string>(type)
       .Case([](BFloat16Type) { return "BF16"; })
       .Case([](Float8E5M2Type) { return "F8_E5M2"; })
@@ -24,9 +22,8 @@ static std::string codeOf(Type type) {
       .Case([](Float8E5M2FNUZType) { return "F8_E5M2FNUZ"; })
       .Case([](Float8E4M3FNUZType) { return "F8_E4M3FNUZ"; })
       .Case([](Float8E8M0FNUType) { return "F8_E8M0"; })
-      .Default([&](Type) {
-        return bits <= 8 ? "U8" : "F" + std::to_string(bits);
-      });
+      .Default(
+          [&](Type) { return bits <= 8 ? "U8" : "F" + std::to_string(bits); });
 }
 
 FailureOr<SmallVector<StringRef>> encodeWeights(ModuleOp module,

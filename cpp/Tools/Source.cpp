@@ -44,7 +44,8 @@ static std::string adviceOnBytecode(StringRef bytecode) {
       .str();
 }
 
-/// Other encodings do no harm in a comment, so only a line with an error counts.
+/// Other encodings do no harm in a comment, so only a line with an error
+/// counts.
 static StringRef adviceOnText(llvm::SourceMgr &manager, Location location) {
   auto place = dyn_cast<FileLineColLoc>(location);
   unsigned id = manager.getMainFileID();
@@ -53,8 +54,9 @@ static StringRef adviceOnText(llvm::SourceMgr &manager, Location location) {
     return "";
   const char *start =
       manager.FindLocForLineAndColumn(id, place.getLine(), 1).getPointer();
-  StringRef line =
-      StringRef(start, start ? text.getBufferEnd() - start : 0).split('\n').first;
+  StringRef line = StringRef(start, start ? text.getBufferEnd() - start : 0)
+                       .split('\n')
+                       .first;
   return llvm::json::isUTF8(line) && !line.contains('\0')
              ? ""
              : "; this is not UTF-8 text, so save the file as UTF-8";

@@ -76,12 +76,12 @@ int translateMain(const Invocation &invocation) {
     (void)run(source, out);
     return handler.verify();
   };
-  return transformFile(
-      readInput(from, invocation.nameOfStdin), to,
-      [&](Buffer input, raw_ostream &out) {
-        return splitAndProcessBuffer(std::move(input), translate, out,
-                                     split ? kDefaultSplitMarker : "");
-      });
+  return transformFile(readInput(from, invocation.nameOfStdin), to,
+                       [&](Buffer input, raw_ostream &out) {
+                         return splitAndProcessBuffer(
+                             std::move(input), translate, out,
+                             split ? kDefaultSplitMarker : "");
+                       });
 }
 
 } // namespace mlir::spirv_ext

@@ -119,7 +119,9 @@ def run(
     with contextlib.ExitStack() as stack:
         streams = [stack.enter_context(_memory_file()) for _ in range(_STREAM_COUNT)]
         streams[0] = stack.enter_context(open_source(source, streams[0]))
-        code = _spawn_and_wait([f"--private-job={job}", f"--private-name={name}", *arguments], streams)
+        code = _spawn_and_wait(
+            [f"--private-job={job}", f"--private-name={name}", *arguments], streams
+        )
         output, diagnostics, report = map(_content, streams[1:4])
         if report_to is not None:
             report_to.write(report.decode(errors="replace"))

@@ -32,8 +32,10 @@ def open_source(source: Source, scratch: BinaryIO) -> BinaryIO:
         # Text, because another project's MLIR may write a newer bytecode.
         source = operation.get_asm(enable_debug_info=True)
     if isinstance(source, str):
-        for start in range(0, len(source), _CHUNK):
-            scratch.write(source[start : start + _CHUNK].encode(errors="surrogatepass"))
+        scratch.writelines(
+            source[start : start + _CHUNK].encode(errors="surrogatepass")
+            for start in range(0, len(source), _CHUNK)
+        )
     elif isinstance(source, bytes | bytearray | memoryview):
         scratch.write(source if memoryview(source).c_contiguous else bytes(source))
     else:

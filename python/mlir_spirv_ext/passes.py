@@ -104,16 +104,12 @@ def float_controls(module: Module, *, target: Target = None) -> None:
     _run("float-controls", module, {"target": target})
 
 
-def fold_casts(
-    module: Module, *, merge_truncations: bool = False, overflow: str = "ieee"
-) -> None:
+def fold_casts(module: Module, *, merge_truncations: bool = False, overflow: str = "ieee") -> None:
     """Fold chains of float casts without changing a value."""
     _run("fold-casts", module, {"overflow": overflow}, merge_truncations=merge_truncations)
 
 
-def form_mix(
-    module: Module, *, assume_unit_interval: bool = False, target: Target = None
-) -> None:
+def form_mix(module: Module, *, assume_unit_interval: bool = False, target: Target = None) -> None:
     """Turn linear blends into `CL.mix` or `GL.FMix`, where their flags allow."""
     _run("form-mix", module, {"target": target}, assume_unit_interval=assume_unit_interval)
 

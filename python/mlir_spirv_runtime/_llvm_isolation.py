@@ -79,7 +79,7 @@ def is_needed_before(api: str) -> bool:
 def prepare_for_drivers(api: str) -> None:
     _isolate_loaded_libraries()
     if not _prepared_apis:
-        sys.meta_path.insert(0, _ImportWatcher)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _ImportWatcher)
     _prepared_apis.add(api)
 
 

@@ -37,7 +37,9 @@ def create_module(device: Any, spirv: bytes) -> Resource:
     if slicer.is_needed:
         return Resource(_Module(preamble, slicer, None), lambda: None)
     shader = _create_shader(device, spirv)
-    return Resource(_Module(preamble, None, shader), partial(destroy, "ShaderModule", device, shader))
+    return Resource(
+        _Module(preamble, None, shader), partial(destroy, "ShaderModule", device, shader)
+    )
 
 
 def create_pipeline(
@@ -54,7 +56,11 @@ def create_pipeline(
 
 
 def _compile(
-    physical: PhysicalDevice, device: Any, shader: Any, entry_point: EntryPoint, uses_subgroups: bool
+    physical: PhysicalDevice,
+    device: Any,
+    shader: Any,
+    entry_point: EntryPoint,
+    uses_subgroups: bool,
 ) -> Resource:
     name = ffi.new("char[]", entry_point.name.encode())
     stage = structure("VkPipelineShaderStageCreateInfo", stage=_STAGE, module=shader, pName=name)

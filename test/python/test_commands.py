@@ -176,7 +176,10 @@ def test_compile_saves_external_weights(tmp_path):
     resources = ", ".join(f'w{n}: "0x10000000{blob.hex()}"' for n, blob in enumerate(blobs))
     source += f"{{-# dialect_resources: {{builtin: {{{resources}}}}} #-}}"
     run("compile --external-weights -o", tmp_path / "m.spv", input=source.encode())
-    for program in Program.load(tmp_path / "m.spv"), spirv_ext.compile(source, external_weights=True):
+    for program in (
+        Program.load(tmp_path / "m.spv"),
+        spirv_ext.compile(source, external_weights=True),
+    ):
         assert [np.asarray(program.weights[f"w{n}"]).tobytes() for n in range(len(types))] == blobs
     refusal = run("compile --external-weights", input=source.encode(), status=1)
     assert "the weights need a .safetensors file" in refusal.stderr

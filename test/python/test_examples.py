@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 from kernel_checks import assert_same, on_every_target
 
-from examples.catalog import BLOCK, DTYPES, MX_FORMATS, mx_dequantize, mx_quantize, nvfp4_quantize, source
+from examples.catalog import (
+    BLOCK,
+    DTYPES,
+    MX_FORMATS,
+    mx_dequantize,
+    mx_quantize,
+    nvfp4_quantize,
+    source,
+)
 
 SCALE = DTYPES["f8E8M0FNU"]
 

@@ -70,7 +70,9 @@ def test_narrow_factors_of_any_code(build, target, first, second):
         a, b = normal(first, 40, 24), normal(second, 36, 24, seed=1)
     with np.errstate(all="ignore"):
         want = in_order(a.astype(np.float32), b.astype(np.float32).T)
-    assert_same(build(product_sources.product(40, 36, 24, first, second), target)["main"](a, b), want)
+    assert_same(
+        build(product_sources.product(40, 36, 24, first, second), target)["main"](a, b), want
+    )
 
 
 def test_only_an_exact_product_is_fused():
@@ -202,7 +204,13 @@ gpu.module @m { gpu.func @f(%x: memref<8x32x$M>, %y: memref<8x32x$M>, %z: memref
 
 @pytest.mark.parametrize(("type", "total"), [("f16", "f32"), ("f16", "f16"), ("si8", "i32")])
 def test_matrix_ops_in_a_kernel(build, vulkan, lanes, type, total):
-    names = {"T": type, "M": type.removeprefix("s"), "R": total, "L": str(lanes), "ADD": "addi" if total == "i32" else "addf"}
+    names = {
+        "T": type,
+        "M": type.removeprefix("s"),
+        "R": total,
+        "L": str(lanes),
+        "ADD": "addi" if total == "i32" else "addf",
+    }
     source = re.sub(r"\$([A-Z]+)", lambda name: names[name[1]], BY_HAND)
     with pytest.raises(spirv_ext.CompileError, match="needs the CooperativeMatrixKHR"):
         spirv_ext.compile(source)
@@ -217,7 +225,11 @@ def test_matrix_ops_in_a_kernel(build, vulkan, lanes, type, total):
 @pytest.mark.parametrize("columns", [96, 384, 1001])
 @pytest.mark.parametrize("fastmath", ["", "reassoc"])
 def test_norms_are_one_dispatch(build, target, columns, fastmath):
-    x, gain, shift = normal("f32", 19, columns), normal("f32", columns), normal("f32", columns, seed=1)
+    x, gain, shift = (
+        normal("f32", 19, columns),
+        normal("f32", columns),
+        normal("f32", columns, seed=1),
+    )
     wide = x.astype(np.float64)
     centred = wide - wide.mean(1, keepdims=True)
     normed = centred / np.sqrt(wide.var(1, keepdims=True) + 1e-5) * gain + shift

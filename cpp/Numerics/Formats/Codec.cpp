@@ -180,9 +180,9 @@ static Int roundByCounting(const Format &format, Int size,
   if (policy.random) {
     Real exact = exactSteps(), whole = native<math::FloorOp>(exact);
     Emitter &e = *size.emitter;
-    Int fraction(e, markNative(arith::FPToUIOp::create(
-                        e, e.shaped(e.getI32Type()),
-                        ((exact - whole) * 0x1p32).value)));
+    Int fraction(
+        e, markNative(arith::FPToUIOp::create(
+               e, e.shaped(e.getI32Type()), ((exact - whole) * 0x1p32).value)));
     steps = bits(whole + 0x1p23) - powerOfTwo(23) +
             select(unsignedLess(~*policy.random, fraction), 1, 0);
   } else if (policy.ieeeArithmetic) {
@@ -207,7 +207,8 @@ static Int roundTopBits(const Format &format, Int size, const Policy &policy) {
     return format.isSigned()
                ? code
                : select(size < kLeastNormalBits,
-                        (aboveLeast + (*policy.random >> (32 - shift))) >> shift,
+                        (aboveLeast + (*policy.random >> (32 - shift))) >>
+                            shift,
                         code);
   }
   if (format.isSigned())

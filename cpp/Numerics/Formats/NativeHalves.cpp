@@ -22,8 +22,9 @@ Value NativeHalves::fromDevice(Operation *instruction) {
   Value half = keepingSubnormals(instruction);
   Value pair = spirv::CompositeConstructOp::create(
       e, VectorType::get(2, half.getType()), ValueRange{half, half});
-  Value ours = fromBits(e, {e, spirv::BitcastOp::create(e, e.getI32Type(), pair)},
-                        half.getType());
+  Value ours =
+      fromBits(e, {e, spirv::BitcastOp::create(e, e.getI32Type(), pair)},
+               half.getType());
   made[ours] = half;
   return ours;
 }

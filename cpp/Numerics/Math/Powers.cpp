@@ -81,7 +81,8 @@ Real cbrt(Real x) {
       polynomial(significand, kCbrt) *
       select(rest == 0, 1.0, select(rest == 1, std::cbrt(2.0), std::cbrt(4.0)));
   Real square = y * y, excess = square * y - cube;
-  y = y - select(bits(abs(excess)) == 0, 0.0, divideNormal(excess, square * 3.0));
+  y = y -
+      select(bits(abs(excess)) == 0, 0.0, divideNormal(excess, square * 3.0));
   return select(
       number.isZero | number.isInfinite | number.isNaN, x,
       negateIf(number.negative, real(bits(y) + ((third - kOffset) << 23))));
@@ -91,8 +92,8 @@ Real rsqrt(Real x) {
   Number number = unpack(x);
   Real square =
       real(bits(significandOf(number)) + ((number.exponent & 1) << 23));
-  Int result = bits(inverseRoot(square)) -
-               (shiftRightSigned(number.exponent, 1) << 23);
+  Int result =
+      bits(inverseRoot(square)) - (shiftRightSigned(number.exponent, 1) << 23);
   result = select(number.isInfinite, 0, result);
   result = bits(nanIf(number.isNaN | number.negative, real(result)));
   return real(select(number.isZero, bits(x) | kInfinityBits, result));

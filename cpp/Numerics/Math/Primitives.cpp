@@ -34,16 +34,20 @@ Real polynomial(Real x, ArrayRef<float> coefficients) {
   return sum;
 }
 
-Real inverse(Real x) { return divideNormal({*x.emitter, emit(*x.emitter, Real(1.0))}, x); }
+Real inverse(Real x) {
+  return divideNormal({*x.emitter, emit(*x.emitter, Real(1.0))}, x);
+}
 
 Real inverseRoot(Real x) {
   Int exponent = (bits(x) >> 23) - 127;
   Number number;
   number.exponent = exponent;
-  number.significand = ((bits(x) & (kLeastNormalBits - 1)) | kLeastNormalBits) << 7;
+  number.significand = ((bits(x) & (kLeastNormalBits - 1)) | kLeastNormalBits)
+                       << 7;
   // A root is never a tie, so half a unit more rounds it.
   Number root = squareRoot(number);
-  return inverse(real(powerOfTwo(root.exponent - 1) + ((root.significand + 64) >> 7)));
+  return inverse(
+      real(powerOfTwo(root.exponent - 1) + ((root.significand + 64) >> 7)));
 }
 
 Real quotient(Real a, Real b) {
