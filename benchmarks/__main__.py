@@ -42,7 +42,7 @@ def main() -> None:
     hashing.add_argument("folder", type=Path, help="what `python -m benchmarks.exports` wrote")
     hashing.add_argument("--api", choices=("vulkan", "opencl"), default="vulkan")
     hashing.add_argument("--only", default="*", help="a pattern for the names of models")
-    hashing.add_argument("--repeat", type=int, default=0, help="also time this many launches")
+    hashing.add_argument("--time", action="store_true", help="also time both denormal modes")
     for command in products, models:
         command.add_argument("--only", default="*", help="a pattern for the names of rows")
         command.add_argument("--json", type=Path, help="also write the results here, for `chart`")
@@ -74,7 +74,7 @@ def main() -> None:
         from . import model_hashes
 
         with Device.open(arguments.api) as device:
-            model_hashes.report(device, arguments.folder, arguments.only, arguments.repeat)
+            model_hashes.report(device, arguments.folder, arguments.only, arguments.time)
     elif arguments.command == "chart":
         from .chart import draw
 

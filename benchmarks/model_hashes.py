@@ -1,10 +1,10 @@
 """Hashes the outputs of exported models, to compare devices, and times `denormals="exact"`."""
 
 import json
-import statistics
 import zlib
 from collections.abc import Iterator
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,9 @@ import numpy as np
 import mlir_spirv_ext
 from conformance.formats import Array
 from conformance.hashes import digest, spread, uniform
-from mlir_spirv_runtime import Device, Program
+from mlir_spirv_runtime import Device, DeviceArray, Kernel, Program
+
+from .timing import Case, measure
 
 _TOKENS = {"minilm-f32": (32, 128), "minilm-row-f32": (1, 128), "smollm2-f32": (1, 16)}
 
@@ -25,21 +27,25 @@ def _weights(folder: Path, model: str) -> Iterator[tuple[str, Array]]:
         yield name, values + np.float32("norm.weight" in key.lower())
 
 
-def report(device: Device, folder: Path, only: str, repeat: int) -> None:
+def _launch(kernel: Kernel, argument: DeviceArray, count: int) -> list[float]:
+    return kernel.time(argument, repeat=count)
+
+
+def report(device: Device, folder: Path, only: str, times: bool) -> None:
     print(device.name)
     for model, shape in _TOKENS.items():
         if not fnmatch(model, only):
             continue
         weights = dict(_weights(folder, model))
         tokens = (spread(shape[0] * shape[1], 1) % 30000).astype(np.int64).reshape(shape)
-        for denormals in ("exact", "preserve") if repeat else ("exact",):
+        cases, argument = [], device.to_device(tokens)
+        for denormals in ("exact", "preserve") if times else ("exact",):
             source = folder / f"{model}.mlir"
             binary = mlir_spirv_ext.compile(source, device.target, denormals=denormals)
             kernel = device.load(Program(binary.spirv, weights))["main"]
             out = kernel(tokens)
             assert np.isfinite(out).all(), f"{model} overflows"
-            line = f"{model}, {denormals}: {digest(out)}, first row {digest(out[0])}"
-            if repeat:
-                seconds = kernel.time(device.to_device(tokens), repeat=repeat)
-                line += f", {statistics.median(seconds) * 1e3:.3f} ms"
-            print(line, flush=True)
+            print(f"{model}, {denormals}: {digest(out)}, first row {digest(out[0])}", flush=True)
+            cases.append(Case(denormals, 0, partial(_launch, kernel, argument)))
+        if times:
+            print(*(f"{each.name}: {each.seconds * 1e3:.3f} ms" for each in measure(cases)))

@@ -102,7 +102,9 @@ struct Layout {
     while (depth > least && quads() > room)
       depth /= 2;
     slots = 2 * quads() <= room ? 2 : 1;
-    isPossible = most >= 1 && block[0] * block[1] <= kMaxFragments &&
+    // A thinner tile would be too shallow to hide its loads.
+    isPossible = most >= 1 && tile[1] <= 4 * tile[0] &&
+                 block[0] * block[1] <= kMaxFragments &&
                  std::max(quads(), resultQuads()) <= room;
   }
 
@@ -209,7 +211,8 @@ private:
                  return branch(
                      chunk >= 0, [&] { return multiply(slot, totals); },
                      [&] { return Values(totals); });
-               }));
+               },
+               /*hidesCount=*/true));
   }
 
   /// Neighbours in memory, which one thread copies to `length` quads.

@@ -107,18 +107,32 @@ public:
             {&fold.term, nest.point(indexer, {result, row}, step)});
       return Evaluator(context, indexer).evaluate(nest, points);
     };
-    auto take = [&](Int terms, int64_t width, ValueRange start) {
+    // With a second value in `start`, it uses the device's own addition, and
+    // that value says whether a term was too small for it.
+    auto combine = [&](Int terms, int64_t width, ValueRange start) {
       return loop(e, 0, terms, width, start, [&](Int at, ValueRange before) {
-        Value total = before.front();
+        Values next(before);
         for (Value term : loadWords(e, memory, first + at * words, width,
                                     fold.term.value.getType())) {
           IRMapping mapping;
-          mapping.map(op.getRegionOutputArgs().front(), total);
+          mapping.map(op.getRegionOutputArgs().front(), next[0]);
           mapping.map(fold.term.value, term);
-          total = e.clone(*fold.combine, mapping)->getResult(0);
+          next[0] = e.clone(*fold.combine, mapping)->getResult(0);
+          if (next.size() == 2) {
+            markNative(next[0].getDefiningOp());
+            next[1] = (Bool(e, next[1]) | isTiny(e, term)).value;
+          }
         }
-        return Values{total};
+        return next;
       });
+    };
+    auto take = [&](Int terms, int64_t width, ValueRange start) {
+      if (!isSumWithSubnormals(context, fold.combine))
+        return combine(terms, width, start);
+      Values quick =
+          combine(terms, width, {start[0], isTiny(e, start[0]).value});
+      Values careful = combine(select(Bool(e, quick[1]), terms, 0), 1, start);
+      return Values{arith::SelectOp::create(e, quick[1], careful[0], quick[0])};
     };
     return loop(
         e, 0, outer.toInt(outer.evaluate(steps.ceilDiv(kSpan))), 1,

@@ -1,5 +1,8 @@
 #include "Tensors/Schedule.h"
 
+#include "Numerics/Formats/Codec.h"
+
+#include "Numerics/Formats/Format.h"
 namespace mlir::spirv_ext {
 
 static bool isPointwise(Operation *op) {
@@ -203,6 +206,17 @@ Values loadWords(Emitter &e, Value memory, Int first, int64_t count,
     values.push_back(fromBits(e, bits, type));
   }
   return values;
+}
+
+bool isSumWithSubnormals(const KernelContext &context, Operation *op) {
+  return context.keepsSubnormals && isa<arith::AddFOp>(op) &&
+         op->getResult(0).getType().isF32() &&
+         !hasAll(flagsOf(op), arith::FastMathFlags::contract);
+}
+
+Bool isTiny(Emitter &e, Value operand) {
+  return unsignedLess((bitsOf(e, operand) & kMagnitudeBits) - 1,
+                      powerOfTwo(-40) - 1);
 }
 
 Values specialize(Indexer &indexer, Bool condition, ArrayRef<AffineExpr> sizes,

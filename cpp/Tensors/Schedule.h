@@ -98,6 +98,13 @@ void storeWords(Emitter &emitter, Value memory, Int first, ValueRange values);
 Values loadWords(Emitter &emitter, Value memory, Int first, int64_t count,
                  Type type);
 
+/// Whether `op` is an f32 addition that must keep subnormals which the device
+/// may flush.
+bool isSumWithSubnormals(const KernelContext &context, Operation *op);
+/// Every other f32 is a multiple of 2^-63. So sums of those, or of their
+/// products, are multiples of the least normal number.
+Bool isTiny(Emitter &emitter, Value operand);
+
 /// Emits `body` for when `condition` holds and each of `sizes` is a multiple of
 /// `factor`, and if that is not certain, again for when it is not so.
 Values specialize(Indexer &indexer, Bool condition, ArrayRef<AffineExpr> sizes,

@@ -132,7 +132,7 @@ private:
   void raiseAlarmIfTiny(ValueRange operands) {
     Bool isAnyTiny = false;
     for (Value operand : SetVector<Value>(operands.begin(), operands.end()))
-      isAnyTiny = isAnyTiny | tiles.isTiny(operand);
+      isAnyTiny = isAnyTiny | isTiny(e, operand);
     when(isAnyTiny, [&] {
       memref::AtomicRMWOp::create(e, arith::AtomicRMWKind::ori,
                                   spirv_ext::emit(e, Int(1)), alarm,

@@ -119,8 +119,12 @@ Values Tiles::initialValues(Indexer &indexer, ArrayRef<Index> rows,
 }
 
 Values Tiles::accumulate(Indexer &outer, int64_t depth, int64_t slots,
-                         ValueRange start, Copy copy, Multiply multiply) {
+                         ValueRange start, Copy copy, Multiply multiply,
+                         bool hidesCount) {
   Int chunks = outer.toInt(outer.evaluate(steps.ceilDiv(depth)));
+  // This adds 0. NVIDIA's driver makes slower code when it knows the count.
+  if (hidesCount)
+    chunks = chunks + (workgroupNumber(e) >> 31);
   // The first trip has nothing to multiply, and the last copies in vain. That
   // is cheaper than to compile either part twice.
   return loop(e, 0, chunks + min(chunks, 1), 1, start,
@@ -155,17 +159,7 @@ Value Tiles::runStep(Value total, Value first, Value second, bool isSafe) {
 
 bool Tiles::mayMeetSubnormals() const {
   ArrayRef<Operation *> step = contraction.step;
-  return context.keepsSubnormals && step.size() == 2 &&
-         isa<arith::AddFOp>(step.back()) &&
-         step.back()->getResult(0).getType().isF32() &&
-         !hasAll(flagsOf(step.back()), arith::FastMathFlags::contract);
-}
-
-/// Every other f32 is a multiple of 2^-63. So products of those, and sums of
-/// such products, are multiples of the least normal number.
-Bool Tiles::isTiny(Value operand) {
-  return unsignedLess((bitsOf(e, operand) & kMagnitudeBits) - 1,
-                      powerOfTwo(-40) - 1);
+  return step.size() == 2 && isSumWithSubnormals(context, step.back());
 }
 
 Value Tiles::computeAlone(Indexer &outer, Int row, Int column) {

@@ -51,7 +51,8 @@ public:
   /// Loads each chunk of `depth` steps while it multiplies the one before. Two
   /// slots of workgroup memory save a barrier.
   Values accumulate(Indexer &indexer, int64_t depth, int64_t slots,
-                    ValueRange start, Copy copy, Multiply multiply);
+                    ValueRange start, Copy copy, Multiply multiply,
+                    bool hidesCount = false);
 
   /// Makes the outputs from the results at one row of the tile and the columns
   /// `results.size() * group` onward. With `addsInitial` those lack their
@@ -63,7 +64,6 @@ public:
   /// Whether a step on the device's own instructions may meet a subnormal that
   /// must be kept. It cannot while no operand `isTiny`.
   bool mayMeetSubnormals() const;
-  Bool isTiny(Value operand);
   /// One result, from memory, and with a test in every step.
   Value computeAlone(Indexer &indexer, Int row, Int column);
 

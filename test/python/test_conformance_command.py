@@ -70,7 +70,7 @@ def test_a_share_of_the_exhaustive_sweeps_in_one_step():
     chosen = ["--target", "vulkan1.2", "--only", "f4E2M1FN-encode-all", "--only", "f32-exp-all"]
     run = conformance("check", "--exhaustive", "--fraction", 1 / 256, "--jobs", 1, *chosen)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "| `f4E2M1FN` | passed, 16,777,216 inputs |" in run.stdout
+    assert "| `f4E2M1FN-encode-all` | passed, 16,777,216 inputs |" in run.stdout
     assert "| `math.exp` | 3 |" in run.stdout
 
 

@@ -55,11 +55,15 @@ def test_a_planted_fault_shrinks_to_its_op(worker, tmp_path, kind, planted):
 
     def is_suitable(program):
         texts = [statement.text for statement in program.body.statements]
-        return len(texts) > 3 and "arith.addf" in texts[-1] and "fastmath" not in program.mlir
+        is_plain = "fastmath" not in program.mlir and not program.passes
+        return len(texts) > 3 and "arith.addf" in texts[-1] and is_plain
 
-    number = next(n for n in range(1000) if is_suitable(generate(0, n)))
     campaign = Campaign(0, perform, tmp_path)
-    campaign.check(range(number, number + 1))
+    # In some programs the planted op reaches no result.
+    for number in (n for n in range(1000) if is_suitable(generate(0, n))):
+        campaign.check(range(number, number + 1))
+        if campaign.faults:
+            break
     assert {fault.kind for fault in campaign.faults.values()} == {kind}
     for path in campaign.faults:
         ops = [line for line in path.read_text().splitlines() if line.lstrip().startswith("%v")]

@@ -46,6 +46,22 @@ def test_a_tile_keeps_subnormals(build, target, tiny):
     assert_same(kernel(a, b, c), in_order(a, b, c))
 
 
+@pytest.mark.parametrize("length", [128, 200])
+
+def test_a_sum_in_order_keeps_subnormals(build, target, length):
+    source = f"""func.func @f(%x: tensor<9x{length}xf32>, %start: tensor<9xf32>) -> tensor<9xf32> {{
+      %sum = linalg.reduce {{arith.addf}} ins(%x : tensor<9x{length}xf32>)
+                                        outs(%start : tensor<9xf32>) dimensions = [1]
+      return %sum : tensor<9xf32>
+    }}"""
+    x, start = normal("f32", 9, length, seed=1), np.zeros(9, np.float32)
+    x[1] *= np.float32(2.0**-130)
+    x[2], start[2] = 0, 2.0**-140
+    x[3, :70], x[3, 70:] = 0, 2.0**-149
+    expected = np.add.accumulate(np.column_stack([start, x]), axis=1)[:, -1]
+    assert_same(build(source, target, denormals="exact")["f"](x, start), expected)
+
+
 def test_f16_is_native_just_where_its_subnormals_are_kept(vulkan):
     source = SWEEPS["f16-arithmetic"].mlir()
     exact = vulkan.target.replace("RoundingModeRTE", "RoundingModeRTE, DenormPreserve")

@@ -243,13 +243,13 @@ def test_a_long_loop_runs_in_pieces_after_all_its_checks(load, device, monkeypat
     steps = [{"copy": 0, "to": 2}, *counted_loop(K, body), check(K, "<=", 1000)]
     steps.append({"copy": 2, "to": 1})
     f = load(steps, arguments=[VECTOR, SCALAR], temporaries=2, variables=1)
-    runs = count_calls(monkeypatch, device._connection.resources.driver, "run")
+    runs = count_calls(monkeypatch, type(device._connection.resources.driver), "run")
     with pytest.raises(ArgumentValueError, match=r"f: checked \(1001 <= 1000 is false"):
         f(X, 1001)
     assert not runs
     for trips in (0, 1000, 1000, 3):
         assert_array_equal(f(X, trips), X + trips * (trips + 1) // 2)
-    assert max(len(launch.commands) for launch, _ in runs) == 64
+    assert max(len(launch.commands) for _, launch, _ in runs) == 64
     assert f._temporary_memory() == (512, 512)
 
 

@@ -48,7 +48,12 @@ Real NativeHalves::widen(Value value) {
 }
 
 Value NativeHalves::narrow(Real value) {
-  return fromDevice(spirv::FConvertOp::create(e, e.getF16Type(), value.value));
+  Value ours =
+      fromDevice(spirv::FConvertOp::create(e, e.getF16Type(), value.value));
+  // NVIDIA's driver drops a conversion that is directly undone, rounding and
+  // all. So its users must take it from the word.
+  made.erase(ours);
+  return ours;
 }
 
 } // namespace mlir::spirv_ext
