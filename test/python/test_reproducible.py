@@ -46,8 +46,8 @@ def test_a_tile_keeps_subnormals(build, target, tiny):
     assert_same(kernel(a, b, c), in_order(a, b, c))
 
 
+@on_every_target
 @pytest.mark.parametrize("length", [128, 200])
-
 def test_a_sum_in_order_keeps_subnormals(build, target, length):
     source = f"""func.func @f(%x: tensor<9x{length}xf32>, %start: tensor<9xf32>) -> tensor<9xf32> {{
       %sum = linalg.reduce {{arith.addf}} ins(%x : tensor<9x{length}xf32>)
