@@ -45,6 +45,9 @@ Shape reductionShape(linalg::LinalgOp op, ArrayRef<AffineExpr> loops) {
 }
 
 bool isLongReduction(linalg::LinalgOp op, ArrayRef<AffineExpr> loops) {
+  // It was split before its sizes were known.
+  if (llvm::any_of(op->getUsers(), llvm::IsaPred<PartialsOp>))
+    return true;
   return op->hasAttr(kTiledNote) ||
          constantOf(product(reductionShape(op, loops), op.getContext()))
                  .value_or(INT64_MAX) > kShortReduction;

@@ -67,9 +67,12 @@ AffineExpr SizeArithmetic::compare(arith::CmpIPredicate predicate, AffineExpr a,
     return graph.subtract(
         graph.constant(1),
         compare(arith::invertPredicate(predicate), a, b, type));
+  // Two indices are in the same unsigned order at any width.
+  Type wide = IntegerType::get(type.getContext(), 64);
   for (AffineExpr *side : {&a, &b})
-    *side = predicate == P::ult || predicate == P::ugt ? asUnsigned(*side, type)
-                                                       : asSigned(*side, type);
+    *side = predicate != P::ult && predicate != P::ugt ? asSigned(*side, type)
+            : type.isIndex() ? asUnsigned(asSigned(*side, type), wide)
+                             : asUnsigned(*side, type);
   if (predicate != P::ne)
     return predicate == P::slt || predicate == P::ult ? graph.less(a, b)
                                                       : graph.less(b, a);

@@ -18,15 +18,10 @@ Value NativeHalves::toDevice(Value value) {
   return spirv::CompositeExtractOp::create(e, pair, int32_t(0));
 }
 
-Value NativeHalves::fromDevice(Operation *instruction) {
-  Value half = keepingSubnormals(instruction);
+Int NativeHalves::twice(Value half) {
   Value pair = spirv::CompositeConstructOp::create(
       e, VectorType::get(2, half.getType()), ValueRange{half, half});
-  Value ours =
-      fromBits(e, {e, spirv::BitcastOp::create(e, e.getI32Type(), pair)},
-               half.getType());
-  made[ours] = half;
-  return ours;
+  return {e, spirv::BitcastOp::create(e, e.getI32Type(), pair)};
 }
 
 Value NativeHalves::compute(Operator op, Value a, Value b,
@@ -39,7 +34,10 @@ Value NativeHalves::compute(Operator op, Value a, Value b,
   if (policy.flags != arith::FastMathFlags::none)
     instruction->setAttr(kFlagsAttr,
                          e.getAttr<arith::FastMathFlagsAttr>(policy.flags));
-  return fromDevice(instruction);
+  Value half = keepingSubnormals(instruction);
+  Value ours = fromBits(e, twice(half), half.getType());
+  made[ours] = half;
+  return ours;
 }
 
 Real NativeHalves::widen(Value value) {
@@ -48,12 +46,11 @@ Real NativeHalves::widen(Value value) {
 }
 
 Value NativeHalves::narrow(Real value) {
-  Value ours =
-      fromDevice(spirv::FConvertOp::create(e, e.getF16Type(), value.value));
-  // NVIDIA's driver drops a conversion that is directly undone, rounding and
-  // all. So its users must take it from the word.
-  made.erase(ours);
-  return ours;
+  Int word = twice(keepingSubnormals(
+      spirv::FConvertOp::create(e, e.getF16Type(), value.value)));
+  // NVIDIA's driver drops a conversion that it sees undone, rounding and all.
+  // It sees through bitcasts, but not through this.
+  return fromBits(e, word & (word >> 16), e.getF16Type());
 }
 
 } // namespace mlir::spirv_ext

@@ -17,7 +17,8 @@ public:
 
 private:
   Value toDevice(Value value);
-  Value fromDevice(Operation *instruction);
+  /// A word with `half` in both of its halves.
+  Int twice(Value half);
 
   Emitter &e;
   /// The device's value for each of ours that an instruction made.
