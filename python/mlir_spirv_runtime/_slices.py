@@ -1,7 +1,8 @@
 """Cuts a binary down to one entry point.
 
 A driver may charge each entry point with the workgroup memory of its whole module, and it reads
-the whole module for each.
+the whole module for each. NVIDIA's also takes another kernel's decorations of a binding for this
+one's, and then misses that two arguments are one array.
 """
 
 from array import array
@@ -11,13 +12,15 @@ from dataclasses import dataclass, field
 _HEADER_WORDS = 5
 _NAME, _ENTRY_POINT, _FUNCTION, _CALL, _VARIABLE, _DECORATE = 5, 15, 54, 57, 59, 71
 _ABOUT_AN_ID = (_NAME, _DECORATE, 16, 331)  # With the two kinds of execution mode.
-_WORKGROUP = 4
+_WORKGROUP, _STORAGE_BUFFER = 4, 12
+_TAKES_A_BLOCK = range(65, 69)  # The access chains, and OpArrayLength.
 
 
 @dataclass
 class _Function:
     words: "array[int]" = field(default_factory=lambda: array("I"))
     callees: set[int] = field(default_factory=set)
+    blocks: set[int] = field(default_factory=set)
 
 
 def _instructions(words: "array[int]") -> Iterator[tuple[int, "array[int]"]]:
@@ -26,6 +29,11 @@ def _instructions(words: "array[int]") -> Iterator[tuple[int, "array[int]"]]:
         count, opcode = divmod(words[position], 1 << 16)
         yield opcode, words[position : position + count]
         position += count
+
+
+def _interface(entry_point: "array[int]") -> "array[int]":
+    name_bytes = entry_point[3:].tobytes().index(0)
+    return entry_point[4 + name_bytes // 4 :]
 
 
 class Slicer:
@@ -48,13 +56,15 @@ class Slicer:
             self._functions[current].words += instruction
             if opcode == _CALL:
                 self._functions[current].callees.add(instruction[3])
+            elif opcode in _TAKES_A_BLOCK:
+                self._functions[current].blocks.add(instruction[3])
             # Where this word is no result, it is nothing that has a name or a decoration.
             if len(instruction) > 2:
                 self._owners[instruction[2]] = current
-        variables = (each for opcode, each in self._preamble if opcode == _VARIABLE)
+        variables = [each for opcode, each in self._preamble if opcode == _VARIABLE]
         self._shared = {variable[2] for variable in variables if variable[3] == _WORKGROUP}
-        entry_points = sum(opcode == _ENTRY_POINT for opcode, _ in self._preamble)
-        self.is_needed = entry_points > 1 and len(self._shared) > 1
+        self._buffers = {variable[2] for variable in variables if variable[3] == _STORAGE_BUFFER}
+        self.is_needed = sum(opcode == _ENTRY_POINT for opcode, _ in self._preamble) > 1
 
     def slice(self, function: int) -> bytes:
         reached = [function]
@@ -64,11 +74,14 @@ class Slicer:
         for each in reached:
             code += self._functions[each].words
         unused = self._shared.difference(code)
+        unused |= self._buffers.difference(*(self._functions[each].blocks for each in reached))
 
         words = self._header[:]
         for opcode, instruction in self._preamble:
             if opcode == _ENTRY_POINT:
                 is_kept = instruction[2] == function
+                if is_kept:
+                    unused.difference_update(_interface(instruction))
             elif opcode in _ABOUT_AN_ID:
                 owner = self._owners.get(instruction[1], function)
                 is_kept = owner in reached and instruction[1] not in unused

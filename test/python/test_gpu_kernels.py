@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 import pytest
+from conftest import validate
 from kernel_checks import (
     INDICES,
     assert_all_same,
@@ -19,9 +20,12 @@ from kernel_checks import (
 )
 
 import mlir_spirv_ext
+import mlir_spirv_ext as spirv_ext
 from conformance.formats import SMALL_FLOATS
 from conformance.inputs import all_codes, nearest
 from conformance.oracle import Op, Value, bits_of, evaluate
+from mlir_spirv_runtime._binary import _instructions, read_preamble
+from mlir_spirv_runtime._slices import Slicer
 
 ONE = (1, 1, 1)
 WIDTHS = "i1 f4E2M1FN f6E3M2FN f8E4M3FN bf16 f32 i64"
@@ -1036,3 +1040,29 @@ def test_any_name(build, target):
         x = zeros("i32")
         kernels[name](x, grid=ONE)
         assert x == number + 1
+
+
+def test_a_driver_sees_only_the_buffers_of_one_kernel():
+    source = """gpu.module @kernels {
+      gpu.func @copy(%a: memref<4xi32>, %b: memref<4xi32>) kernel
+          attributes {known_block_size = array<i32: 4, 1, 1>} {
+        %i = gpu.global_id x
+        %x = memref.load %a[%i] : memref<4xi32>
+        memref.store %x, %b[%i] : memref<4xi32>
+        gpu.return
+      }
+    }
+    func.func @twice(%x: tensor<64xi32>) -> tensor<64xi32> {
+      %y = arith.addi %x, %x : tensor<64xi32>
+      return %y : tensor<64xi32>
+    }"""
+    spirv = spirv_ext.compile(source, "vulkan1.4").spirv
+    entry_points, slicer = read_preamble(spirv)[0].entry_points, Slicer(spirv)
+    assert slicer.is_needed
+    for name, entry_point in entry_points.items():
+        piece = slicer.slice(entry_point.function)
+        validate(piece, "vulkan1.4")
+        decorations = [words[1] for opcode, words in _instructions(piece) if opcode == 71]
+        aliased, non_writable = 20, 24
+        assert (aliased in decorations) == (name == "copy")
+        assert (non_writable in decorations) == (name != "copy")
