@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ._driver_faults import vulkan_faults
+from ._driver_faults import vulkan_faults, vulkan_unusable
 from ._features import Features, MatrixProduct
 from ._vulkan_api import create, enumerate_all, extension_names, ffi, lib, structure, vk
 from ._vulkan_feature_groups import (
@@ -175,11 +175,12 @@ class PhysicalDevice:
         limits = self.properties.limits
         subgroups = self._query("Subgroup")
         operations = subgroups.supportedOperations
+        unusable = vulkan_unusable(self._query("Driver").driverID, subgroups.subgroupSize)
         return Features(
             api="vulkan",
             name=self.name,
             spirv_version=_SPIRV_VERSIONS[self.version],
-            capabilities=capabilities
+            capabilities=(capabilities - unusable)
             | {name for bit, name in SUBGROUP_OPERATIONS.items() if operations & bit},
             float_modes=float_modes,
             subgroup_size=subgroups.subgroupSize,

@@ -11,6 +11,7 @@ import pytest
 
 DRIVERS = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "with_drivers.py"))
 VULKAN = DRIVERS["VULKAN"]
+IS_WIDE = "16-lanes" in DRIVERS["chosen_variants"]()
 IS_SMALL = "small" in DRIVERS["chosen_variants"]()
 
 os.environ.update(DRIVERS["driver_environment"]())
@@ -115,6 +116,9 @@ def build(run_on):
 
     def build(source, target="vulkan1.2", **options):
         device, program = run_on(target), mlir_spirv_ext.compile(source, target=target, **options)
+        lacking = set(device._features._lacking(program)) if IS_WIDE else set()
+        if lacking & {"capability Int64", "capability Float64"}:
+            pytest.skip("with 16 lanes, lavapipe aborts on 64-bit types")
         if IS_SMALL:
             skip_if_too_wide(program, device)
             if any(device._features._lacking(program)):  # The preset assumes a larger device.

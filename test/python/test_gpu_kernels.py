@@ -716,7 +716,7 @@ def test_subgroup_reduce(build, lanes, target, type):
 
 @pytest.mark.parametrize("target", ["vulkan1.2", "vulkan1.4"])
 def test_shuffles_and_clusters(build, lanes, target):
-    types = ["i8", "f16", "f32", "i64"]
+    types = ["i8", "f16", "f32", "i64" if lanes < 16 else "i32"]  # See docs/drivers.md.
     modes = ["xor", "up", "down", "idx"]
     body = f"""
       %offset = arith.constant 3 : i32
