@@ -79,7 +79,7 @@ def draw(json_path: Path, image_path: Path) -> None:
         _draw_speeds(panels["Plain"], "Products, over cuBLAS f32", [plain])
         _draw_speeds(panels["Units"], "Matrix units, over cuBLAS f16", [units])
         models = [table for table in tables.values() if "CUDA graph" in table[0].name]
-        _draw_speeds(panels["Models"], "Models, over a CUDA graph", models)
+        _draw_speeds(panels["Models"], "Over a CUDA graph", models)
         figure.legend(
             handles=[
                 Patch(color=_OUR_COLOR, label="mlir-spirv-ext"),

@@ -32,3 +32,13 @@ def test_the_initial_value_counts_once(build, target, op, flags, dtype, reduce):
         x = np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)
         x.flat[-1:] = 99
         assert kernel(x, np.array(5, dtype)) == reduce(x, axis=None, initial=5)
+
+
+def test_a_dynamic_size_that_turns_out_short(build):
+    source = """func.func @f(%x: tensor<3xi32>, %start: tensor<i32>) -> tensor<i32> {
+      %any = tensor.cast %x : tensor<3xi32> to tensor<?xi32>
+      %sum = linalg.reduce {arith.addi} ins(%any : tensor<?xi32>) outs(%start : tensor<i32>)
+          dimensions = [0]
+      return %sum : tensor<i32>
+    }"""
+    assert build(source)["f"](np.int32([1, 20, 300]), np.array(4000, np.int32)) == 4321

@@ -133,3 +133,15 @@ def test_random_arithmetic(build, seed):
         else:
             with pytest.raises(ArgumentValueError):
                 f(x, a, b)
+
+
+def test_the_host_compares_negative_indices_as_unsigned(build):
+    source = """func.func @f(%x: tensor<?xi32>, %a: index, %b: index) -> tensor<?xi32> {
+      %less = arith.cmpi ult, %a, %b : index
+      %size = arith.index_castui %less : i1 to index
+      %y = tensor.extract_slice %x[0] [%size] [1] : tensor<?xi32> to tensor<?xi32>
+      return %y : tensor<?xi32>
+    }"""
+    f, x = build(source)["f"], np.int32([7])
+    for a, b in [(1, 2), (2, 1), (-1, 2), (2, -1), (-2, -1), (-1, -2)]:
+        assert len(f(x, a, b)) == (a % 2**32 < b % 2**32)
