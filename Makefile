@@ -69,11 +69,13 @@ clean:
 	$(INSTALL) --no-build-isolation --editable '.[opencl]'
 	@touch $@
 
-# PyTorch and JAX stay out of .venv/, so that nothing else comes to need them.
+# PyTorch and JAX stay out of .venv/, so that nothing else comes to need them. They see all of it.
+SITE := 'import site; print(*site.getsitepackages())'
 .tools/frontends/.done: pyproject.toml .venv/.created
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(BIN)/python -m pip --python $(@D) install --quiet --no-compile --group frontends
-	$(BIN)/python -m pip --python $(@D) install --quiet --no-compile --group torch-mlir --no-deps
+	echo "import site; site.addsitedir('$$($(BIN)/python -c $(SITE))')" \
+	  > "$$($(@D)/bin/python -c $(SITE))/compiler.pth"
 	@touch $@
 
 # conda-forge has neither RADV nor an old lavapipe. This unpacks Debian's, with the libraries that

@@ -28,6 +28,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 
 MX_FORMATS = {"MXFP8": "f8E4M3FN", "MXFP6": "f6E2M3FN", "MXFP4": "f4E2M1FN"}
+WEIGHT_FORMATS = ("FP8", *MX_FORMATS, "NVFP4", "INT8")
 
 
 def _shrink(small: str) -> float:
@@ -37,7 +38,9 @@ def _shrink(small: str) -> float:
 def source(example: str, small: str | None = None, **aliases: str) -> str:
     """Return the text of an example, for the format `small` and with other aliases redefined."""
     if small is not None:
-        aliases |= {"small": small, "shrink": f"{_shrink(small):.17e} : f32"}
+        aliases["small"] = small
+    if small in DTYPES:
+        aliases["shrink"] = f"{_shrink(small):.17e} : f32"
     return re.sub(
         r"^([!#](\w+)) = (.*)$",
         lambda alias: f"{alias[1]} = {aliases.get(alias[2], alias[3])}",

@@ -1,100 +1,32 @@
-"""Quantise a model's matrices on a device, and print each format's size, error and speed."""
+"""Quantise a model's weights to each small format, run it, and print what each format costs."""
 
 import argparse
 import json
-import math
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
-from safetensors import SafetensorError, safe_open
-from tqdm import tqdm
 
-import mlir_spirv_ext as spirv_ext
-from mlir_spirv_runtime import Device, Error
+from mlir_spirv_runtime import Device
 
-from .catalog import BLOCK, MX_FORMATS, Array, source
+from .catalog import WEIGHT_FORMATS
+from .command import InputError, add_device_options, first_line, positive, print_left_alone, running_on
+from .weight_errors import print_weight_errors
 
-FORMATS = ("bf16", "f8E4M3FN", "f8E5M2", *MX_FORMATS)
-
-_WEIGHT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 _WEIGHTS = "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"
-# Large enough to hide the cost of a launch, and small enough for any host.
-_PIECE_BYTES = 64 << 20
-
-
-class _InputError(Exception):
-    """The model cannot be found or read."""
-
-
-@dataclass(frozen=True)
-class _Matrix:
-    name: str
-    reader: Any
-    """Reads rows from the file, so that no matrix need fit in memory."""
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.reader.get_shape())
-
-    def pieces(self, max_blocks: int) -> Iterator[tuple[Array, int]]:
-        """Yield blocks of f32, and their count of weights. Zeros fill each row's last block."""
-        rows, columns = self.reader.get_shape()
-        width = min(columns, max_blocks * BLOCK)
-        height = max_blocks // math.ceil(width / BLOCK)
-        for row in range(0, rows, height):
-            for column in range(0, columns, width):
-                tile = self.reader[
-                    row : min(row + height, rows), column : min(column + width, columns)
-                ].astype(np.float32)
-                if not np.isfinite(tile).all():
-                    raise _InputError(f"the matrix {self.name!r} holds an infinity or a NaN")
-                padded = np.pad(tile, ((0, 0), (0, -tile.shape[1] % BLOCK)))
-                yield padded.reshape(-1, BLOCK), tile.size
-
-
-class _Format:
-    """A format's kernels, and its totals so far."""
-
-    def __init__(self, device: Device, name: str) -> None:
-        self.name = name
-        self._scaled = name in MX_FORMATS
-        text = source("mx", MX_FORMATS[name]) if self._scaled else source("casts", name)
-        kernels = device.load(spirv_ext.compile(text, target=device.target, overflow="saturate"))
-        self._encode = kernels["quantize" if self._scaled else "encode"]
-        self._decode = kernels["dequantize" if self._scaled else "decode"]
-        self.stored_bytes = 0
-        self.squared_error = self.largest_error = self.seconds = 0.0
-
-    def add(self, blocks: Array, resident: Any, weights: int) -> None:
-        """Quantise `blocks`, which are also `resident` on the device, and hold so many weights."""
-        wide = resident if self._scaled else resident.reshape((-1,))
-        narrow = self._encode(wide)
-        self.seconds += min(self._encode.time(wide, out=narrow, repeat=2))
-        arrays = narrow if self._scaled else (narrow,)
-        error = self._decode(*arrays).numpy().reshape(blocks.shape) - blocks
-        self.squared_error += _sum_of_squares(error)
-        self.largest_error = max(self.largest_error, float(np.abs(error).max()))
-        # A plain cast has no blocks, so a file of it would hold no padding.
-        padded = sum(array.nbytes for array in arrays)
-        self.stored_bytes += padded if self._scaled else weights * narrow.dtype.itemsize
-
-
-def _sum_of_squares(values: Array) -> float:
-    return float(np.square(values, dtype=np.float64).sum())
+_SAMPLE = Path(__file__).with_name("sample.txt")
+_WINDOW, _TOKENS = 128, 1024
 
 
 def _shard_names(index: Path) -> list[str]:
     try:
         return sorted({str(name) for name in json.loads(index.read_bytes())["weight_map"].values()})
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise _InputError(f"{index} is not an index of shards") from error
+        raise InputError(f"{index} is not an index of shards") from error
 
 
 def _download(model: str) -> list[Path]:
@@ -116,76 +48,84 @@ def _files(model: str) -> list[Path]:
     try:
         return _download(model)
     except (EntryNotFoundError, OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise _InputError(f"{model} is no file, and no model with safetensors: {cause}") from error
+        cause = first_line(error)
+        raise InputError(f"{model} is no file, and no model with safetensors: {cause}") from error
 
 
-def _matrices(path: Path) -> list[_Matrix]:
+def _why_it_cannot_run(model: str) -> str | None:
     try:
-        file: Any = safe_open(path, framework="numpy")
-    except (OSError, SafetensorError) as error:
-        raise _InputError(f"cannot read {path}: {error}") from error
-    readers = {name: file.get_slice(name) for name in file.offset_keys()}
-    return [
-        _Matrix(name, reader)
-        for name, reader in readers.items()
-        if reader.get_dtype() in _WEIGHT_BYTES
-        and len(reader.get_shape()) == 2
-        and all(reader.get_shape())
-    ]
+        is_local = Path(model).exists() or model.endswith(".safetensors")
+        path = Path(model, "config.json") if is_local else hf_hub_download(model, "config.json")
+        config = json.loads(Path(path).read_bytes())
+    except (EntryNotFoundError, OSError, ValueError):
+        return "it has no config.json that can be read"
+    names = config.get("architectures") or []
+    if not any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names):
+        return "it does not predict the next token"
+    if config.get("quantization_config"):
+        return "it is quantised already"
+    if not all(map(find_spec, ("torch", "torch_mlir", "transformers"))):
+        return "that needs torch, torch-mlir and transformers"
+    return None
 
 
-def quantize_model(device: Device, model: str) -> None:
-    """Print the table for a .safetensors file, a folder of them, or a Hugging Face model."""
-    matrices = [matrix for path in _files(model) for matrix in _matrices(path)]
-    if not matrices:
-        raise _InputError(f"{model} holds no f32, f16 or bf16 matrix in a .safetensors file")
-    weights = sum(matrix.size for matrix in matrices)
-    stored = sum(matrix.size * _WEIGHT_BYTES[matrix.reader.get_dtype()] for matrix in matrices)
-    formats = [_Format(device, name) for name in FORMATS]
-    max_blocks = min(device.max_array_bytes, _PIECE_BYTES) // (4 * BLOCK)
+def quantize_model(
+    device: Device,
+    model: str,
+    *,
+    text: Path = _SAMPLE,
+    tokens: int = _TOKENS,
+    window: int = _WINDOW,
+    formats: Sequence[str] = WEIGHT_FORMATS,
+    save: Path | None = None,
+    chart: Path | None = None,
+) -> None:
+    """Print the table for a Hugging Face model, a folder, or a .safetensors file."""
+    if reason := _why_it_cannot_run(model):
+        files = _files(model)
+        if save or chart:
+            raise InputError(f"--save and --chart need to run {model}, but {reason}")
+        print_weight_errors(device, model, files)
+        print(f"The model was not run: {reason}.", file=sys.stderr)
+        return
+    if chart and not find_spec("matplotlib"):
+        raise InputError("--chart needs matplotlib")
+    try:
+        content = text.read_text(encoding="utf-8-sig")
+    except UnicodeError as error:
+        raise InputError(f"{text} is not UTF-8: {error}") from error
+    if save:
+        save.mkdir(parents=True, exist_ok=True)
 
-    energy = 0.0
-    with tqdm(total=weights, unit=" weights", unit_scale=True, leave=False, disable=None) as bar:
-        for matrix in matrices:
-            for blocks, count in matrix.pieces(max_blocks):
-                energy += _sum_of_squares(blocks)
-                with device.to_device(blocks) as resident:
-                    for each in formats:
-                        each.add(blocks, resident, count)
-                bar.update(count)
+    from . import compare_formats, report
+    from .language_model import LanguageModel
 
-    print(f"Matrices: {len(matrices):,}. Weights: {weights:,}, in {stored:,} bytes.")
-    print(f"Device: {device.name}\n")
-    print("| Format | Bytes | Bits a weight | RMS error, % | Largest error | M weights a second |")
-    print("|---|---|---|---|---|---|")
-    for each in formats:
-        relative = math.sqrt(each.squared_error / energy) if energy else 0
-        print(
-            f"| {each.name} | {each.stored_bytes:,} | {8 * each.stored_bytes / weights:.2f} "
-            f"| {100 * relative:.4g} | {each.largest_error:.4g} "
-            f"| {weights / each.seconds / 1e6:,.1f} |"
-        )
-    print("\nRMS error is over the weights' own RMS. Speed is of quantising, without transfers.")
-    print("Overflow saturates. MXFP6 takes a byte an element here; packed, it would take 6 bits.")
+    loaded = LanguageModel(model)
+    ids = loaded.tokenizer.encode(content, verbose=False)
+    rows = compare_formats.measure(device, loaded, ids[:tokens], window, formats, save)
+    print(f"Linear layers: {len(loaded.layers):,}. Weights: {loaded.linear_weights:,}.")
+    print(f"Text: {len(ids[:tokens]):,} of its {len(ids):,} tokens. Device: {device.name}\n")
+    report.print_table(rows, loaded.linear_weights)
+    print_left_alone(loaded.left_alone, loaded.module.num_parameters() - loaded.linear_weights)
+    if chart:
+        report.draw(rows, loaded.linear_weights, model, chart)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.quantize_model", description=__doc__)
-    parser.add_argument(
-        "model",
-        help="a .safetensors file, a folder of them, "
-        "or a Hugging Face model such as distilbert/distilgpt2",
-    )
-    parser.add_argument("--api", choices=("vulkan", "opencl"), default="vulkan")
+    add = parser.add_argument
+    add("model", help="a name such as distilbert/distilgpt2, a folder, or a .safetensors file")
+    add("--text", type=Path, default=_SAMPLE, help="a UTF-8 file to predict, not the built-in text")
+    add("--tokens", type=positive, default=_TOKENS, help="the most tokens to read (%(default)s)")
+    add("--window", type=positive, default=_WINDOW, help="tokens that share a context (%(default)s)")
+    add("--formats", nargs="+", choices=WEIGHT_FORMATS, default=WEIGHT_FORMATS)
+    add("--save", type=Path, metavar="FOLDER", help="write each format's packed weights there")
+    add("--chart", type=Path, metavar="FILE", help="draw divergence against size, as .svg or .png")
+    add_device_options(parser)
     arguments = parser.parse_args()
-    try:
-        with Device.open(arguments.api) as device:
-            quantize_model(device, arguments.model)
-    except (_InputError, Error, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    options = {key: value for key, value in vars(arguments).items() if key not in ("api", "device")}
+    with running_on(arguments) as device:
+        quantize_model(device, **options)
 
 
 if __name__ == "__main__":

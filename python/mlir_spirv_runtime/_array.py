@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import final
+from typing import Any, final
 
 from numpy.typing import DTypeLike
 
 from ._connection import Connection
+from ._dlpack import HOST, to_capsule
 from ._errors import ArgumentValueError
 from ._resources import Lease
 from ._values import Array, DType, Shape, byte_count, device_dtype, storage_bits, to_sizes
@@ -85,6 +86,15 @@ class DeviceArray:
         if copy is False:
             raise ArgumentValueError("a device array cannot reach the host without a copy")
         return self.numpy().astype(self._dtype if dtype is None else dtype, copy=False)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Give `from_dlpack` a copy on the host."""
+        if copy is False:
+            raise BufferError("a device array cannot reach the host without a copy")
+        return to_capsule(self.numpy(), **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return HOST
 
     def __repr__(self) -> str:
         place = f"on {self._connection.name}" if self._lease else "closed"

@@ -70,7 +70,14 @@ def check_weight(name: str, weight: Value, dtype: str, shape: tuple[int, ...]) -
 
 
 def to_blob(name: str, weight: Value, given: Any) -> Blob:
-    """Check a NumPy array or a bytes-like object, and wrap it with no copy if it is contiguous."""
+    """Check an array or a bytes-like object, and wrap it with no copy if it is contiguous."""
+    if hasattr(given, "__dlpack__"):
+        from ._dlpack import to_numpy
+
+        try:
+            given = to_numpy(given)
+        except ArgumentTypeError as error:
+            raise ArgumentTypeError(f"{spell_weight(name, weight)}: {error}") from None
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(given, numpy.ndarray | numpy.generic):
         check_weight(name, weight, given.dtype.name, given.shape)

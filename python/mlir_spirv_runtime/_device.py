@@ -6,18 +6,18 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias, final
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _llvm_isolation
 from ._array import DeviceArray
 from ._connection import Connection
+from ._dlpack import to_numpy
 from ._driver import Candidate, Driver
 from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError
 from ._kernel import Kernel
 from ._module import Module
 from ._program import Program
-from ._values import Array, device_dtype, to_sizes
+from ._values import device_dtype, to_sizes
 from ._weights import WeightSource, upload_weights
 
 _Api: TypeAlias = Literal["vulkan", "opencl"]
@@ -112,7 +112,7 @@ class Device:
 
         Args:
             program: What to load.
-            weights: NumPy or device arrays by name, or the path of a .safetensors file. They add
+            weights: Arrays by name, or the path of a .safetensors file. They add
                 to `program.weights` or override them. Names that it does not use are ignored.
 
         Raises:
@@ -130,13 +130,11 @@ class Device:
         descriptions = program._description.kernels.items()
         return _Kernels({name: Kernel(module, kernel) for name, kernel in descriptions})
 
-    def to_device(self, array: Array | np.generic) -> DeviceArray:
-        """Copy a NumPy array to the device."""
-        if not isinstance(array, np.ndarray | np.generic):
-            raise ArgumentTypeError(f"expected a NumPy array, got {type(array).__name__}")
-        dtype = device_dtype(array.dtype)
-        lease = self._connection.upload(np.asarray(array))
-        return DeviceArray(self._connection, lease, array.shape, dtype)
+    def to_device(self, array: object) -> DeviceArray:
+        """Copy an array of NumPy, or of any library with DLPack, to the device."""
+        host = array.numpy() if isinstance(array, DeviceArray) else to_numpy(array)
+        dtype = device_dtype(host.dtype)
+        return DeviceArray(self._connection, self._connection.upload(host), host.shape, dtype)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """Allocate an array on the device, with undefined content."""

@@ -10,6 +10,7 @@ from ._arena import MemoryUse
 from ._array import DeviceArray
 from ._cache import BoundedCache
 from ._description import KernelDescription, count_arrays
+from ._dlpack import exportable, to_numpy
 from ._elements import Value
 from ._errors import ArgumentTypeError, ArgumentValueError
 from ._executor import Executor, Plan
@@ -58,7 +59,7 @@ class Kernel:
         """Launch the kernel and wait for it.
 
         Args:
-            arguments: NumPy arrays, device arrays and numbers.
+            arguments: Device arrays, numbers, and arrays of NumPy or of any library with DLPack.
             grid: For a `gpu.func`, the count of workgroups along up to three axes.
             out: For a tensor function, a device array to hold each result. It may be the
                 argument that the result updates.
@@ -94,7 +95,8 @@ class Kernel:
             elif resident:
                 results.append(DeviceArray(connection, leases[slot], shape, dtype))
             else:
-                results.append(connection.download(leases[slot], shape, dtype))
+                array = connection.download(leases[slot], shape, dtype)
+                results.append(exportable(array) if any(map(_is_foreign, arguments)) else array)
         if out is not None:
             pairs = zip(self._outputs(out), results, strict=True)
             results = [result if given is None else given for given, result in pairs]
@@ -277,11 +279,14 @@ class Kernel:
 
 
 def _host_array(argument: object, written: bool) -> Array:
-    if not isinstance(argument, np.ndarray | np.generic):
-        raise ArgumentTypeError(f"expected an array, got {type(argument).__name__}")
-    if written and not (isinstance(argument, np.ndarray) and argument.flags.writeable):
+    array = to_numpy(argument)
+    if written and (isinstance(argument, np.generic) or not array.flags.writeable):
         raise ArgumentValueError("the kernel writes this array, but it is read-only")
-    return np.asarray(argument)
+    return array
+
+
+def _is_foreign(argument: object) -> bool:
+    return hasattr(argument, "__dlpack__") and type(argument) is not np.ndarray
 
 
 def _layout(array: Array) -> object:
