@@ -33,7 +33,7 @@ test-drivers: drivers .tools/intel/.done .tools/debian/.done build .venv/.test
 test-frontends: drivers build .venv/.test .tools/frontends/.done
 	rm -rf build/frontends
 	.tools/frontends/bin/python test/frontends/export.py
-	$(BIN)/pytest -n 2 test/frontends
+	.tools/frontends/bin/python -m pytest -n 2 test/frontends
 
 lint: .venv/.lint .venv/.test build
 	$(BIN)/ruff check

@@ -3,15 +3,15 @@
 import os
 import re
 import subprocess
-import sysconfig
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/frontends.md").read_text(encoding="utf-8")
+PAGES = "".join(page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))))
 # A block marked `python` would run in `make test`, which has no front ends.
-EXAMPLES = re.findall(r"^```py\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+EXAMPLES = re.findall(r"^```py\n(.*?)^```", PAGES, re.MULTILINE | re.DOTALL)
 
 LIVE_MODULES = """
 import torch
@@ -54,14 +54,56 @@ spirv_ext.passes.pipeline(module)
 assert spirv_ext.serialize(module) == spirv_ext.compile(source).spirv
 '''
 
+ARRAYS = '''
+import importlib
+import ml_dtypes
+import numpy as np
+import pytest
+import mlir_spirv_ext as spirv_ext
+from mlir_spirv_runtime import ArgumentValueError, Device
+
+library = importlib.import_module(PACKAGE)
+widen = (lambda x: x.float().numpy()) if PACKAGE == "torch" else np.float32
+device = Device.open("vulkan")
+values = np.float32([[0.5, -1, 2], [3, -0.25, 6]])
+for element, name in [("f32", "float32"), ("bf16", "bfloat16"), ("f8E4M3FN", "float8_e4m3fn"),
+                      ("f8E5M2", "float8_e5m2"), ("f8E4M3FNUZ", "float8_e4m3fnuz")]:
+    negate = device.load(spirv_ext.compile("""
+        func.func @negate(%x: !t) -> !t {
+          %y = arith.negf %x : !t
+          return %y : !t
+        }""".replace("!t", f"tensor<?x?x{element}>")))["negate"]
+    x = library.asarray(values, dtype=getattr(library, name)).T
+    resident = device.to_device(x)
+    assert resident.numpy().tobytes() == values.T.astype(name).tobytes()
+    for result in negate(x), negate(resident):
+        y = library.from_dlpack(result)
+        assert y.dtype == x.dtype and widen(y).tolist() == (-values.T).tolist()
+
+clear = device.load(spirv_ext.compile("""
+    gpu.module @m {
+      gpu.func @clear(%x: memref<2x3xbf16>) kernel attributes {known_block_size = array<i32: 1, 1, 1>} {
+        %c1 = arith.constant 1 : index
+        %zero = arith.constant 0.0 : bf16
+        memref.store %zero, %x[%c1, %c1] : memref<2x3xbf16>
+        gpu.return
+      }
+    }"""))["clear"]
+x = library.asarray(values, dtype=library.bfloat16)
+if PACKAGE == "torch":
+    clear(x, grid=(1,))
+    assert x.tolist() == [[0.5, -1, 2], [3, 0, 6]]
+else:
+    with pytest.raises(ArgumentValueError, match="read-only"):
+        clear(x, grid=(1,))
+'''
+
 
 def run_beside_front_ends(script, folder):
-    """Run in the front ends' environment, with this one's packages behind its own."""
-    preamble = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
-    programs = ROOT / ".tools/frontends/bin"
+    """In a process of its own, since torch-mlir's bindings and JAX's do not mix."""
+    programs = Path(sys.executable).parent
     environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
-    command = [programs / "python", "-c", preamble + script]
-    subprocess.run(command, cwd=folder, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, check=True)
 
 
 def test_a_live_module_compiles_as_its_text_does(tmp_path):
@@ -71,6 +113,11 @@ def test_a_live_module_compiles_as_its_text_does(tmp_path):
 @pytest.mark.parametrize("package", ["torch_mlir", "jaxlib.mlir", "iree.compiler"])
 def test_passes_change_a_module_of_other_bindings(package, tmp_path):
     run_beside_front_ends(f"PACKAGE = {package!r}\n{FOREIGN_PASSES}", tmp_path)
+
+
+@pytest.mark.parametrize("package", ["torch", "jax.numpy"])
+def test_arrays_go_in_and_out_through_dlpack(package, tmp_path):
+    run_beside_front_ends(f"PACKAGE = {package!r}\n{ARRAYS}", tmp_path)
 
 
 @pytest.mark.parametrize("index", range(len(EXAMPLES)))

@@ -47,6 +47,21 @@ def test_microscaling(build, small, target):
 
 
 @on_every_target
+@pytest.mark.parametrize(("small", "largest"), [("f8E4M3FN", 448), ("i8", 127)])
+def test_a_scale_for_each_row(build, small, largest, target):
+    kernels = build(source("rows", small, largest=f"{largest}.0 : f32"), target)
+    x = normal(9, 75)
+    x[3] = 0
+    scales = np.abs(x).max(axis=1) / np.float32(largest)
+    scales[3] = 1
+    scaled = x / scales[:, None]
+    elements = scaled.astype(DTYPES[small]) if small in DTYPES else scaled.round().astype(np.int8)
+    for actual, wanted in zip(kernels["quantize"](x), (elements, scales), strict=True):
+        assert_same(actual, wanted)
+    assert_same(kernels["dequantize"](elements, scales), elements.astype(np.float32) * scales[:, None])
+
+
+@on_every_target
 @pytest.mark.parametrize("small", ["f8E4M3FN", "f8E5M2FNUZ", "f4E2M1FN"])
 def test_a_block_divides_by_every_scale(build, small, target):
     """A block that shares a scale takes a short cut for most scales; a lone element does not."""

@@ -1,0 +1,122 @@
+"""`torch.compile(backend="spirv_ext")` gives eager PyTorch's results, or an error."""
+
+import pytest
+import torch
+import whole_models
+
+from mlir_spirv_ext._torch import backend
+from mlir_spirv_runtime import Kernel
+
+COMPILE_FAILED = torch._dynamo.exc.BackendCompilerFailed
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def compiled(vulkan):
+    def compiled(function, device=vulkan, **settings):
+        return torch.compile(function, backend="spirv_ext", options={"device": device}, **settings)
+
+    return compiled
+
+
+def calls_of(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+
+    def note(*arguments, **named):
+        calls.append(arguments)
+        return original(*arguments, **named)
+
+    monkeypatch.setattr(owner, name, note)
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("minilm", "vulkan"), ("resnet18", "opencl"), ("smollm2", "vulkan")]
+)
+def test_a_pretrained_model(compiled, run_on, monkeypatch, name, target):
+    layer = whole_models.LAYERS[name]
+    model = layer.function().eval()
+    inputs = [torch.from_numpy(each) for each in layer.samples(dynamic=False)[0]]
+    launches = calls_of(monkeypatch, Kernel, "__call__")
+    result, expected = compiled(model, run_on(target), fullgraph=True)(*inputs)[0], model(*inputs)[0]
+    assert len(launches) == 1
+    assert (result - expected).abs().max() <= whole_models.TOLERANCE * expected.abs().max()
+
+
+@pytest.mark.parametrize("device", ["opencl", "vulkan:llvmpipe"])
+def test_a_device_by_name_and_two_dynamic_sizes_in_one_compile(compiled, monkeypatch, device):
+    compiles = calls_of(monkeypatch, backend, "compile")
+    model = torch.nn.Sequential(torch.nn.Linear(8, 6), torch.nn.GELU("tanh"), torch.nn.LayerNorm(6))
+    run = compiled(model, device, dynamic=True)
+    for shape in (3, 5, 8), (7, 2, 8), (4, 40, 8):
+        x = torch.randn(shape)
+        torch.testing.assert_close(run(x), model(x))
+    assert len(compiles) == 1
+
+
+@pytest.mark.parametrize("owner", ["torch", "numpy"])
+def test_weights_are_uploaded_once_and_again_when_they_change(compiled, vulkan, monkeypatch, owner):
+    model, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
+    if owner == "numpy":
+        model.weight.data = torch.from_numpy(model.weight.numpy().copy())
+    uploads, run = calls_of(monkeypatch, vulkan, "to_device"), compiled(model)
+
+    def uploads_of_a_call():
+        uploads.clear()
+        torch.testing.assert_close(run(x), model(x))
+        return len(uploads)
+
+    assert [uploads_of_a_call(), uploads_of_a_call()] == [2, 0]
+    model.weight.mul_(2)
+    assert [uploads_of_a_call(), uploads_of_a_call()] == [1, 0]
+    model.weight.data[1, 2] = 5  # This leaves the version counter as it was.
+    assert [uploads_of_a_call(), uploads_of_a_call()] == [1, 0]
+    model.bias.data = torch.randn(3)
+    assert uploads_of_a_call() == 1
+    model.load_state_dict(torch.nn.Linear(4, 3).state_dict())
+    assert [uploads_of_a_call(), uploads_of_a_call()] == [2, 0]
+
+
+def test_the_defaults_give_pytorchs_meaning(compiled):
+    def step(a, b, x):
+        return a @ b, x.to(torch.float8_e4m3fn), x.to(torch.float8_e5m2)
+
+    # Summed in bf16, these ones would stop at 256.
+    inputs = torch.ones(2, 1024).bfloat16(), torch.ones(1024, 3).bfloat16(), torch.tensor([1e6, -3])
+    for result, expected in zip(compiled(step)(*inputs), step(*inputs), strict=True):
+        assert result.dtype == expected.dtype
+        assert torch.equal(result.float(), expected.float())
+
+
+def test_strides_signs_and_changes_in_place_are_eager_pytorchs(compiled):
+    def step(x, counts):
+        counts.add_(200)
+        return x.t() * 2
+
+    x, counts = torch.randn(3, 5), torch.tensor([1, 2], dtype=torch.uint8)
+    result = compiled(step)(x, counts)
+    torch.testing.assert_close(result, x.t() * 2, check_stride=True)
+    assert counts.tolist() == [201, 202]
+
+
+def test_a_call_that_needs_gradients_is_an_error(compiled):
+    run, x = compiled(torch.nn.Linear(4, 3)), torch.randn(2, 4)
+    run(x)
+    with torch.enable_grad(), pytest.raises(COMPILE_FAILED, match="needs gradients"):
+        run(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(lambda x: torch.linalg.eigvalsh(x) + 1, "linalg_eigh"), (lambda x: (x + 1).nonzero(), "nonzero")],
+)
+def test_an_op_that_cannot_be_compiled_is_named(compiled, function, name):
+    with pytest.raises(COMPILE_FAILED, match=name):
+        compiled(function)(torch.eye(3))
