@@ -24,7 +24,15 @@ def print_left_alone(reasons: Mapping[str, str], weights: int) -> None:
     print(f"\nTensors left alone: {len(reasons):,}, with {weights:,} weights.")
     for reason in sorted(set(reasons.values())):
         names = ", ".join(name for name in reasons if reasons[name] == reason)
-        print(textwrap.fill(f"  {reason}: {names}", 100, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False))
+        print(
+            textwrap.fill(
+                f"  {reason}: {names}",
+                100,
+                subsequent_indent="    ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        )
 
 
 def positive(text: str) -> int:

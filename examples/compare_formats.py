@@ -56,7 +56,9 @@ def _layer_inputs(model: LanguageModel, inputs: Array) -> dict[str, Any]:
     def note(key: str, _layer: Any, arguments: Any) -> None:
         seen[key] = arguments[0].flatten(0, -2)
 
-    hooks = [each.register_forward_pre_hook(partial(note, key)) for key, each in model.layers.items()]
+    hooks = [
+        each.register_forward_pre_hook(partial(note, key)) for key, each in model.layers.items()
+    ]
     _logits(model.module, torch.from_numpy(inputs))
     for hook in hooks:
         hook.remove()
@@ -74,7 +76,7 @@ class _Trial:
     def __init__(
         self, device: Device, model: LanguageModel, tokens: Sequence[int], window: int
     ) -> None:
-        self._device, self._model = device, model 
+        self._device, self._model = device, model
         positions = getattr(model.module.config, "max_position_embeddings", window)
         self.windows = list(_windows(tokens, min(window, positions, len(tokens) - 1)))
         first = self.windows[0][0]
@@ -130,7 +132,10 @@ def measure(
     if not model.layers:
         raise InputError("the model has no linear layer to quantise")
     look = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with tqdm(desc="f32", total=2 * len(formats) + 1, bar_format=look, leave=False, disable=None) as bar:
+    with tqdm(
+        desc="f32", total=2 * len(formats) + 1, bar_format=look, leave=False, disable=None
+    ) as bar:
+
         def step(share: float) -> None:
             bar.update(min(share, bar.total - bar.n))
 

@@ -34,7 +34,10 @@ def _step(forward: Any, token: Any, position: Any, *tensors: Any) -> tuple[Any, 
     is_seen = torch.arange(tensors[0].shape[2]) <= position
     mask = torch.where(is_seen, 0.0, -torch.inf).reshape(1, 1, 1, -1)
     logits = forward(
-        input_ids=token[None], position_ids=position[None], attention_mask=mask, past_key_values=cache
+        input_ids=token[None],
+        position_ids=position[None],
+        attention_mask=mask,
+        past_key_values=cache,
     ).logits
     return logits[0, 0], *cache.tensors
 
@@ -55,7 +58,9 @@ def generate(
         raise InputError("this example has no attention with a sliding window")
     shapes = [each.shape for layer in layers for each in (layer.keys, layer.values)]
     blank = [torch.zeros(1, heads, length, width) for _, heads, _, width in shapes]
-    step = Export(device, model, _step, [torch.tensor([0]), torch.tensor([0]), *blank]).load(matrices)
+    step = Export(device, model, _step, [torch.tensor([0]), torch.tensor([0]), *blank]).load(
+        matrices
+    )
 
     cache = [device.to_device(each) for each in blank]
     tokens = list(prompt)

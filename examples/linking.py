@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch_mlir import fx
 
@@ -85,12 +84,14 @@ class Export:
         values += [each.partition(":")[0] for each in parameters]
         results = ", ".join(self._results)
         returned = ", ".join(f"%result#{i}" for i in range(len(self._results)))
+        signature = f"({', '.join(self._types)}) -> ({results})"
         main.lines += [
-            f"%result:{len(self._results)} = call @model({', '.join(values)})"
-            f" : ({', '.join(self._types)}) -> ({results})",
+            f"%result:{len(self._results)} = call @model({', '.join(values)}) : {signature}",
             f"return {returned} : {results}",
         ]
-        function = "\n".join([f"func.func @main({', '.join(parameters)}) -> ({results}) {{", *main.lines, "}"])
+        function = "\n".join(
+            [f"func.func @main({', '.join(parameters)}) -> ({results}) {{", *main.lines, "}"]
+        )
         # Aliases must stand before the module, so every piece goes to the top level.
         model = re.sub(r"^module {$|^}$(?!\n#-})", "", self._source, flags=re.MULTILINE)
         decoders = [FORMATS[name].source for name in {each.format for each in matrices.values()}]
@@ -132,13 +133,17 @@ class _Main:
                 types.append(element)
                 values.append(self._add(f"tensor.extract {value}[] : {static}"))
         blocks = _tensor(["?", format.block or "?"])
-        value = self._add(f"call @dequantize({', '.join(values)}) : ({', '.join(types)}) -> {blocks}")
+        value = self._add(
+            f"call @dequantize({', '.join(values)}) : ({', '.join(types)}) -> {blocks}"
+        )
 
         rows, columns = packed.shape
         width = packed.parts["elements"].size // rows
         padded, matrix = _tensor([rows, width]), _tensor(packed.shape)
         shape = self._add(f"arith.constant dense<[{rows}, {width}]> : tensor<2xindex>")
-        value = self._add(f"tensor.reshape {value}({shape}) : ({blocks}, tensor<2xindex>) -> {padded}")
+        value = self._add(
+            f"tensor.reshape {value}({shape}) : ({blocks}, tensor<2xindex>) -> {padded}"
+        )
         value = self._add(
             f"tensor.extract_slice {value}[0, 0] [{rows}, {columns}] [1, 1] : {padded} to {matrix}"
         )

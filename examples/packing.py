@@ -69,7 +69,9 @@ class Packer:
         block = self._format.block or columns
         blocks = np.pad(matrix, ((0, 0), (0, -columns % block))).reshape(-1, block)
         parts = map(np.asarray, self._kernels["quantize"](blocks))
-        return Packed(self._name, (rows, columns), dict(zip(self._format.parts, parts, strict=True)))
+        return Packed(
+            self._name, (rows, columns), dict(zip(self._format.parts, parts, strict=True))
+        )
 
     def unpack(self, packed: Packed) -> Array:
         rows, columns = packed.shape

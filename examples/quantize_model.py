@@ -13,7 +13,14 @@ from huggingface_hub.errors import EntryNotFoundError
 from mlir_spirv_runtime import Device
 
 from .catalog import WEIGHT_FORMATS
-from .command import InputError, add_device_options, first_line, positive, print_left_alone, running_on
+from .command import (
+    InputError,
+    add_device_options,
+    first_line,
+    positive,
+    print_left_alone,
+    running_on,
+)
 from .weight_errors import print_weight_errors
 
 _WEIGHTS = "model.safetensors"
@@ -117,7 +124,9 @@ def main() -> None:
     add("model", help="a name such as distilbert/distilgpt2, a folder, or a .safetensors file")
     add("--text", type=Path, default=_SAMPLE, help="a UTF-8 file to predict, not the built-in text")
     add("--tokens", type=positive, default=_TOKENS, help="the most tokens to read (%(default)s)")
-    add("--window", type=positive, default=_WINDOW, help="tokens that share a context (%(default)s)")
+    add(
+        "--window", type=positive, default=_WINDOW, help="tokens that share a context (%(default)s)"
+    )
     add("--formats", nargs="+", choices=WEIGHT_FORMATS, default=WEIGHT_FORMATS)
     add("--save", type=Path, metavar="FOLDER", help="write each format's packed weights there")
     add("--chart", type=Path, metavar="FILE", help="draw divergence against size, as .svg or .png")

@@ -9,14 +9,18 @@ _WORST_LAYERS = 3
 
 
 def print_table(rows: Sequence[Row], weights: int) -> None:
-    print("| Format | MB | Bits a weight | Perplexity | Divergence | Same token, % | Tokens a second |")
+    print(
+        "| Format | MB | Bits a weight | Perplexity | Divergence | Same token, % | Tokens a second |"
+    )
     print("|---|---|---|---|---|---|---|")
     for format, size, (perplexity, divergence, agreement, speed), _ in rows:
         print(
             f"| {format} | {size / 1e6:,.1f} | {8 * size / weights:.2f} | {perplexity:.3f} "
             f"| {divergence:.3g} | {100 * agreement:.1f} | {speed:,.0f} |"
         )
-    print("\nSize is of the linear weights with their scales. Divergence is Kullback-Leibler's from")
+    print(
+        "\nSize is of the linear weights with their scales. Divergence is Kullback-Leibler's from"
+    )
     print("f32, in nats a token. Speed is of reading a window of text on the device.")
     print("\nThe layers whose output changes most, with their RMS error:")
     for format, _, _, errors in rows[1:]:

@@ -16,11 +16,6 @@ def is_replaceable(path: str) -> bool:
         return bool(os.path.basename(path))
 
 
-def write_file(path: str, content: bytes) -> None:
-    """Write `content`. On failure an existing file keeps its old content."""
-    write_files({path: [content]})
-
-
 def write_files(files: Mapping[str, Sequence[bytes | memoryview]]) -> None:
     """Write the pieces of each file. No file is replaced until all are written."""
     with contextlib.ExitStack() as cleanup:

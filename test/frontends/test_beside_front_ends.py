@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = "".join(page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))))
+PAGES = "".join(
+    page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+)
 # A block marked `python` would run in `make test`, which has no front ends.
 EXAMPLES = re.findall(r"^```py\n(.*?)^```", PAGES, re.MULTILINE | re.DOTALL)
 

@@ -95,7 +95,9 @@ def test_the_table_and_the_saved_weights(tmp_path, monkeypatch, capsys, kind, ap
         log_p = log_probabilities(with_weights(model, matrices), TOKENS, WINDOW)
         loss = torch.nn.functional.nll_loss(log_p, torch.tensor(TOKENS[1:]))
         assert float(perplexity) == pytest.approx(loss.exp().item(), rel=1e-4)
-        expected = torch.nn.functional.kl_div(log_p, original, reduction="batchmean", log_target=True)
+        expected = torch.nn.functional.kl_div(
+            log_p, original, reduction="batchmean", log_target=True
+        )
         assert float(divergence) == pytest.approx(expected.item(), rel=1e-2)
         assert format in chart.read_text()
     left_alone = output.partition("Tensors left alone")[2]

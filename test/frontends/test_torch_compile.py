@@ -45,7 +45,10 @@ def test_a_pretrained_model(compiled, run_on, monkeypatch, name, target):
     model = layer.function().eval()
     inputs = [torch.from_numpy(each) for each in layer.samples(dynamic=False)[0]]
     launches = calls_of(monkeypatch, Kernel, "__call__")
-    result, expected = compiled(model, run_on(target), fullgraph=True)(*inputs)[0], model(*inputs)[0]
+    result, expected = (
+        compiled(model, run_on(target), fullgraph=True)(*inputs)[0],
+        model(*inputs)[0],
+    )
     assert len(launches) == 1
     assert (result - expected).abs().max() <= whole_models.TOLERANCE * expected.abs().max()
 
@@ -115,7 +118,10 @@ def test_a_call_that_needs_gradients_is_an_error(compiled):
 
 @pytest.mark.parametrize(
     ("function", "name"),
-    [(lambda x: torch.linalg.eigvalsh(x) + 1, "linalg_eigh"), (lambda x: (x + 1).nonzero(), "nonzero")],
+    [
+        (lambda x: torch.linalg.eigvalsh(x) + 1, "linalg_eigh"),
+        (lambda x: (x + 1).nonzero(), "nonzero"),
+    ],
 )
 def test_an_op_that_cannot_be_compiled_is_named(compiled, function, name):
     with pytest.raises(COMPILE_FAILED, match=name):

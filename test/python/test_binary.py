@@ -105,7 +105,10 @@ def test_programs_saved_in_format_2_run(target, run_on):
     x = np.arange(8, dtype=np.float32).reshape(2, 4)
     weight = np.float32([[1, 2, 0, -1], [0.5, 0, 1, 3], [-2, 1, 1, 0], [0, 4, -0.5, 1]])
     for layers in 0, 1, 3:
-        assert kernels["layers"](x, layers).tolist() == (x @ np.linalg.matrix_power(weight, layers)).tolist()
+        assert (
+            kernels["layers"](x, layers).tolist()
+            == (x @ np.linalg.matrix_power(weight, layers)).tolist()
+        )
 
     assert kernels["primes"](np.int32([3])).tolist() == [2, 3, 5]
     with pytest.raises(KernelAssertionError, match="too many"):
@@ -114,7 +117,10 @@ def test_programs_saved_in_format_2_run(target, run_on):
     cache = device.to_device(x)
     kernels["store"](cache, np.float32([9, 8, 7, 6]), 1, out=cache)
     assert cache.numpy().tolist() == [[0, 1, 2, 3], [9, 8, 7, 6]]
-    assert [kernels["halve_if"](x[1], np.array([each])).tolist() for each in (False, True)] == [[4, 5, 6, 7], [2, 2.5, 3, 3.5]]
+    assert [kernels["halve_if"](x[1], np.array([each])).tolist() for each in (False, True)] == [
+        [4, 5, 6, 7],
+        [2, 2.5, 3, 3.5],
+    ]
 
 
 @pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.4", "opencl"])

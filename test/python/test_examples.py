@@ -58,7 +58,9 @@ def test_a_scale_for_each_row(build, small, largest, target):
     elements = scaled.astype(DTYPES[small]) if small in DTYPES else scaled.round().astype(np.int8)
     for actual, wanted in zip(kernels["quantize"](x), (elements, scales), strict=True):
         assert_same(actual, wanted)
-    assert_same(kernels["dequantize"](elements, scales), elements.astype(np.float32) * scales[:, None])
+    assert_same(
+        kernels["dequantize"](elements, scales), elements.astype(np.float32) * scales[:, None]
+    )
 
 
 @on_every_target

@@ -98,7 +98,10 @@ def test_a_file(command, file, api):
 
 
 def test_every_tensor_that_is_left_alone_is_listed(command, tmp_path):
-    others = OTHERS | {"experts": np.ones((2, 3, 4), np.float32), "fp8": np.ones((2, 2), DTYPES["f8E4M3FN"])}
+    others = OTHERS | {
+        "experts": np.ones((2, 3, 4), np.float32),
+        "fp8": np.ones((2, 2), DTYPES["f8E4M3FN"]),
+    }
     save_file(MATRICES | others, tmp_path / "mixed.safetensors")
     listing = command(tmp_path / "mixed.safetensors").partition("Tensors left alone: ")[2]
     assert listing.startswith(f"6, with {sum(each.size for each in others.values())} weights.")

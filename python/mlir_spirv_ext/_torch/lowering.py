@@ -56,7 +56,10 @@ def to_linalg(graph: Any) -> str:
 
 def _name_in_location(node: Any) -> None:
     """Errors give a place, but by then the op is no longer the one that PyTorch called."""
-    file, line = [("the graph", 0), *re.findall(r'File "(.+)", line (\d+),', node.stack_trace or "")][-1]
+    file, line = [
+        ("the graph", 0),
+        *re.findall(r'File "(.+)", line (\d+),', node.stack_trace or ""),
+    ][-1]
     node.stack_trace = f'File "{node.target} in {file}", line {line},'
 
 
