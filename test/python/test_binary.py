@@ -117,10 +117,8 @@ def test_programs_saved_in_format_2_run(target, run_on):
     cache = device.to_device(x)
     kernels["store"](cache, np.float32([9, 8, 7, 6]), 1, out=cache)
     assert cache.numpy().tolist() == [[0, 1, 2, 3], [9, 8, 7, 6]]
-    assert [kernels["halve_if"](x[1], np.array([each])).tolist() for each in (False, True)] == [
-        [4, 5, 6, 7],
-        [2, 2.5, 3, 3.5],
-    ]
+    assert kernels["layers_if"](x, np.array([False])).tolist() == x.tolist()
+    assert kernels["layers_if"](x, np.array([True])).tolist() == (x @ weight @ weight).tolist()
 
 
 @pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.4", "opencl"])

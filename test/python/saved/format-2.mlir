@@ -36,17 +36,17 @@ func.func @store(%cache: tensor<?x4xf32>, %row: tensor<4xf32>, %at: index) -> te
   return %new : tensor<?x4xf32>
 }
 
-func.func @halve_if(%x: tensor<4xf32>, %conditions: tensor<1xi1>) -> tensor<4xf32> {
+func.func @layers_if(%x: tensor<?x4xf32>, %conditions: tensor<1xi1>) -> tensor<?x4xf32> {
   %c0 = arith.constant 0 : index
-  %half = arith.constant dense<0.5> : tensor<4xf32>
+  %c2 = arith.constant 2 : index
   %condition = tensor.extract %conditions[%c0] : tensor<1xi1>
-  %y = scf.if %condition -> tensor<4xf32> {
-    %halved = arith.mulf %x, %half : tensor<4xf32>
-    scf.yield %halved : tensor<4xf32>
+  %y = scf.if %condition -> tensor<?x4xf32> {
+    %deep = func.call @layers(%x, %c2) : (tensor<?x4xf32>, index) -> tensor<?x4xf32>
+    scf.yield %deep : tensor<?x4xf32>
   } else {
-    scf.yield %x : tensor<4xf32>
+    scf.yield %x : tensor<?x4xf32>
   }
-  return %y : tensor<4xf32>
+  return %y : tensor<?x4xf32>
 }
 
 {-#
