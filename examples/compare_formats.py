@@ -131,13 +131,12 @@ def measure(
         raise InputError("the text has fewer than two tokens, so there is nothing to predict")
     if not model.layers:
         raise InputError("the model has no linear layer to quantise")
+    total = 2 * len(formats) + 1
     look = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with tqdm(
-        desc="f32", total=2 * len(formats) + 1, bar_format=look, leave=False, disable=None
-    ) as bar:
+    with tqdm(desc="f32", total=total, bar_format=look, leave=False, disable=None) as bar:
 
         def step(share: float) -> None:
-            bar.update(min(share, bar.total - bar.n))
+            bar.update(min(share, total - bar.n))
 
         trial = _Trial(device, model, tokens, window)
         rows = [Row("f32", 4 * model.linear_weights, trial.run({}, step), {})]

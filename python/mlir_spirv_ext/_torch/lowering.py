@@ -38,7 +38,7 @@ def to_linalg(graph: Any) -> str:
         raise CompileError(f"error: torch-mlir cannot import the graph: {error}") from error
     # In a child, because torch-mlir aborts on some graphs.
     flags = [f"--pass-pipeline={_PIPELINE}", "--mlir-print-debuginfo"]
-    child = subprocess.run(
+    child: subprocess.CompletedProcess[str] = subprocess.run(
         [sys.executable, "-m", "torch_mlir.tools.opt", *flags],
         input=module.operation.get_asm(enable_debug_info=True),
         capture_output=True,
