@@ -23,7 +23,7 @@ class _Cache:
     def __init__(self, tensors: Sequence[Any], position: Any) -> None:
         self.tensors, self._position = list(tensors), position
 
-    def update(self, key: Any, value: Any, layer: int, *_: Any) -> list[Any]:
+    def update(self, key: Any, value: Any, layer: int, **_: Any) -> list[Any]:
         for i, new in enumerate((key, value), 2 * layer):
             self.tensors[i] = self.tensors[i].index_copy(2, self._position, new)
         return self.tensors[2 * layer : 2 * layer + 2]
@@ -37,7 +37,7 @@ def _step(forward: Any, token: Any, position: Any, *tensors: Any) -> tuple[Any, 
         input_ids=token[None],
         position_ids=position[None],
         attention_mask=mask,
-        past_key_values=cache,
+        cache=cache,
     ).logits
     return logits[0, 0], *cache.tensors
 
@@ -53,7 +53,7 @@ def generate(
     length = len(prompt) + count
     if length > (limit := getattr(model.module.config, "max_position_embeddings", length)):
         raise InputError(f"the prompt and the answer have {length} tokens; the model takes {limit}")
-    layers = model.module(torch.tensor([prompt[:1]]), use_cache=True).past_key_values.layers
+    layers = model.module(torch.tensor([prompt[:1]]), use_cache=True).cache.layers
     if any(layer.is_sliding for layer in layers):
         raise InputError("this example has no attention with a sliding window")
     shapes = [each.shape for layer in layers for each in (layer.keys, layer.values)]

@@ -13,14 +13,15 @@ _HEADER_WORDS = 5
 _NAME, _ENTRY_POINT, _FUNCTION, _CALL, _VARIABLE, _DECORATE = 5, 15, 54, 57, 59, 71
 _ABOUT_AN_ID = (_NAME, _DECORATE, 16, 331)  # With the two kinds of execution mode.
 _WORKGROUP, _STORAGE_BUFFER = 4, 12
-_TAKES_A_BLOCK = range(65, 69)  # The access chains, and OpArrayLength.
+# The access chains and OpArrayLength. The compiler reaches an array through no other instruction.
+_TAKES_AN_ARRAY = range(65, 69)
 
 
 @dataclass
 class _Function:
     words: "array[int]" = field(default_factory=lambda: array("I"))
     callees: set[int] = field(default_factory=set)
-    blocks: set[int] = field(default_factory=set)
+    arrays: set[int] = field(default_factory=set)
 
 
 def _instructions(words: "array[int]") -> Iterator[tuple[int, "array[int]"]]:
@@ -56,14 +57,13 @@ class Slicer:
             self._functions[current].words += instruction
             if opcode == _CALL:
                 self._functions[current].callees.add(instruction[3])
-            elif opcode in _TAKES_A_BLOCK:
-                self._functions[current].blocks.add(instruction[3])
+            elif opcode in _TAKES_AN_ARRAY:
+                self._functions[current].arrays.add(instruction[3])
             # Where this word is no result, it is nothing that has a name or a decoration.
             if len(instruction) > 2:
                 self._owners[instruction[2]] = current
         variables = [each for opcode, each in self._preamble if opcode == _VARIABLE]
-        self._shared = {variable[2] for variable in variables if variable[3] == _WORKGROUP}
-        self._buffers = {variable[2] for variable in variables if variable[3] == _STORAGE_BUFFER}
+        self._arrays = {each[2] for each in variables if each[3] in (_WORKGROUP, _STORAGE_BUFFER)}
         self.is_needed = sum(opcode == _ENTRY_POINT for opcode, _ in self._preamble) > 1
 
     def slice(self, function: int) -> bytes:
@@ -73,8 +73,7 @@ class Slicer:
         code = array("I")
         for each in reached:
             code += self._functions[each].words
-        unused = self._shared.difference(code)
-        unused |= self._buffers.difference(*(self._functions[each].blocks for each in reached))
+        unused = self._arrays.difference(*(self._functions[each].arrays for each in reached))
 
         words = self._header[:]
         for opcode, instruction in self._preamble:

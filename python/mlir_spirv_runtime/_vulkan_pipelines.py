@@ -17,7 +17,7 @@ _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 
 class _Module(NamedTuple):
     preamble: Preamble
-    slicer: Slicer | None  # If there are several entry points, and workgroup memory.
+    slicer: Slicer | None  # If there are several entry points.
     shader: Any  # Otherwise.
 
 

@@ -132,8 +132,9 @@ def test_greedy_text_with_packed_weights_and_a_table_in_pieces(vulkan, tmp_path,
     assert prompt + tokens == expected[0].tolist()
     assert len(set(tokens)) > 5
 
-    (step,) = programs[0]._description.kernels.values()
+    step = programs[0]._description.kernels["main"]
     assert step.updates == ((1, 2), (2, 3))
-    steps = json.loads(read_preamble(programs[0].spirv)[1])["kernels"][0]["steps"]
+    kernels = json.loads(read_preamble(programs[0].spirv)[1])["kernels"]
+    (steps,) = (each["steps"] for each in kernels if each["name"] == "main")
     largest = max(each["count"] for each in steps if "allocate" in each)
     assert largest < min(math.prod(packed.shape) for packed in matrices.values())

@@ -19,7 +19,6 @@ from kernel_checks import (
     zeros,
 )
 
-import mlir_spirv_ext
 import mlir_spirv_ext as spirv_ext
 from conformance.formats import SMALL_FLOATS
 from conformance.inputs import all_codes, nearest
@@ -265,7 +264,7 @@ def test_aligned_fp8_vectors_move_whole_words(build, target, offset, promise):
       %w = arith.negf %v : vector<8xf8E4M3FN>
       vector.store %w, %x[%at] {promise} : memref<?xf8E4M3FN>, vector<8xf8E4M3FN>"""
     source = kernel("%x: memref<?xf8E4M3FN>, %n: index", body)
-    assert_moves_whole_words(mlir_spirv_ext.compile(source, target=target))
+    assert_moves_whole_words(spirv_ext.compile(source, target=target))
     x = noise("f8E4M3FN", 8)
     want = -x
     build(source, target)["k"](x, 0, grid=ONE)
@@ -767,7 +766,7 @@ def test_subgroup_reduce_of_vectors_in_a_branch_takes_the_active_lanes(build, ta
 def test_subgroup_ops_are_refused_where_the_preset_lacks_them(target):
     body = "%n = arith.index_cast %i : index to i32\n%r = gpu.subgroup_reduce add %n : (i32) -> i32"
     with pytest.raises(mlir_spirv_ext.CompileError, match="GroupNonUniformArithmetic"):
-        mlir_spirv_ext.compile(kernel("", body), target=target)
+        spirv_ext.compile(kernel("", body), target=target)
 
 
 def collatz_steps(n):
@@ -1066,3 +1065,23 @@ def test_a_driver_sees_only_the_buffers_of_one_kernel():
         aliased, non_writable = 20, 24
         assert (aliased in decorations) == (name == "copy")
         assert (non_writable in decorations) == (name != "copy")
+
+
+def test_an_entry_point_is_given_no_workgroup_memory_of_another():
+    # So many variables that the id of one equals a literal of the code, such as the number of Floor.
+    body = """
+    %x = memref.load %data[%t] : memref<?xf32>
+    memref.store %x, %shared[%t] : memref<8xf32, 3>
+    gpu.barrier
+    %first = memref.load %shared[%c0] : memref<8xf32, 3>
+    %y = math.floor %first fastmath<fast> : f32
+    memref.store %y, %data[%t] : memref<?xf32>"""
+    memory = "workgroup(%shared: memref<8xf32, 3>)"
+    kernels = (
+        kernel("%data: memref<?xf32>", body, (8, 1, 1), memory, name=f"k{n}") for n in range(20)
+    )
+    spirv = spirv_ext.compile("\n".join(kernels)).spirv
+    slicer, variable, workgroup = Slicer(spirv), 59, 4
+    for entry_point in read_preamble(spirv)[0].entry_points.values():
+        piece = _instructions(slicer.slice(entry_point.function))
+        assert [words[2] for opcode, words in piece if opcode == variable].count(workgroup) == 1
