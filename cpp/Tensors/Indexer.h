@@ -1,3 +1,9 @@
+// A thread makes several neighbouring elements, and each needs the position of
+// every operand. Emitted one by one, those positions would look unrelated. So a
+// position is kept as `base * stride + offset`, and where the stride allows, a
+// division by a row's length touches only the base. The neighbours then share
+// their arithmetic, and their loads are seen to be contiguous.
+
 #ifndef SPIRV_EXT_TENSORS_INDEXER_H
 #define SPIRV_EXT_TENSORS_INDEXER_H
 

@@ -6,7 +6,7 @@ namespace mlir::spirv_ext {
 constexpr int64_t kStagedSpan = 32, kStagingThreads = 32;
 
 /// The neighbouring elements that a thread makes of each output.
-static SmallVector<int64_t> chooseLanes(const Cone &cone,
+static SmallVector<int64_t> chooseLanes(const FusedOps &fused,
                                         ArrayRef<Output> outputs) {
   Value least = outputs.front().value;
   for (const Output &output : outputs)
@@ -14,23 +14,23 @@ static SmallVector<int64_t> chooseLanes(const Cone &cone,
       least = output.value;
   // A thread takes a whole block of a short reduction, to reduce it only once.
   int64_t block = 1;
-  for (Value reduction : cone.reductions)
+  for (Value reduction : fused.reductions)
     if (int64_t ratio = countRatio(least, reduction);
         llvm::isPowerOf2_64(ratio) && ratio <= 64)
       block = std::max(block, ratio);
 
   SmallVector<int64_t> lanes;
-  int64_t widest = cone.widestBits, scale = 1, room = INT64_MAX;
+  int64_t widest = fused.widestBits, scale = 1, room = INT64_MAX;
   for (const Output &output : outputs) {
     int64_t bits = storageBits(output.value.getType());
     lanes.push_back(std::max<int64_t>(countRatio(output.value, least), 1));
     widest = std::max(widest, bits);
     // Whole words, but not at the price of several blocks a thread.
-    int64_t unit = cone.reductions.empty() ? 32 : 8;
+    int64_t unit = fused.reductions.empty() ? 32 : 8;
     scale = std::max(scale, unit / (bits * lanes.back()));
     room = std::min<int64_t>(room, kPaddingBits / (bits * lanes.back()));
   }
-  if (cone.reductions.empty() && cone.cost <= kMemoryBoundCost)
+  if (fused.reductions.empty() && fused.cost <= kMemoryBoundCost)
     scale = std::max<int64_t>(scale, kWidestAccessBits / widest);
   scale = std::max<int64_t>(std::min(std::max(scale, block), room), 1);
   for (int64_t &count : lanes)
@@ -40,12 +40,12 @@ static SmallVector<int64_t> chooseLanes(const Cone &cone,
 
 /// Threads that each load a whole block would read 128 bytes apart. Returns the
 /// input, if any, that they had better load together and share.
-static Staging chooseStaging(const KernelContext &context, const Cone &cone,
-                             ArrayRef<Output> outputs,
+static Staging chooseStaging(const KernelContext &context,
+                             const FusedOps &fused, ArrayRef<Output> outputs,
                              ArrayRef<int64_t> lanes) {
-  for (Value input : cone.inputs)
+  for (Value input : fused.inputs)
     for (auto [output, width] : llvm::zip_equal(outputs, lanes))
-      if (!cone.reductions.empty() && context.buffers.contains(input) &&
+      if (!fused.reductions.empty() && context.buffers.contains(input) &&
           bitWidth(input.getType()) == 32 &&
           countRatio(input, output.value) * width == kStagedSpan)
         return {input, nullptr, nullptr, kStagedSpan};
@@ -92,11 +92,11 @@ static void stage(KernelContext &context, Indexer &indexer, int32_t threads,
 Launch emitMap(KernelContext &context, Indexer &indexer,
                ArrayRef<Output> outputs) {
   Emitter &e = context.e;
-  Cone cone(context, valuesOf(outputs));
-  SmallVector<int64_t> lanes = chooseLanes(cone, outputs);
+  FusedOps fused(context, valuesOf(outputs));
+  SmallVector<int64_t> lanes = chooseLanes(fused, outputs);
   AffineExpr count = countOf(outputs.front().value);
   AffineExpr slots = count.ceilDiv(lanes.front());
-  context.staging = chooseStaging(context, cone, outputs, lanes);
+  context.staging = chooseStaging(context, fused, outputs, lanes);
   int32_t threads = threadsFor(context.target,
                                context.staging.tensor ? kStagingThreads : 256);
   Int slot = workgroupNumber(e) * threads + threadNumber(e);
@@ -125,9 +125,9 @@ Launch emitMap(KernelContext &context, Indexer &indexer,
   auto active = [&] {
     Index size = indexer.evaluate(count);
     Bool isWhole = true;
-    if (!cone.isPointwise && size.divisor() % lanes.front() != 0)
+    if (!fused.isPointwise && size.divisor() % lanes.front() != 0)
       isWhole = slot < indexer.toInt(size) / lanes.front();
-    specialize(indexer, isWhole, cone.innerSizes.getArrayRef(), lanes.front(),
+    specialize(indexer, isWhole, fused.innerSizes.getArrayRef(), lanes.front(),
                body);
   };
   when(unsignedLess(slot, indexer.toInt(indexer.evaluate(slots))), active);

@@ -34,7 +34,7 @@ namespace {
 class Loop {
 public:
   Loop(KernelContext &context, linalg::LinalgOp op)
-      : op(op), nest(op), cone(context, readValues()),
+      : op(op), nest(op), fused(context, readValues()),
         steps(product(nest.reductionShape, op.getContext())),
         isAlongMemory(spirv_ext::isAlongMemory(op)), context(context),
         e(context.e) {
@@ -49,8 +49,8 @@ public:
             return dependsOn(op, index, utils::IteratorType::parallel);
           });
     }
-    if (isAlongMemory && cone.cost + costOf(op) <= kMemoryBoundCost)
-      chunk = kWidestAccessBits / cone.narrowestBits;
+    if (isAlongMemory && fused.cost + costOf(op) <= kMemoryBoundCost)
+      chunk = kWidestAccessBits / fused.narrowestBits;
     if (std::optional<int64_t> inner = constantOf(nest.reductionShape.back()))
       chunk = std::gcd(chunk, constantOf(steps).value_or(*inner));
   }
@@ -72,7 +72,7 @@ public:
              int64_t stride, bool mayChunk) {
     if (!mayChunk || chunk == 1)
       return runChunks(outer, rows, start, first, stride, 1);
-    SetVector<AffineExpr> sizes = cone.innerSizes;
+    SetVector<AffineExpr> sizes = fused.innerSizes;
     sizes.insert(nest.reductionShape.back());
     return specialize(outer, true, sizes.getArrayRef(), chunk,
                       [&](Indexer &indexer, bool isAligned) {
@@ -97,7 +97,7 @@ public:
     Fold fold = *Fold::match(op);
     int64_t words = wordsOf(fold.term.value.getType());
     Index count = outer.evaluate(steps);
-    SetVector<AffineExpr> sizes = cone.innerSizes;
+    SetVector<AffineExpr> sizes = fused.innerSizes;
     sizes.insert(nest.reductionShape.back());
     auto stage = [&](Indexer &indexer, Int span) {
       SmallVector<SlicePoint> points;
@@ -185,7 +185,7 @@ public:
 
   linalg::LinalgOp op;
   LoopNest nest;
-  Cone cone;
+  FusedOps fused;
   AffineExpr steps;
   Value result;
   bool isAlongMemory, hasSharedInput = false;
@@ -326,11 +326,11 @@ private:
 
   /// Makes the chunks `first`, `first + stride`, ... of one row of each output.
   void storeLongRow(Indexer &outer, Index row, Int first, int64_t stride) {
-    Cone cone(context, valuesOf(outputs));
-    unsigned narrowest = 32, widest = std::max(cone.widestBits, 32u);
+    FusedOps fused(context, valuesOf(outputs));
+    unsigned narrowest = 32, widest = std::max(fused.widestBits, 32u);
     for (const Output &output : outputs)
       narrowest = std::min(narrowest, storageBits(output.value.getType()));
-    int64_t wanted = std::max(32 / narrowest, cone.cost <= kMemoryBoundCost
+    int64_t wanted = std::max(32 / narrowest, fused.cost <= kMemoryBoundCost
                                                   ? kWidestAccessBits / widest
                                                   : 1);
     Index size = outer.evaluate(length);
@@ -366,8 +366,8 @@ private:
             std::max<int64_t>(lanes, 32 / storageBits(output.value.getType()));
       for (Loop &loop : llvm::make_second_range(loops))
         if (!loop.isAlongMemory) {
-          lanes = std::max<int64_t>(lanes, 32 / loop.cone.narrowestBits);
-          innerSizes.insert_range(loop.cone.innerSizes);
+          lanes = std::max<int64_t>(lanes, 32 / loop.fused.narrowestBits);
+          innerSizes.insert_range(loop.fused.innerSizes);
           if (Shape shape = shapeOf(loop.result); !shape.empty())
             innerSizes.insert(shape.back());
         }
@@ -437,7 +437,7 @@ private:
     if (size % threads != 0 || each > 2 * kHeldElements)
       return std::nullopt;
     int64_t width =
-        std::gcd(each, int64_t(kWidestAccessBits / last().cone.narrowestBits));
+        std::gcd(each, int64_t(kWidestAccessBits / last().fused.narrowestBits));
     Int number = workgroupNumber(e), thread = threadNumber(e);
     SmallVector<Index> mine;
     for (int64_t lane = 0; lane < each; ++lane)

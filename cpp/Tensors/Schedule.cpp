@@ -14,7 +14,7 @@ static bool isPointwise(Operation *op) {
   return !isa<tensor::ExtractSliceOp, tensor::InsertSliceOp>(op);
 }
 
-Cone::Cone(const KernelContext &context, ValueRange roots) {
+FusedOps::FusedOps(const KernelContext &context, ValueRange roots) {
   SetVector<Value> reached(roots.begin(), roots.end());
   DenseSet<Operation *> counted;
   for (size_t next = 0; next < reached.size(); ++next) {

@@ -41,8 +41,8 @@ Launch emitUpdate(KernelContext &context, Indexer &indexer,
 
 /// The ops that a kernel computes to get some values, back to memory and to
 /// what it has for each row.
-struct Cone {
-  Cone(const KernelContext &context, ValueRange roots);
+struct FusedOps {
+  FusedOps(const KernelContext &context, ValueRange roots);
 
   /// The sum of `costOf` over its ops.
   int64_t cost = 0;

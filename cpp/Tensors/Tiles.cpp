@@ -48,9 +48,9 @@ Extent Tiles::chooseTile(Extent least, double loadCost,
 }
 
 int64_t Tiles::narrowestBits(unsigned side) const {
-  return Cone(context,
-              llvm::map_to_vector(contraction.sides[side].factor.inputs,
-                                  std::mem_fn(&OpOperand::get)))
+  return FusedOps(context,
+                  llvm::map_to_vector(contraction.sides[side].factor.inputs,
+                                      std::mem_fn(&OpOperand::get)))
       .narrowestBits;
 }
 

@@ -13,9 +13,9 @@ std::optional<Launch> emitTranspose(KernelContext &context, Indexer &outer,
   Emitter &e = context.e;
   Value first = outputs.front().value;
   Shape shape = shapeOf(first);
-  Cone cone(context, valuesOf(outputs));
-  if (shape.size() < 2 || outputs.size() != 1 || !cone.reductions.empty() ||
-      cone.cost > kMemoryBoundCost || cone.inputs.empty())
+  FusedOps fused(context, valuesOf(outputs));
+  if (shape.size() < 2 || outputs.size() != 1 || !fused.reductions.empty() ||
+      fused.cost > kMemoryBoundCost || fused.inputs.empty())
     return std::nullopt;
   std::array<unsigned, 2> dims = {contiguousDim(first), innermostDim(first)};
   Shape sides = {shape[dims[0]], shape[dims[1]]};

@@ -765,7 +765,7 @@ def test_subgroup_reduce_of_vectors_in_a_branch_takes_the_active_lanes(build, ta
 @pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
 def test_subgroup_ops_are_refused_where_the_preset_lacks_them(target):
     body = "%n = arith.index_cast %i : index to i32\n%r = gpu.subgroup_reduce add %n : (i32) -> i32"
-    with pytest.raises(mlir_spirv_ext.CompileError, match="GroupNonUniformArithmetic"):
+    with pytest.raises(spirv_ext.CompileError, match="GroupNonUniformArithmetic"):
         spirv_ext.compile(kernel("", body), target=target)
 
 
