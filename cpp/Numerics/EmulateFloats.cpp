@@ -34,7 +34,13 @@ bool computesWithSmallFloat(Operation *op) {
 }
 
 bool mayFlushF32(Operation *op) {
-  return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::CmpFOp>(op) &&
+  // Without these flags an extremum is computed on the bits anyway.
+  bool isExtremum = isa<arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
+                        arith::MinNumFOp>(op) &&
+                    hasAll(flagsOf(op), Flags::nnan | Flags::nsz);
+  return (isExtremum ||
+          isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::CmpFOp>(
+              op)) &&
          getElementTypeOrSelf(op->getOperand(0)).isF32() && !isNative(op);
 }
 

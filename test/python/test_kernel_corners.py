@@ -20,8 +20,8 @@ from mlir_spirv_runtime import DeviceError
 on_both_apis = pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
 
 
-def disassemble(source, target="vulkan1.2"):
-    binary = mlir_spirv_ext.compile(source, target=target).spirv
+def disassemble(source, target="vulkan1.2", **options):
+    binary = mlir_spirv_ext.compile(source, target=target, **options).spirv
     command = [VULKAN / "bin/spirv-dis", "-"]
     return subprocess.run(command, input=binary, capture_output=True, check=True).stdout.decode()
 

@@ -62,6 +62,20 @@ def test_a_sum_in_order_keeps_subnormals(build, target, length):
     assert_same(build(source, target, denormals="exact")["f"](x, start), expected)
 
 
+@pytest.mark.parametrize("name", ["maximumf", "minimumf", "maxnumf", "minnumf"])
+def test_an_extremum_with_flags_keeps_subnormals(build, name):
+    source = f"""func.func @f(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {{
+      %z = arith.{name} %x, %y fastmath<nnan,ninf,nsz> : tensor<?xf32>
+      return %z : tensor<?xf32>
+    }}"""
+    # The device's instruction may flush, as NVIDIA's does.
+    assert "OpExtInst " in disassemble(source)
+    assert "OpExtInst " not in disassemble(source, denormals="exact")
+    x, y = np.float32([[1, -3, 5, -7], [2, -1, -4, 6]]) * np.float32(2.0**-149)
+    expected = (np.maximum if name.startswith("max") else np.minimum)(x, y)
+    assert_same(build(source, denormals="exact")["f"](x, y), expected)
+
+
 def test_f16_is_native_just_where_its_subnormals_are_kept(vulkan):
     source = SWEEPS["f16-arithmetic"].mlir()
     exact = vulkan.target.replace("RoundingModeRTE", "RoundingModeRTE, DenormPreserve")
