@@ -22,12 +22,9 @@ AffineExpr SizeArithmetic::asSigned(AffineExpr size, Type type) {
   unsigned width = hostWidth(type);
   if (width == 1)
     return -size;
-  if (rangeOfType(type).contains(graph.rangeOf(size)))
-    return size;
-  AffineExpr half = graph.powerOfTwo(width - 1);
-  return graph.subtract(
-      graph.divide(Kind::Mod, graph.add(size, half), graph.powerOfTwo(width)),
-      half);
+  return rangeOfType(type).contains(graph.rangeOf(size))
+             ? size
+             : graph.wrapSigned(size, width);
 }
 
 AffineExpr SizeArithmetic::asUnsigned(AffineExpr size, Type type) {

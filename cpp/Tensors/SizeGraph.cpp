@@ -115,6 +115,14 @@ AffineExpr SizeGraph::divide(AffineExprKind kind, AffineExpr a, AffineExpr b) {
   return node(getAffineBinaryOpExpr(kind, a, b), range);
 }
 
+AffineExpr SizeGraph::wrapSigned(AffineExpr size, unsigned width) {
+  AffineExpr half = powerOfTwo(width - 1);
+  AffineExpr wrapped = subtract(
+      divide(AffineExprKind::Mod, add(size, half), powerOfTwo(width)), half);
+  // A kernel must receive the whole, since its parts do not fit in 32 bits.
+  return node(wrapped, rangeOf(wrapped));
+}
+
 AffineExpr SizeGraph::less(AffineExpr a, AffineExpr b) {
   // Dividing the difference often enough leaves its sign: -1 or 0.
   AffineExpr sign = a == b ? constant(0) : subtract(a, b);

@@ -50,6 +50,8 @@ public:
   AffineExpr multiply(ArrayRef<AffineExpr> sizes);
   /// `kind` is FloorDiv, CeilDiv or Mod, and `b` must be positive.
   AffineExpr divide(AffineExprKind kind, AffineExpr a, AffineExpr b);
+  /// The low `width` bits of `size`, read as a signed number.
+  AffineExpr wrapSigned(AffineExpr size, unsigned width);
   /// 1 or 0.
   AffineExpr less(AffineExpr a, AffineExpr b);
   /// `flag` must be 1 or 0.

@@ -145,3 +145,15 @@ def test_the_host_compares_negative_indices_as_unsigned(build):
     f, x = build(source)["f"], np.int32([7])
     for a, b in [(1, 2), (2, 1), (-1, 2), (2, -1), (-2, -1), (-1, -2)]:
         assert len(f(x, a, b)) == (a % 2**32 < b % 2**32)
+
+
+def test_a_kernel_takes_a_size_that_might_have_wrapped_around(build):
+    source = """func.func @f(%x: tensor<3x?xi32>, %a: index, %b: index) -> tensor<3x?xi32> {
+      %c1 = arith.constant 1 : index
+      %span = arith.subi %a, %b : index
+      %size = arith.ceildivsi %span, %c1 : index
+      %y = tensor.extract_slice %x[0, 1] [3, %size] [1, 1] : tensor<3x?xi32> to tensor<3x?xi32>
+      return %y : tensor<3x?xi32>
+    }"""
+    x = X[:15].reshape(3, 5)
+    assert build(source)["f"](x, 7, 4).tolist() == x[:, 1:4].tolist()
