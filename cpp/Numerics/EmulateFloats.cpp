@@ -37,7 +37,7 @@ bool mayFlushF32(Operation *op) {
   // Without these flags an extremum is computed on the bits anyway.
   bool isExtremum = isa<arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
                         arith::MinNumFOp>(op) &&
-                    hasAll(flagsOf(op), Flags::nnan | Flags::nsz);
+                    hasAll(flagsOf(op), Flags::nnan | Flags::nsz | Flags::afn);
   return (isExtremum ||
           isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::CmpFOp>(
               op)) &&

@@ -54,9 +54,10 @@ static bool mayLoseSpecials(Operation *op, const Target &target) {
 /// Whether the flags of `op` make the device's own instruction good enough.
 static bool flagsAllowInstruction(Operation *op, const Target &target) {
   Flags flags = flagsOf(op);
+  // The instruction may flush a subnormal, which only `afn` allows.
   if (isa<arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
           arith::MinNumFOp>(op))
-    return hasAll(flags, Flags::nnan | Flags::nsz) &&
+    return hasAll(flags, Flags::nnan | Flags::nsz | Flags::afn) &&
            !mayLoseSpecials(op, target);
   if (isa<arith::DivFOp, arith::RemFOp>(op) && hasAll(flags, Flags::arcp))
     return true;
@@ -179,11 +180,12 @@ private:
     if (!isOn(op, 32))
       return isOn(op, 64) && !target->isOpenCL() &&
              isa<arith::DivFOp, math::SqrtOp, math::FmaOp>(op);
-    // OpenCL defines these two as exact.
-    if (isa<math::FmaOp, arith::RemFOp>(op))
+    // OpenCL defines `fma` as exact. Also `fmod`, but Intel's is not.
+    if (isa<math::FmaOp>(op))
       return !target->isOpenCL();
-    return unaryFunction(op) || isa<arith::DivFOp, math::SqrtOp, math::Atan2Op,
-                                    math::PowFOp, math::FPowIOp>(op);
+    return unaryFunction(op) ||
+           isa<arith::DivFOp, arith::RemFOp, math::SqrtOp, math::Atan2Op,
+               math::PowFOp, math::FPowIOp>(op);
   }
 
   Value laneByLane(Operation *op) {

@@ -63,17 +63,18 @@ def test_a_sum_in_order_keeps_subnormals(build, target, length):
 
 
 @pytest.mark.parametrize("name", ["maximumf", "minimumf", "maxnumf", "minnumf"])
-def test_an_extremum_with_flags_keeps_subnormals(build, name):
+@pytest.mark.parametrize(("flags", "denormals"), [("nnan,ninf,nsz", "preserve"), ("fast", "exact")])
+def test_an_extremum_with_flags_keeps_subnormals(build, name, flags, denormals):
     source = f"""func.func @f(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {{
-      %z = arith.{name} %x, %y fastmath<nnan,ninf,nsz> : tensor<?xf32>
+      %z = arith.{name} %x, %y fastmath<{flags}> : tensor<?xf32>
       return %z : tensor<?xf32>
     }}"""
-    # The device's instruction may flush, as NVIDIA's does.
-    assert "OpExtInst " in disassemble(source)
-    assert "OpExtInst " not in disassemble(source, denormals="exact")
+    # The device's instruction may flush.
+    assert "OpExtInst " in disassemble(source.replace(flags, "fast"))
+    assert "OpExtInst " not in disassemble(source, denormals=denormals)
     x, y = np.float32([[1, -3, 5, -7], [2, -1, -4, 6]]) * np.float32(2.0**-149)
     expected = (np.maximum if name.startswith("max") else np.minimum)(x, y)
-    assert_same(build(source, denormals="exact")["f"](x, y), expected)
+    assert_same(build(source, denormals=denormals)["f"](x, y), expected)
 
 
 def test_f16_is_native_just_where_its_subnormals_are_kept(vulkan):
