@@ -18,7 +18,7 @@ from mlir import ir
 
 import mlir_spirv_ext as spirv_ext
 
-SOURCES = Path(__file__).resolve().parent.parent / "test/python/saved"
+SOURCE = Path(__file__).resolve().parent.parent / "test/python/saved/0.1.0.mlir"
 TARGETS = ("vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl")
 # The compiler's process inherits these. This one needs far less.
 LIMITS = {resource.RLIMIT_DATA: 1 << 30, resource.RLIMIT_CPU: 600}
@@ -79,11 +79,9 @@ def bytecode_of(module: ir.Module) -> bytes:
 
 
 def originals(kind: str) -> list[bytes]:
-    modules = []
     with ir.Context(), ir.Location.unknown():
-        for path in sorted(SOURCES.glob("*.mlir")):
-            whole = ir.Module.parse(path.read_text())
-            modules += [ir.Module.parse(str(op)) for op in whole.body.operations]
+        whole = ir.Module.parse(SOURCE.read_text())
+        modules = [ir.Module.parse(str(op)) for op in whole.body.operations]
     if kind == "spirv":
         return [spirv_ext.compile(module, target).spirv for module in modules for target in TARGETS]
     if kind == "bytecode":

@@ -251,11 +251,12 @@ public:
       if (!isLoop && !op.hasAttr(kPerRowNote))
         continue;
       perRow.push_back(&op);
-      // So that the cones of later ops end here.
+      // So that later ops fuse nothing from before this.
       for (Value result : op.getResults())
         context.perRow[result] = {};
     }
     count = countOf(last().result);
+    body.walk([&](LoopLikeOpInterface) { hasLoop = true; });
   }
 
   Launch schedule(Indexer &indexer) {
@@ -270,7 +271,9 @@ public:
     };
     if (!all(isShared)) {
       int32_t threads = threadsFor(context.target, 64);
-      return all(isStaged) && threads >= kStagingThreads
+      // PoCL's compiler can hang on a loop in a branch between barriers.
+      bool mayHang = context.target.isOpenCL() && hasLoop;
+      return all(isStaged) && threads >= kStagingThreads && !mayHang
                  ? emitStaged(indexer, threads)
                  : emitInOrder(indexer, threads);
     }
@@ -520,6 +523,7 @@ private:
   llvm::MapVector<Operation *, Loop> loops;
   /// The rows, and the elements that each output has for one of them.
   AffineExpr count, length;
+  bool hasLoop = false;
 };
 } // namespace
 

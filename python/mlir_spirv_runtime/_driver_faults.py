@@ -28,8 +28,9 @@ def vulkan_faults(driver_id: int, driver_info: str) -> tuple[str, ...]:
 
 def vulkan_unusable(driver_id: int, subgroup_size: int) -> set[str]:
     """The capabilities that a driver offers, but on which it aborts the process."""
-    is_too_wide = driver_id == _LAVAPIPE and subgroup_size > 8
-    return {"Int64", "Int64Atomics", "Float64", "AtomicFloat64AddEXT"} if is_too_wide else set()
+    if driver_id != _LAVAPIPE or subgroup_size <= 8:
+        return set()
+    return {"Int64", "Int64Atomics", "Float64", "AtomicFloat64AddEXT", "CooperativeMatrixKHR"}
 
 
 def opencl_faults(single_fp_config: int, atomic_capabilities: int | None) -> tuple[str, ...]:

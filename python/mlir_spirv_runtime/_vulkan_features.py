@@ -200,5 +200,5 @@ class PhysicalDevice:
             offset_alignment=limits.minStorageBufferOffsetAlignment,
             faults=faults,
             subgroup_size_range=self._subgroup_size_range(),
-            matrix_products=self._matrix_products(),
+            matrix_products=() if "CooperativeMatrixKHR" in unusable else self._matrix_products(),
         )
