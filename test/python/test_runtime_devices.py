@@ -119,8 +119,8 @@ def test_the_target_has_subgroup_sizes_and_matrix_units(vulkan, lanes):
         target = str(ir.Attribute.parse(stock))
     assert f"min_subgroup_size = {lanes}, max_subgroup_size = {lanes}" in target
     halves = "k_size = 8, a_type = f16, b_type = f16, c_type = f32, result_type = f32"
-    # lavapipe has matrices from 8 lanes on.
-    assert ("CooperativeMatrixKHR" in target, halves in target) == (lanes >= 8, lanes >= 8)
+    # lavapipe has matrices from 8 lanes on, and crashes on them with 16.
+    assert ("CooperativeMatrixKHR" in target, halves in target) == (lanes == 8, lanes == 8)
 
 
 def test_the_compiler_reads_a_target_with_every_feature(vulkan):
