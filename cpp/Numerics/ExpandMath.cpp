@@ -54,11 +54,8 @@ static bool mayLoseSpecials(Operation *op, const Target &target) {
 /// Whether the flags of `op` make the device's own instruction good enough.
 static bool flagsAllowInstruction(Operation *op, const Target &target) {
   Flags flags = flagsOf(op);
-  // The instruction may flush a subnormal, which only `afn` allows.
-  if (isa<arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
-          arith::MinNumFOp>(op))
-    return hasAll(flags, Flags::nnan | Flags::nsz | Flags::afn) &&
-           !mayLoseSpecials(op, target);
+  if (isApproximateExtremum(op))
+    return !mayLoseSpecials(op, target);
   if (isa<arith::DivFOp, arith::RemFOp>(op) && hasAll(flags, Flags::arcp))
     return true;
   if (isa<math::FmaOp>(op) && hasAll(flags, Flags::contract))

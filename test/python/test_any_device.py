@@ -50,6 +50,10 @@ def test_f64_division_root_and_fma_are_exact_without_their_instructions(build):
 @pytest.mark.parametrize(
     ("target", "flags", "instructions"),
     [
+        ("vulkan1.1", "contract,nnan,nsz", ["Fma"]),
+        ("vulkan1.2", "contract,nnan,nsz", []),
+        ("vulkan1.2", "contract,nnan,ninf,nsz", ["Fma"]),
+        ("vulkan1.4", "contract,nnan,nsz", ["Fma"]),
         ("vulkan1.1", "afn,contract,nnan,nsz", ["FMin", "Fma"]),
         ("vulkan1.2", "afn,contract,nnan,nsz", []),
         ("vulkan1.2", "afn,contract,nnan,ninf,nsz", ["FMin", "Fma"]),

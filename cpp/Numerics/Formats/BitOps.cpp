@@ -208,4 +208,11 @@ Value expandRoundToInteger(Emitter &e, Operation *op) {
   return fromBits(e, rounded | (code & format.signMask()), type);
 }
 
+bool isApproximateExtremum(Operation *op) {
+  using Flags = arith::FastMathFlags;
+  return isa<arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
+             arith::MinNumFOp>(op) &&
+         hasAll(flagsOf(op), Flags::nnan | Flags::nsz | Flags::afn);
+}
+
 } // namespace mlir::spirv_ext

@@ -19,6 +19,10 @@ Value expandRoundToInteger(Emitter &emitter, Operation *op);
 /// values, with -0 below +0. It is its own inverse.
 Int orderKey(Int code);
 
+/// Whether `op` is a minimum or maximum whose flags allow the device's
+/// instruction. That may flush a subnormal, so they include `afn`.
+bool isApproximateExtremum(Operation *op);
+
 } // namespace mlir::spirv_ext
 
 #endif
