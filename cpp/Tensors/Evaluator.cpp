@@ -291,10 +291,9 @@ Evaluator::Recipe Evaluator::planInsertSlice(tensor::InsertSliceOp op,
   Element source{op.getSource(),
                  indexer.linearize(inner, shapeOf(op.getSource())), 0,
                  mayBeEmpty(op.getSource())};
-  Bool condition = isInside;
   return {{source, {op.getDest(), position}},
-          [this, condition](ArrayRef<Value> reads) -> Value {
-            return arith::SelectOp::create(e, emit(e, condition), reads[0],
+          [this, isInside](ArrayRef<Value> reads) -> Value {
+            return arith::SelectOp::create(e, emit(e, isInside), reads[0],
                                            reads[1]);
           }};
 }

@@ -15,8 +15,6 @@
 namespace mlir::spirv_ext {
 
 /// The number `base * stride + offset`, for an i32 `base` that is not negative.
-/// The lanes of a thread differ only in `offset` for as long as they are
-/// neighbours, which is how their loads come to be merged.
 struct Index {
   Value base = nullptr;
   int64_t stride = 0, offset = 0;

@@ -2,7 +2,6 @@
 // matrices, called fragments here. Workgroup memory holds each factor in the
 // units' type, and in the order in which it lies in its buffer.
 
-#include "Numerics/Formats/Format.h"
 #include "Tensors/Span.h"
 #include "Tensors/Tiles.h"
 

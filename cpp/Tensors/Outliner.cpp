@@ -21,14 +21,12 @@ public:
     func::ReturnOp::create(
         b, llvm::map_to_vector(group.outputs,
                                [&](Value output) { return read(output); }));
-    function.setType(b.getFunctionType(
-        body->getArgumentTypes(), body->getTerminator()->getOperandTypes()));
     noteShapes(function, llvm::map_to_vector(inputs, [](Outliner::Input input) {
                  return input.value;
                }));
-    // That may have added symbols.
-    function.setType(
-        b.getFunctionType(body->getArgumentTypes(), function.getResultTypes()));
+    // Only now, since the notes may have added symbols as arguments.
+    function.setType(b.getFunctionType(
+        body->getArgumentTypes(), body->getTerminator()->getOperandTypes()));
     if (group.isInPlace)
       function->setAttr(kInPlaceNote, b.getUnitAttr());
     return inputs;

@@ -2,7 +2,6 @@
 
 #include "Numerics/Formats/Codec.h"
 
-#include "Numerics/Formats/Format.h"
 namespace mlir::spirv_ext {
 
 static bool isPointwise(Operation *op) {

@@ -12,7 +12,6 @@ struct SizeArithmetic {
   AffineExpr express(Operation *op, ArrayRef<AffineExpr> in);
   /// The value that `size` has in `type`, read as signed.
   AffineExpr asSigned(AffineExpr size, Type type);
-  AffineExpr asUnsigned(AffineExpr size, Type type);
 
   SizeGraph &graph;
   /// What must not be negative for the results to be right.
@@ -20,6 +19,7 @@ struct SizeArithmetic {
 
 private:
   void assume(AffineExpr natural);
+  AffineExpr asUnsigned(AffineExpr size, Type type);
   AffineExpr extend(AffineExpr size, Type type, bool isSigned);
   AffineExpr divide(AffineExprKind kind, AffineExpr a, AffineExpr b);
   AffineExpr compare(arith::CmpIPredicate predicate, AffineExpr a, AffineExpr b,
