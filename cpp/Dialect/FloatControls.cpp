@@ -57,16 +57,15 @@ bool touchesFloat(Operation *op) {
          llvm::any_of(op->getResultTypes(), isFloat);
 }
 
-static Operation *targetHolder(Operation *op) {
-  while (op && !op->getAttrOfType<spirv::TargetEnvAttr>(
-                   spirv::getTargetEnvAttrName()))
-    op = op->getParentOp();
-  return op;
-}
-
 static spirv::TargetEnvAttr targetOf(Operation *holder) {
   return holder->getAttrOfType<spirv::TargetEnvAttr>(
       spirv::getTargetEnvAttrName());
+}
+
+static Operation *targetHolder(Operation *op) {
+  while (op && !targetOf(op))
+    op = op->getParentOp();
+  return op;
 }
 
 bool needsFloatControls2(Operation *op) {

@@ -42,11 +42,8 @@ Estimate Estimates::of(Value value) const {
   if (auto found = known.find(value); found != known.end())
     return found->second;
   Estimate given;
-  bool isParameter =
-      !isTensor(value) &&
-      (shapes.isFromHost(value) ||
-       (isa<BlockArgument>(value) &&
-        isa<func::FuncOp>(value.getParentBlock()->getParentOp())));
+  bool isParameter = !isTensor(value) &&
+                     (shapes.isFromHost(value) || isFunctionArgument(value));
   given.sourceBits = isParameter ? 0 : bitsOf(value);
   given.startsInMemory = !isParameter && !isConstantTable(value);
   return given;

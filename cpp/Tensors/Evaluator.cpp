@@ -51,7 +51,7 @@ Values Evaluator::evaluate(ArrayRef<Element> elements,
   };
   Memo own, &known = memo ? *memo : own;
   auto keyOf = [](Element element) {
-    bool isScalar = !isa<TensorType>(element.tensor.getType());
+    bool isScalar = !isTensor(element.tensor);
     return std::pair(element.tensor, (isScalar ? 0 : element.position).key());
   };
   std::vector<Task> stack, order;
@@ -215,8 +215,7 @@ Evaluator::Recipe Evaluator::planCopy(Operation *op, Element element) {
   // The element of an empty tensor does not depend on its sizes.
   bool hasOnlySizes = isa<tensor::EmptyOp, tensor::GenerateOp, SizeOp>(op);
   SmallVector<Value> used(valuesUsedBy(op, !hasOnlySizes).takeVector());
-  Index position =
-      isa<TensorType>(element.tensor.getType()) ? element.position : 0;
+  Index position = isTensor(element.tensor) ? element.position : 0;
   Recipe recipe;
   for (Value value : used)
     recipe.reads.push_back(
@@ -425,8 +424,7 @@ void Evaluator::cloneAsScalar(Operation *op, IRMapping &mapping,
   if (isa<tensor::BitcastOp>(op))
     return define(fromBits(e, bitsOf(e, mapping.lookup(op->getOperand(0))),
                            result.getType()));
-  if (result && isa<TensorType>(result.getType()) &&
-      matchPattern(result, m_Constant(&splat))) {
+  if (result && isTensor(result) && matchPattern(result, m_Constant(&splat))) {
     auto element = splat.getSplatValue<Attribute>();
     if (auto pair = dyn_cast<ArrayAttr>(element))
       return define(

@@ -84,9 +84,7 @@ private:
       given = size(shapes.sizeOf(value));
       if (!type.isIndex())
         given = arith::IndexCastOp::create(b, type, given);
-    } else if (isTensor(value) ||
-               (isa<BlockArgument>(value) &&
-                isa<func::FuncOp>(value.getParentBlock()->getParentOp()))) {
+    } else if (isTensor(value) || isFunctionArgument(value)) {
       given = addArgument({nullptr, value}, type);
     } else {
       given = tensor::ExtractOp::create(

@@ -186,10 +186,7 @@ private:
   }
 
   bool isBrief(linalg::LinalgOp op) const {
-    return isStaged(op) ||
-           constantOf(
-               product(reductionShape(op, shapes.loopsOf(op)), op.getContext()))
-                   .value_or(INT64_MAX) <= kMaxSerialRow;
+    return isStaged(op) || mostSteps(op, shapes.loopsOf(op)) <= kMaxSerialRow;
   }
 
   /// The only kernel that uses `values`, if each of its rows needs one element.

@@ -44,13 +44,16 @@ Shape reductionShape(linalg::LinalgOp op, ArrayRef<AffineExpr> loops) {
   return llvm::map_to_vector<4>(dims, [&](unsigned dim) { return loops[dim]; });
 }
 
+int64_t mostSteps(linalg::LinalgOp op, ArrayRef<AffineExpr> loops) {
+  return constantOf(product(reductionShape(op, loops), op.getContext()))
+      .value_or(INT64_MAX);
+}
+
 bool isLongReduction(linalg::LinalgOp op, ArrayRef<AffineExpr> loops) {
   // It was split before its sizes were known.
   if (llvm::any_of(op->getUsers(), llvm::IsaPred<PartialsOp>))
     return true;
-  return op->hasAttr(kTiledNote) ||
-         constantOf(product(reductionShape(op, loops), op.getContext()))
-                 .value_or(INT64_MAX) > kShortReduction;
+  return op->hasAttr(kTiledNote) || mostSteps(op, loops) > kShortReduction;
 }
 
 bool dependsOn(linalg::LinalgOp op, AffineExpr index,

@@ -23,6 +23,8 @@ std::optional<Combiner> findCombiner(linalg::LinalgOp op, unsigned result);
 
 /// The trip counts of the reduction loops, out of those of all loops.
 Shape reductionShape(linalg::LinalgOp op, ArrayRef<AffineExpr> loops);
+/// Their product, or INT64_MAX if it is not a constant.
+int64_t mostSteps(linalg::LinalgOp op, ArrayRef<AffineExpr> loops);
 bool isLongReduction(linalg::LinalgOp op, ArrayRef<AffineExpr> loops);
 bool dependsOn(linalg::LinalgOp op, AffineExpr index, utils::IteratorType kind);
 /// Whether neighbouring steps read neighbouring elements.

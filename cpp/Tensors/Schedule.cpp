@@ -6,7 +6,7 @@ namespace mlir::spirv_ext {
 
 static bool isPointwise(Operation *op) {
   if (auto structured = dyn_cast<linalg::LinalgOp>(op))
-    return structured.getNumReductionLoops() == 0 &&
+    return !isReduction(op) &&
            llvm::all_of(structured.getIndexingMapsArray(), [](AffineMap map) {
              return map.isIdentity() || map.getNumResults() == 0;
            });
@@ -30,8 +30,7 @@ FusedOps::FusedOps(const KernelContext &context, ValueRange roots) {
     }
     if (!op || context.perRow.contains(value) || isa<ub::PoisonOp>(op))
       continue;
-    auto structured = dyn_cast<linalg::LinalgOp>(op);
-    if (structured && structured.getNumReductionLoops() != 0 && isArray)
+    if (isReduction(op) && isArray)
       reductions.insert(value);
     if (!counted.insert(op).second)
       continue;

@@ -8,6 +8,10 @@
 namespace mlir::spirv_ext {
 
 inline bool isTensor(Value value) { return isa<TensorType>(value.getType()); }
+inline bool isFunctionArgument(Value value) {
+  return isa<BlockArgument>(value) &&
+         isa<func::FuncOp>(value.getParentBlock()->getParentOp());
+}
 inline bool isControlFlow(Operation *op) {
   return isa<scf::ForOp, scf::IfOp, scf::WhileOp>(op);
 }
