@@ -78,7 +78,7 @@ void Estimates::estimate(OpResult result) {
     estimate.cost *=
         Factors(reductionShape(structured, shapes.loopsOf(structured)))
             .estimate();
-    estimate.block = op;
+    estimate.shortReduction = op;
   }
 
   DenseSet<std::pair<Value, const void *>> counted;
@@ -86,7 +86,8 @@ void Estimates::estimate(OpResult result) {
   for (const Read &read : readsOf(result, shapes)) {
     Estimate source = of(read.value);
     estimate.sourceBits = std::max(estimate.sourceBits, source.sourceBits);
-    estimate.block = estimate.block ? estimate.block : source.block;
+    if (!estimate.shortReduction)
+      estimate.shortReduction = source.shortReduction;
     estimate.spreadsTotals |=
         source.spreadsTotals ||
         (isTensor(read.value) && bitsOf(read.value) * 16 <= bitsOf(result) &&

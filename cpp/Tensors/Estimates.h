@@ -15,7 +15,7 @@ struct Estimate {
   /// element. Storing the value in its place is free.
   linalg::LinalgOp finishes = nullptr;
   /// The latest short reduction in it.
-  Operation *block = nullptr;
+  Operation *shortReduction = nullptr;
   /// Whether it repeats the results of a long reduction, as a norm does.
   bool spreadsTotals = false;
   /// The insertions that lead to it, one into the other, and whether the first

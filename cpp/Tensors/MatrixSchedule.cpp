@@ -28,13 +28,13 @@ static Units chooseUnits(const Tiles &tiles) {
   const Target &target = tiles.context.target;
   ArrayRef<Operation *> step = tiles.contraction.step;
   Type total = step.back()->getResult(0).getType();
-  bool isWhole = step.size() == 2 && isa<arith::AddIOp>(step.back()) &&
-                 total.isInteger(32);
+  bool isInteger = step.size() == 2 && isa<arith::AddIOp>(step.back()) &&
+                   total.isInteger(32);
   bool isFast = tiles.op->hasAttr(kFastProductNote) && total.isF32() &&
                 (isa<math::FmaOp>(step.back()) ||
                  (step.size() == 2 && isa<arith::AddFOp>(step.back())));
   ArrayAttr listed = target.limits().getCooperativeMatrixPropertiesKhr();
-  if (!(isWhole || isFast) || !listed || !target.hasMatrixUnits())
+  if (!(isInteger || isFast) || !listed || !target.hasMatrixUnits())
     return nullptr;
 
   auto &[rows, columns] = tiles.contraction.sides;
@@ -49,10 +49,10 @@ static Units chooseUnits(const Tiles &tiles) {
     if (!units || units.getAccSat() ||
         units.getScope().getValue() != spirv::Scope::Subgroup ||
         units.getCType() != units.getResultType() ||
-        !(isWhole ? units.getCType().isInteger(32)
-                  : units.getCType().isF32()) ||
+        !(isInteger ? units.getCType().isInteger(32)
+                    : units.getCType().isF32()) ||
         units.getAType() != units.getBType() ||
-        units.getAType().isInteger() != isWhole ||
+        units.getAType().isInteger() != isInteger ||
         !canHold(target, units.getAType()))
       continue;
     bool hasPlainShape = llvm::all_of(

@@ -53,6 +53,8 @@ struct Kernel : Group {
 
 /// The need of one kernel for the elements of a value, at one position.
 struct Use {
+  /// The elements that the kernel computes, the times that the code for one is
+  /// spelt out, and the cost of the code from here to the outputs.
   double evaluations = 0, copies = 1, codeAfter = 0;
   /// As in `Read`, for the way from the kernel's outputs.
   Factors rows = {};
@@ -256,7 +258,7 @@ private:
       }
     // A thread takes a whole block of a short reduction, and reduces it once.
     if (int64_t ratio = sole ? sole->count.ratioTo(countOf(value)) : 0;
-        estimate.block && ratio > 1 && ratio <= kShortReduction &&
+        estimate.shortReduction && ratio > 1 && ratio <= kShortReduction &&
         llvm::isPowerOf2_64(ratio) && !all.isInLoop && !sole->rows)
       return false;
     if ((positions - 1) * estimate.cost > kMaxRepeatedCode ||
@@ -273,7 +275,7 @@ private:
       return false;
     // A row is still in the cache when a kernel passes over it again.
     if (users.size() == 1 && (*users.begin())->rows && !all.isInTile &&
-        all.evaluations <= kMaxLoops * count && !estimate.block &&
+        all.evaluations <= kMaxLoops * count && !estimate.shortReduction &&
         estimate.cost <= 2 * kMemoryBoundCost)
       return false;
     // Padding costs a tile only a test of its coordinates.
@@ -282,7 +284,7 @@ private:
       return false;
     // Cheap work hides behind the loads, unless a reduction does it in each
     // step. Even then, what is decoded from a smaller array is better left so.
-    return estimate.cost > kMemoryBoundCost || estimate.block ||
+    return estimate.cost > kMemoryBoundCost || estimate.shortReduction ||
            (all.isInReduction &&
             estimates.bitsOf(value) < 2 * estimate.sourceBits);
   }
@@ -295,11 +297,12 @@ private:
       if (countOf(larger).ratioTo(countOf(smaller)) == 0)
         std::swap(larger, smaller);
       int64_t ratio = countOf(larger).ratioTo(countOf(smaller));
-      Operation *block = estimates.of(larger).block;
+      Operation *reduction = estimates.of(larger).shortReduction;
       return ratio == 1 ||
              (llvm::isPowerOf2_64(ratio) &&
               2 * ratio * storageBits(larger.getType()) <= kPaddingBits &&
-              !kernel.rows && block && block == estimates.of(smaller).block);
+              !kernel.rows && reduction &&
+              reduction == estimates.of(smaller).shortReduction);
     });
   }
 

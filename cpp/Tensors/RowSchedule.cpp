@@ -159,8 +159,8 @@ public:
   }
 
   /// Combines what `runMine` gives each thread of a workgroup. Without
-  /// `isWhole` it leaves out the initial value.
-  Values runShared(Indexer &indexer, ArrayRef<Index> rows, bool isWhole,
+  /// `addsInitial` it leaves out the initial value.
+  Values runShared(Indexer &indexer, ArrayRef<Index> rows, bool addsInitial,
                    function_ref<Values(ValueRange start)> runMine) {
     Values initial = initialValues(indexer, rows), start = initial;
     auto combinerOf = [&](size_t i) {
@@ -175,7 +175,7 @@ public:
       total = gpu::AllReduceOp::create(
           e, total, e.getAttr<gpu::AllReduceOperationAttr>(combiner.kind),
           /*uniform=*/true);
-      if (isWhole && identityOf(e, combiner))
+      if (addsInitial && identityOf(e, combiner))
         total = emitCombination(
             e, gpu::convertReductionKind(combiner.kind), initial[i], total,
             e.getAttr<arith::FastMathFlagsAttr>(flagsOf(combiner.op)));
@@ -256,7 +256,7 @@ public:
         context.perRow[result] = {};
     }
     count = countOf(last().result);
-    body.walk([&](LoopLikeOpInterface) { hasLoop = true; });
+    body.walk([&](LoopLikeOpInterface) { hasScalarLoop = true; });
   }
 
   Launch schedule(Indexer &indexer) {
@@ -272,7 +272,7 @@ public:
     if (!all(isShared)) {
       int32_t threads = threadsFor(context.target, 64);
       // PoCL's compiler can hang on a loop in a branch between barriers.
-      bool mayHang = context.target.isOpenCL() && hasLoop;
+      bool mayHang = context.target.isOpenCL() && hasScalarLoop;
       return all(isStaged) && threads >= kStagingThreads && !mayHang
                  ? emitStaged(indexer, threads)
                  : emitInOrder(indexer, threads);
@@ -451,7 +451,7 @@ private:
     Evaluator::Memo memo;
     reduce(indexer, row, [&](Loop &loop) {
       return loop.runShared(
-          indexer, row, /*isWhole=*/true, [&](ValueRange start) {
+          indexer, row, /*addsInitial=*/true, [&](ValueRange start) {
             return loop.runUnrolled(indexer, row, start, mine, memo);
           });
     });
@@ -488,7 +488,7 @@ private:
         rowsOf(indexer, unsignedMin(number, slotCount - 1), lanes,
                indexer.evaluate(count).divisor() % lanes == 0);
     reduce(indexer, rows, [&](Loop &loop) {
-      return loop.runShared(indexer, rows, /*isWhole=*/true,
+      return loop.runShared(indexer, rows, /*addsInitial=*/true,
                             [&](ValueRange start) {
                               return loop.run(indexer, rows, start, thread,
                                               threads, /*mayChunk=*/true);
@@ -506,7 +506,7 @@ private:
   Launch emitPartials(Indexer &indexer, int32_t threads) {
     Int number = workgroupNumber(e), thread = threadNumber(e);
     Values total = last().runShared(
-        indexer, Index(0), /*isWhole=*/false, [&](ValueRange start) {
+        indexer, Index(0), /*addsInitial=*/false, [&](ValueRange start) {
           return last().run(indexer, Index(0), start, number * threads + thread,
                             kPartials * threads, /*mayChunk=*/true);
         });
@@ -523,7 +523,8 @@ private:
   llvm::MapVector<Operation *, Loop> loops;
   /// The rows, and the elements that each output has for one of them.
   AffineExpr count, length;
-  bool hasLoop = false;
+  /// Whether the code of an element has a loop of its own.
+  bool hasScalarLoop = false;
 };
 } // namespace
 

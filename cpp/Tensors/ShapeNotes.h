@@ -8,8 +8,9 @@
 
 namespace mlir::spirv_ext {
 
-/// On a linalg op, and on an op that is computed once for each row.
+/// On a linalg op: the trip counts of its loops.
 constexpr StringLiteral kLoopsNote = "spirv_ext.note.loops";
+/// On an op that is computed once for each row.
 constexpr StringLiteral kPerRowNote = "spirv_ext.note.per_row";
 
 /// A scalar has the empty shape.
