@@ -1,4 +1,4 @@
-#include "Emit/Emitter.h"
+#include "Dialect/Dialect.h"
 #include "Input/Normalize.h"
 #include "Input/Simplify.h"
 #include "Support/Passes.h"

@@ -1,6 +1,5 @@
 #include "Kernels/Memory.h"
 
-#include "Support/Limits.h"
 #include "Target/Layout.h"
 
 namespace mlir::spirv_ext {

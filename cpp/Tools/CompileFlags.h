@@ -2,7 +2,6 @@
 #define SPIRV_EXT_TOOLS_COMPILEFLAGS_H
 
 #include "Tools/Commands.h"
-#include "mlir/Pass/Pass.h"
 
 namespace mlir::spirv_ext {
 

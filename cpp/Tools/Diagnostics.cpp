@@ -1,7 +1,6 @@
 #include "Tools/Diagnostics.h"
 
 #include "Tools/Crashes.h"
-#include "llvm/Support/JSON.h"
 
 namespace mlir::spirv_ext {
 

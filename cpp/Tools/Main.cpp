@@ -5,7 +5,6 @@
 #include "Tools/Commands.h"
 #include "Tools/Diagnostics.h"
 #include "Tools/Source.h"
-#include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
 
 #include <csignal>

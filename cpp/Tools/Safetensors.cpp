@@ -1,10 +1,8 @@
 #include "Tools/Safetensors.h"
 
 #include "Dialect/Dialect.h"
-#include "Target/Binary.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/Support/Endian.h"
-#include "llvm/Support/JSON.h"
 
 namespace mlir::spirv_ext {
 
