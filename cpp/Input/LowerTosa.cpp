@@ -1,4 +1,5 @@
 #include "Emit/ToArith.h"
+#include "Input/Retype.h"
 #include "Input/Scatter.h"
 #include "Support/Passes.h"
 #include "mlir/Conversion/TosaToArith/TosaToArith.h"
@@ -8,7 +9,6 @@
 #include "mlir/Dialect/Index/IR/IndexDialect.h"
 #include "mlir/Dialect/Tosa/IR/TosaOps.h"
 #include "mlir/Dialect/Tosa/Transforms/Passes.h"
-#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::spirv_ext {
@@ -152,11 +152,7 @@ static void rewrite(Operation *function,
 static void lowerConstant(tosa::ConstOp op, const TypeConverter &converter) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   auto type = cast<ShapedType>(converter.convertType(op.getType()));
-  ElementsAttr data = op.getValues();
-  if (auto resource = dyn_cast<DenseResourceElementsAttr>(data))
-    data = DenseResourceElementsAttr::get(type, resource.getRawHandle());
-  else if (auto dense = dyn_cast<DenseIntElementsAttr>(data))
-    data = dense.bitcast(type.getElementType());
+  ElementsAttr data = withSignsOf(type, op.getValues());
   Value value = arith::ConstantOp::create(b, data);
   if (value.getType() != op.getType())
     value =

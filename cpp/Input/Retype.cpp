@@ -1,4 +1,5 @@
 #include "Input/Retype.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 
 namespace mlir::spirv_ext {
 
@@ -30,6 +31,14 @@ void retypeValues(FunctionOpInterface function,
         llvm::for_each(block.getArguments(), retype);
   });
   function.setType(mapScalars(function.getFunctionType(), change));
+}
+
+ElementsAttr withSignsOf(ShapedType type, ElementsAttr data) {
+  if (auto resource = dyn_cast<DenseResourceElementsAttr>(data))
+    data = DenseResourceElementsAttr::get(type, resource.getRawHandle());
+  else if (auto dense = dyn_cast<DenseIntElementsAttr>(data))
+    data = dense.bitcast(type.getElementType());
+  return data;
 }
 
 } // namespace mlir::spirv_ext

@@ -12,6 +12,9 @@ Type mapScalars(Type type, function_ref<Type(Type)> change);
 void retypeValues(FunctionOpInterface function,
                   function_ref<Type(Type)> change);
 
+/// The same bits as `type`, which differs at most in the signs of integers.
+ElementsAttr withSignsOf(ShapedType type, ElementsAttr data);
+
 } // namespace mlir::spirv_ext
 
 #endif

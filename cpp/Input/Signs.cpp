@@ -1,7 +1,6 @@
 #include "Dialect/Program.h"
 #include "Input/Normalize.h"
 #include "Input/Retype.h"
-#include "mlir/IR/DialectResourceBlobManager.h"
 
 namespace mlir::spirv_ext {
 
@@ -34,13 +33,8 @@ static FunctionType declaredType(FunctionOpInterface function) {
 static void retypeElements(Operation *op) {
   auto type = dyn_cast<ShapedType>(op->getResultTypes()[0]);
   auto value = op->getAttrOfType<ElementsAttr>("value");
-  if (!value || value.getType() == type)
-    return;
-  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value))
-    op->setAttr("value",
-                DenseResourceElementsAttr::get(type, resource.getRawHandle()));
-  else if (auto dense = dyn_cast<DenseIntElementsAttr>(value))
-    op->setAttr("value", dense.bitcast(type.getElementType()));
+  if (value && value.getType() != type)
+    op->setAttr("value", withSignsOf(type, value));
 }
 
 void dropSigns(FunctionOpInterface function) {
