@@ -163,8 +163,7 @@ struct SetPrecisionPass final : impl::SetPrecisionBase<SetPrecisionPass> {
     if (!flags)
       return emitError(module.getLoc())
              << "fastmath must list some of reassoc, nnan, ninf, nsz, arcp, "
-                "contract, "
-                "afn and fast, not '"
+                "contract, afn and fast, not '"
              << fastmath.getValue() << "'";
     if (failed(parseSwitch(&getContext(), "accumulate", accumulate, "declared",
                            "f32")) ||

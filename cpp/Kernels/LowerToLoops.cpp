@@ -11,11 +11,11 @@ namespace mlir::spirv_ext {
 #define GEN_PASS_DEF_LOWERTOLOOPS
 #include "Support/Passes.h.inc"
 
-/// Moves `block`, but for its terminator, to the rewriter's insertion point,
+/// Moves `block`, but for its terminator, to the builder's insertion point,
 /// and returns what it yields.
-static SmallVector<Value> splice(Block &block, RewriterBase &rewriter) {
-  rewriter.getInsertionBlock()->getOperations().splice(
-      rewriter.getInsertionPoint(), block.getOperations(), block.begin(),
+static SmallVector<Value> splice(Block &block, OpBuilder &builder) {
+  builder.getInsertionBlock()->getOperations().splice(
+      builder.getInsertionPoint(), block.getOperations(), block.begin(),
       std::prev(block.end()));
   return block.getTerminator()->getOperands();
 }
@@ -84,13 +84,12 @@ static void lowerCopy(memref::CopyOp op, RewriterBase &rewriter) {
 static void lowerParallel(scf::ParallelOp op, RewriterBase &rewriter) {
   auto body = [&](OpBuilder &b, Location, ValueRange indices,
                   ValueRange totals) {
-    IRRewriter inner(b);
     rewriter.replaceAllUsesWith(op.getInductionVars(), indices);
-    SmallVector<Value> next = splice(*op.getBody(), inner);
+    SmallVector<Value> next = splice(*op.getBody(), b);
     for (auto [region, total, value] : llvm::zip_equal(
              op.getBody()->getTerminator()->getRegions(), totals, next)) {
       rewriter.replaceAllUsesWith(region.getArguments(), {total, value});
-      value = splice(region.front(), inner).front();
+      value = splice(region.front(), b).front();
     }
     return scf::ValueVector(next.begin(), next.end());
   };

@@ -82,11 +82,11 @@ static FailureOr<Values> lowerAccess(Emitter &e, Op op, Value memref,
   if (auto vector =
           dyn_cast<VectorType>(getElementTypeOrSelf(memref.getType())))
     stride *= vector.getNumElements();
-  int64_t alignment = std::min<int64_t>(
-      128, bits * (isTransposed ? type.getRows() : type.getColumns()));
-  if (stride % std::max<int64_t>(alignment, 32) != 0)
+  int64_t alignment = std::clamp<int64_t>(
+      bits * (isTransposed ? type.getRows() : type.getColumns()), 32, 128);
+  if (stride % alignment != 0)
     return op.emitOpError("needs a leadDimension of a multiple of ")
-           << std::max<int64_t>(alignment, 32) / 8 << " bytes";
+           << alignment / 8 << " bytes";
   Value pointer =
       PointerOp::create(e,
                         spirv::PointerType::get(
@@ -125,7 +125,7 @@ static FailureOr<Values> lower(Emitter &e, Operation *op, Attribute signs) {
   if (isa<gpu::SubgroupMmaConstantMatrixOp>(op))
     return Values{spirv::CompositeConstructOp::create(
         e, type, toComponent(e, in[0], matrix.getElementType()))};
-  if (auto product = dyn_cast<gpu::SubgroupMmaComputeOp>(op))
+  if (isa<gpu::SubgroupMmaComputeOp>(op))
     return Values{spirv::KHRCooperativeMatrixMulAddOp::create(
         e, in[0], in[1], in[2],
         cast_if_present<spirv::CooperativeMatrixOperandsKHRAttr>(signs))};

@@ -42,8 +42,9 @@ void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
   });
   for (Buffer &buffer : allBuffers) {
     bool isWritten = mayAlias ? isAnyWritten : buffer.isWritten;
+    bool isStorage = buffer.space == Space::Storage;
     NamedAttrList decorations;
-    if (buffer.space == Space::Storage) {
+    if (isStorage) {
       decorations.set("descriptor_set", e.getI32IntegerAttr(0));
       decorations.set("binding", e.getI32IntegerAttr(buffer.binding));
       if (!isWritten)
@@ -53,7 +54,6 @@ void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
       if (isCoherent && isWritten)
         decorations.set("coherent", e.getUnitAttr());
     }
-    bool isStorage = buffer.space == Space::Storage;
     FlatSymbolRefAttr variable;
     for (spirv::AddressOfOp address : buffer.addresses) {
       if (isStorage || !variable)

@@ -52,9 +52,7 @@ private:
 
   DenseMap<Value, Values> parts;
 };
-} // namespace
 
-namespace {
 struct SplitComplexPass final : impl::SplitComplexBase<SplitComplexPass> {
   using Base::Base;
 

@@ -78,8 +78,8 @@ private:
       if (failed(unrollMasked(masking)))
         return failure();
     } else if (op->hasTrait<OpTrait::Scalarizable>() ||
-               isa<gpu::SubgroupReduceOp>(op) ||
-               isa<vector::FMAOp, gpu::RotateOp, gpu::ShuffleOp>(op)) {
+               isa<vector::FMAOp, gpu::RotateOp, gpu::ShuffleOp,
+                   gpu::SubgroupReduceOp>(op)) {
       unrollElementwise(op);
     } else if (succeeded(unrollMemoryAccess(e, lanes, op))) {
       // Only the op itself is left to retire.

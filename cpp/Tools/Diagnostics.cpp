@@ -74,8 +74,6 @@ struct DiagnosticPrinter::Handler final : Transcript,
 
 DiagnosticPrinter::DiagnosticPrinter(llvm::SourceMgr &sources,
                                      MLIRContext &context)
-    : handler(std::make_shared<Handler>(sources, context)) {
-  context.printOpOnDiagnostic(false);
-}
+    : handler(std::make_shared<Handler>(sources, context)) {}
 
 } // namespace mlir::spirv_ext
