@@ -3,7 +3,8 @@
 
 namespace mlir::spirv_ext {
 
-/// Passes on the parts of a pair that is made in sight.
+/// Makes a constant a `complex.create`, and folds `complex.re` and `complex.im`
+/// of one.
 static void forwardParts(Operation *op) {
   if (auto constant = dyn_cast<complex::ConstantOp>(op)) {
     ImplicitLocOpBuilder b(op->getLoc(), op);

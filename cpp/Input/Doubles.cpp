@@ -113,7 +113,7 @@ static Value constantInF32(Value value, Rounding rounding, int depth = 8) {
   return copy->getResult(0);
 }
 
-static void eraseEmptyCasts(Operation *function) {
+static void eraseIdentityCasts(Operation *function) {
   function->walk([](Operation *op) {
     if (isa<arith::TruncFOp, arith::ExtFOp>(op) &&
         op->getOperand(0).getType() == op->getResult(0).getType()) {
@@ -172,7 +172,7 @@ void narrowConstants(func::FuncOp function) {
       if (Value narrow = constantInF32(cast.getIn(), roundingOf(cast)))
         cast.getInMutable().assign(narrow);
   });
-  eraseEmptyCasts(function);
+  eraseIdentityCasts(function);
 }
 
 LogicalResult demoteDoubles(FunctionOpInterface function) {
@@ -199,7 +199,7 @@ LogicalResult demoteDoubles(FunctionOpInterface function) {
   if (walk.wasInterrupted())
     return failure();
   retypeValues(function, demoted);
-  eraseEmptyCasts(function);
+  eraseIdentityCasts(function);
   return success();
 }
 

@@ -8,7 +8,7 @@ namespace mlir::spirv_ext {
 /// `type` with `change` applied to its scalars, inside arrays and pairs too.
 Type mapScalars(Type type, function_ref<Type(Type)> change);
 
-/// Does that to every value in `function`, and to its own type.
+/// Applies `mapScalars` to every value in `function`, and to its own type.
 void retypeValues(FunctionOpInterface function,
                   function_ref<Type(Type)> change);
 

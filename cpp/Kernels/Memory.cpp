@@ -9,11 +9,11 @@ using spirv::StorageClass;
 
 FlatSymbolRefAttr Globals::get(Type pointer,
                                ArrayRef<NamedAttribute> decorations,
-                               StringRef name, bool isShared) {
+                               StringRef name, bool mayReuse) {
   OpBuilder builder(pointer.getContext());
   FlatSymbolRefAttr &symbol =
-      shared[{pointer, builder.getDictionaryAttr(decorations)}];
-  if (symbol && isShared)
+      reusable[{pointer, builder.getDictionaryAttr(decorations)}];
+  if (symbol && mayReuse)
     return symbol;
   Operation *module = symbols.getOp();
   auto variable =
@@ -60,7 +60,7 @@ void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
         variable =
             globals.get(address.getType(), decorations,
                         isStorage ? "spirv_ext_buffer" : "spirv_ext_shared",
-                        /*isShared=*/isStorage);
+                        /*mayReuse=*/isStorage);
       address.setVariableAttr(variable);
     }
   }

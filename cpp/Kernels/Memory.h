@@ -18,11 +18,11 @@ public:
   explicit Globals(gpu::GPUModuleOp module) : symbols(module) {}
 
   FlatSymbolRefAttr get(Type pointer, ArrayRef<NamedAttribute> decorations,
-                        StringRef name, bool isShared = true);
+                        StringRef name, bool mayReuse = true);
 
 private:
   SymbolTable symbols;
-  DenseMap<std::pair<Type, Attribute>, FlatSymbolRefAttr> shared;
+  DenseMap<std::pair<Type, Attribute>, FlatSymbolRefAttr> reusable;
 };
 
 /// The i64 or f64 with these words; it needs no 64-bit integer arithmetic.

@@ -61,7 +61,7 @@ static bool admitsLayout(MemRefType type, const View &view) {
 }
 
 /// `root`, and every memref that may be a view of it.
-static SetVector<Value> trace(Value root) {
+static SetVector<Value> viewsOf(Value root) {
   SetVector<Value> reached;
   reached.insert(root);
   for (size_t next = 0; next < reached.size(); ++next) {
@@ -85,7 +85,7 @@ static SetVector<Value> trace(Value root) {
 
 ViewLowering::ViewLowering(gpu::GPUFuncOp kernel, const Target &target)
     : Splitter(kernel), memory(e, target, kernel->hasAttr(kGeneratedNote)) {
-  kernel.walk([&](memref::ViewOp op) { shifted.insert_range(trace(op)); });
+  kernel.walk([&](memref::ViewOp op) { shifted.insert_range(viewsOf(op)); });
 }
 
 LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
@@ -113,7 +113,7 @@ LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
     return emitError(memref.getLoc())
            << "arrays are contiguous and row-major, which " << type
            << " contradicts; take a view inside the kernel";
-  SetVector<Value> reached = trace(memref);
+  SetVector<Value> reached = viewsOf(memref);
   SmallVector<Value> &carried = holders[memref];
   if (Operation *op = memref.getDefiningOp();
       op && buffer.space != Buffer::Space::Storage)
