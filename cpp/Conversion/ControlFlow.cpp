@@ -1,5 +1,4 @@
 #include "Conversion/Conversion.h"
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 
 namespace mlir::spirv_ext {
 

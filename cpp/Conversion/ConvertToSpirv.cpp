@@ -4,7 +4,6 @@
 #include "Emit/ToArith.h"
 #include "Numerics/EmulateFloats.h"
 #include "Numerics/Expansions.h"
-#include "Numerics/Formats/Format.h"
 #include "Support/Passes.h"
 #include "mlir/Conversion/ArithToSPIRV/ArithToSPIRV.h"
 #include "mlir/Conversion/ControlFlowToSPIRV/ControlFlowToSPIRV.h"

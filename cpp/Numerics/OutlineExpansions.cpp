@@ -4,7 +4,6 @@
 
 #include "Emit/Emitter.h"
 #include "Numerics/EmulateFloats.h"
-#include "Numerics/Formats/Format.h"
 #include "Support/Passes.h"
 #include "Target/Target.h"
 

@@ -5,6 +5,7 @@
 #include "mlir/Target/SPIRV/Deserialization.h"
 
 #include <map>
+#include <set>
 
 namespace mlir::spirv_ext {
 
@@ -97,7 +98,7 @@ private:
     if (instruction.is(Opcode::OpTypeFloat) && operands.size() == 2)
       floatWidths[operands[0]] = operands[1];
     if (instruction.is(Opcode::OpTypeInt, 2) && operands[1] == 32)
-      wordTypes[operands[0]] = true;
+      wordTypes.insert(operands[0]);
     if (instruction.is(Opcode::OpConstant, 3) && wordTypes.count(operands[0]))
       masks[operands[1]] = operands[2];
     if (instruction.is(Opcode::OpConstantNull, 2) &&
@@ -162,7 +163,7 @@ private:
   // Any word can be an id here, and DenseMap reserves two.
   std::map<uint32_t, StringRef> entryNames;
   std::map<uint32_t, uint32_t> floatWidths, masks;
-  std::map<uint32_t, bool> wordTypes;
+  std::set<uint32_t> wordTypes;
 };
 } // namespace
 

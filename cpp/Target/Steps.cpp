@@ -16,7 +16,10 @@ static std::string nameOf(Type element) {
   return name;
 }
 
-json::Object describeArray(Type type, function_ref<json::Value()> dynamicSize) {
+/// An element's type, and if `type` has a shape, that, with `dynamicSize()` for
+/// each size that it leaves open.
+static json::Object describeArray(Type type,
+                                  function_ref<json::Value()> dynamicSize) {
   json::Object description{{"type", nameOf(type)}};
   if (auto array = dyn_cast<ShapedType>(type)) {
     json::Array shape;

@@ -9,9 +9,6 @@ namespace mlir::spirv_ext {
 
 namespace json = llvm::json;
 
-/// An element's type, and if `type` has a shape, that, with `dynamicSize()` for
-/// each size that it leaves open.
-json::Object describeArray(Type type, function_ref<json::Value()> dynamicSize);
 /// The name, kind and arguments of a kernel.
 json::Object describeSignature(StringRef name, StringRef kind,
                                TypeRange arguments);
