@@ -82,8 +82,7 @@ struct Instruction {
 };
 } // namespace
 
-constexpr auto kNoNaNOrZeroSign =
-    Flags(uint32_t(Flags::nnan) | uint32_t(Flags::nsz));
+constexpr auto kNoNaNOrZeroSign = Flags::nnan | Flags::nsz;
 
 static constexpr Instruction kInstructions[] = {
     {"arith.addf", "FAdd", "FAdd"},

@@ -11,8 +11,7 @@ namespace mlir::spirv_ext {
 #include "Support/Passes.h.inc"
 
 constexpr auto kNeeded =
-    arith::FastMathFlags(uint32_t(arith::FastMathFlags::reassoc) |
-                         uint32_t(arith::FastMathFlags::contract));
+    arith::FastMathFlags::reassoc | arith::FastMathFlags::contract;
 
 namespace {
 struct Product {

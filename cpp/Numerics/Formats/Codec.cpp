@@ -224,7 +224,7 @@ Int encode(const Format &format, Real value, const Policy &policy) {
   Number number = classify(f32, code, policy);
   if (policy.mode != Mode::to_nearest_even) {
     // No format reaches below 2^-127, so one step normalises enough.
-    Int normal = (size & (kLeastNormalBits - 1)) | kLeastNormalBits;
+    Int normal = normalDigits(size);
     number.exponent = (size >> 23) - 127;
     number.significand = unsignedMin(size << 1, normal) << 7;
     return pack(format, number, policy);

@@ -16,6 +16,10 @@ constexpr int64_t kLeastNormalBits = 0x00800000;
 
 /// The bits of the f32 2^`exponent`.
 inline Int powerOfTwo(Int exponent) { return (exponent + 127) << 23; }
+/// The 24 bits of the significand, from the bits of a normal f32.
+inline Int normalDigits(Int code) {
+  return (code & (kLeastNormalBits - 1)) | kLeastNormalBits;
+}
 
 /// What the source asks of one op, and what the device can be trusted with.
 struct Policy {

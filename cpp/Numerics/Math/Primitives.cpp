@@ -42,8 +42,7 @@ Real inverseRoot(Real x) {
   Int exponent = (bits(x) >> 23) - 127;
   Number number;
   number.exponent = exponent;
-  number.significand = ((bits(x) & (kLeastNormalBits - 1)) | kLeastNormalBits)
-                       << 7;
+  number.significand = normalDigits(bits(x)) << 7;
   // A root is never a tie, so half a unit more rounds it.
   Number root = squareRoot(number);
   return inverse(
@@ -67,7 +66,7 @@ Real nearestInteger(Real x) { return native<math::RoundEvenOp>(x); }
 
 Real scale(Real x, Int exponent) {
   Int field = (bits(x) >> 23) + exponent;
-  Int significand = (bits(x) & (kLeastNormalBits - 1)) | kLeastNormalBits;
+  Int significand = normalDigits(bits(x));
   Int halfSteps = significand >> min(max(-field, 0), 31);
   Real normal = infinityIf(field > 254, real(bits(x) + (exponent << 23)));
   return select(field > 0, normal, real((halfSteps + 1) >> 1));

@@ -33,7 +33,7 @@ static Angle reduceModerate(Real x) {
 
 /// Multiplies by those 96 bits of 2/π that decide the product modulo 4.
 static Angle reduceLarge(Real x) {
-  Int significand = (bits(x) & (kLeastNormalBits - 1)) | kLeastNormalBits;
+  Int significand = normalDigits(bits(x));
   Int position = (bits(x) >> 23) - 120, shift = position & 31;
   auto word = [&](int offset) {
     Int chosen = kTwoOverPiWords[offset];
