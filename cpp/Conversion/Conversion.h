@@ -11,9 +11,10 @@ struct ConversionOptions {
   ArrayRef<std::string> dialects = {};
   bool emulateFloats = true;
   bool emulateNarrowTypes = true;
-  /// Whether to use Int8, Int16 and Float16 where the target has them. Devices
-  /// compute in 32-bit registers anyway, so the pipeline does not.
-  bool useNarrowTypes = true;
+  /// Whether the stages of the pipeline have prepared the input. Then Int8,
+  /// Int16 and Float16 are not used even where the target has them, since
+  /// devices compute in 32-bit registers anyway.
+  bool isInPipeline = false;
 };
 
 LogicalResult convertToSpirv(Operation *root, const ConversionOptions &options);

@@ -67,7 +67,7 @@ static LogicalResult emulateInt64(ModuleOp module) {
 static LogicalResult convertKernels(ModuleOp module) {
   Target target = Target::of(module);
   ConversionOptions options;
-  options.useNarrowTypes = false;
+  options.isInPipeline = true;
   if (failed(checkLeftovers(module, /*isConverted=*/false)) ||
       (!target.allows(spirv::Capability::Int64) &&
        failed(emulateInt64(module))) ||

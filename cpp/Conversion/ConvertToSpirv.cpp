@@ -108,7 +108,7 @@ private:
            llvm::is_contained(options.dialects, dialect);
   }
 
-  bool isInPipeline() const { return !options.useNarrowTypes; }
+  bool isInPipeline() const { return options.isInPipeline; }
 
   bool holdsStoredFloat(Operation *op) const {
     return bool(

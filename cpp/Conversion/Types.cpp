@@ -47,7 +47,7 @@ bool StorageTypeConverter::isStoredAsInteger(Type type) const {
 StorageTypeConverter::StorageTypeConverter(const Target &target,
                                            const ConversionOptions &options)
     : SPIRVTypeConverter(storageEnvironment(target), stockOptions(options)),
-      useNarrowTypes(options.useNarrowTypes) {
+      useNarrowTypes(!options.isInPipeline) {
   populateMMAToSPIRVCoopMatrixTypeConversion(*this);
   // Returning nothing passes a type on to upstream's rules.
   addConversion([this](Type type) -> std::optional<Type> {

@@ -41,9 +41,9 @@ static Int multiplyHighByHalves(Int a, Int b) {
 namespace {
 class IntegerExpander {
 public:
-  IntegerExpander(Operation *root, function_ref<bool(unsigned)> isNative,
+  IntegerExpander(Operation *root, function_ref<bool(unsigned)> hasWidth,
                   bool hasPadding)
-      : e(root), isNative(isNative), hasPadding(hasPadding) {}
+      : e(root), hasWidth(hasWidth), hasPadding(hasPadding) {}
 
   void rewrite(Operation *op) {
     e.moveBefore(op);
@@ -60,7 +60,7 @@ public:
       return;
     width = bitWidth(type);
     registerWidth = width <= 32 ? 32 : 64;
-    isHeldWider = width != registerWidth && (width == 1 || !isNative(width));
+    isHeldWider = width != registerWidth && (width == 1 || !hasWidth(width));
     if (isHeldWider && ignoresUpperBits(op, width))
       return;
 
@@ -209,7 +209,7 @@ private:
   }
 
   Emitter e;
-  function_ref<bool(unsigned)> isNative;
+  function_ref<bool(unsigned)> hasWidth;
   bool hasPadding;
   TargetCache targets;
   bool isOpenCL = false, isHeldWider = false;
@@ -217,7 +217,7 @@ private:
 };
 } // namespace
 
-void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative,
+void expandIntegers(Operation *root, function_ref<bool(unsigned)> hasWidth,
                     OpFilter skips, bool hasPadding) {
   SmallVector<Operation *> ops;
   root->walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -231,7 +231,7 @@ void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative,
     if (computes && !(skips && skips(op)))
       ops.push_back(op);
   });
-  IntegerExpander expander(root, isNative, hasPadding);
+  IntegerExpander expander(root, hasWidth, hasPadding);
   for (Operation *op : ops)
     expander.rewrite(op);
 }

@@ -14,9 +14,9 @@ using OpFilter = function_ref<bool(Operation *)>;
 LogicalResult expandMath(Operation *root, OpFilter skips = nullptr);
 
 /// Expands the integer ops that a device lacks or would get wrong.
-/// `isNative` tells the widths that need no wider register. `hasPadding` says
+/// `hasWidth` tells the widths that need no wider register. `hasPadding` says
 /// that some threads compute on junk, and so may divide by zero.
-void expandIntegers(Operation *root, function_ref<bool(unsigned)> isNative,
+void expandIntegers(Operation *root, function_ref<bool(unsigned)> hasWidth,
                     OpFilter skips = nullptr, bool hasPadding = true);
 
 /// Holds each integer of more than 32 bits in two words. No loop of `function`
