@@ -12,8 +12,8 @@ bool isFloatArithmetic(Operation *op);
 FastMathMode requestedMode(Operation *op);
 
 /// In SPIR-V an instruction's own mask lets a driver fuse it with whatever made
-/// its operands. Returns the instructions that ask for `freedom` although an
-/// operand may come from arithmetic that does not.
+/// its operands. Returns the instructions with an operand that may come from
+/// arithmetic without `freedom`; none if no instruction asks for `freedom`.
 DenseSet<Operation *> findStrictlyFed(spirv::ModuleOp module,
                                       FastMathMode freedom);
 

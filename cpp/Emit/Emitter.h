@@ -139,7 +139,7 @@ SmallVector<Int> repeat(Emitter &emitter, ArrayRef<Int> state,
 /// Truncates or extends to an integer type or `index`.
 Int resize(Int a, Type type, bool isSigned = false);
 Int resize(Int a, unsigned width, bool isSigned = false);
-/// The width of an integer, float or `index` type, or of its elements.
+/// The width of an integer, float, complex or `index` type, or of its elements.
 unsigned bitWidth(Type type);
 
 /// The bits of any scalar type, zero-extended to at least 32.

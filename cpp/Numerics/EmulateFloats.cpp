@@ -387,8 +387,11 @@ private:
   bool decodesPairs = false, hasHalves = false;
   TargetCache targets;
   Policy policy;
+  /// For a rounded result, the f32 that a `contract` op may read instead.
   DenseMap<Value, Value> unrounded;
+  /// What `divideWithBlock` has computed for each scaling op.
   DenseMap<Operation *, Value> quotients;
+  /// The casts that `carryWide` put inside loops.
   DenseSet<Operation *> carriers;
 };
 } // namespace

@@ -29,7 +29,7 @@ static bool ignoresUpperBits(Operation *op, unsigned width) {
 
 static Int unsignedAbs(Int a) { return select(a < 0, -a, a); }
 
-/// The high half of a product, from products of quarters.
+/// The high half of a product, from the products of the factors' halves.
 static Int multiplyHighByHalves(Int a, Int b) {
   int half = bitWidth(a.elementType()) / 2;
   int64_t mask = llvm::maskTrailingOnes<uint64_t>(half);
