@@ -4,20 +4,21 @@ from collections.abc import Hashable
 from typing import TypeVar
 
 _T = TypeVar("_T")
+_MAX_ENTRIES = 64
+_MAX_COST = 1 << 16
 
 
 class BoundedCache(dict[Hashable, _T]):
     """Drops its oldest entries when they are too many, or cost too much together."""
 
-    def __init__(self, max_entries: int = 64, max_cost: int = 1 << 16) -> None:
-        self._max_entries = max_entries
+    def __init__(self) -> None:
         self._costs: dict[Hashable, int] = {}
-        self._budget = max_cost
+        self._budget = _MAX_COST
 
     def add(self, key: Hashable, value: _T, cost: int) -> _T:
         """Keep and return a value whose key is not there yet."""
         self._budget -= cost
-        while self and (self._budget < 0 or len(self) >= self._max_entries):
+        while self and (self._budget < 0 or len(self) >= _MAX_ENTRIES):
             oldest = next(iter(self))
             self._budget += self._costs.pop(oldest)
             del self[oldest]
