@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ._elements import ELEMENTS, Value
+from ._elements import Value
 from ._errors import ProgramError
 from ._expressions import Expression, parse_expression
 from ._node import Node
@@ -77,7 +77,7 @@ def count_arrays(values: Sequence[Value]) -> int:
 
 def _value(node: Node, size: Callable[[Node], Expression | None]) -> Value:
     return Value(
-        ELEMENTS[node["type"].choice(ELEMENTS)],
+        node["type"].element(),
         tuple(map(size, node["shape"].items())) if "shape" in node else None,
         "written" in node and node["written"].typed(bool, "true or false"),
     )
@@ -100,7 +100,7 @@ def _constant(node: Node) -> bytes:
 
 
 def _weight(node: Node) -> tuple[str, Value]:
-    element = ELEMENTS[node["type"].choice(ELEMENTS)]
+    element = node["type"].element()
     return node["name"].text(), Value(element, tuple(map(_size, node["shape"].items())))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from ._elements import INDEX_LIMIT
+from ._elements import ELEMENTS, INDEX_LIMIT, Element
 from ._errors import ProgramError
 
 _T = TypeVar("_T")
@@ -52,6 +52,9 @@ class Node:
         if self.text() not in choices:
             raise self.error(f"is {self.value!r:.60}, not one of {', '.join(choices)}")
         return self.text()
+
+    def element(self) -> Element:
+        return ELEMENTS[self.choice(ELEMENTS)]
 
     def integer(self, least: int, limit: int) -> int:
         value = self.typed(int, "an integer")

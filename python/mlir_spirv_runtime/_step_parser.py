@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from . import _steps as steps
-from ._elements import ELEMENTS, INDEX_LIMIT, Value
+from ._elements import INDEX_LIMIT, Value
 from ._expressions import Expression, parse_expression
 from ._node import Node
 
@@ -105,7 +105,7 @@ class StepParser:
         return parse_check(node["check"], self.expression)
 
     def _allocate(self, node: Node) -> steps.Allocate:
-        element, count = ELEMENTS[node["type"].choice(ELEMENTS)], self.expression(node["count"])
+        element, count = node["type"].element(), self.expression(node["count"])
         return steps.Allocate(self._defined(node["allocate"]), element, (count,))
 
     def _copy(self, node: Node) -> steps.Copy:
@@ -137,7 +137,7 @@ class StepParser:
         return steps.Dispatch(entry_point, buffers, parameters, workgroups, place)
 
     def _read(self, node: Node) -> steps.Read:
-        element = ELEMENTS[node["type"].choice(ELEMENTS)]
+        element = node["type"].element()
         if element.integers is None:
             raise node["type"].error("must be an integer type")
         self.has_reads = True
