@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ._errors import ProgramError
 
 _MAGIC = b"\x03\x02\x23\x07"
-_HEADER_WORDS = 5
+HEADER_WORDS = 5
 _DESCRIPTION_START = b'{"mlir_spirv_ext":'
 
 _OP_STRING = 7
@@ -34,7 +34,7 @@ _LEAST_OPERANDS = {
 _APIS = {5: "vulkan", 6: "opencl"}  # By execution model: GLCompute and Kernel.
 _LOCAL_SIZE = 17
 _BINDING = 33
-_FLOAT_MODES = {
+FLOAT_MODES = {
     4459: "DenormPreserve",
     4460: "DenormFlushToZero",
     4461: "SignedZeroInfNanPreserve",
@@ -62,7 +62,7 @@ class Preamble(NamedTuple):
 def _instructions(spirv: bytes) -> Iterator[tuple[int, memoryview]]:
     """Yield each instruction's opcode and operands."""
     words = memoryview(spirv).cast("I")
-    start = _HEADER_WORDS
+    start = HEADER_WORDS
     while start < len(words):
         length, opcode = divmod(words[start], 1 << 16)
         if length <= _LEAST_OPERANDS.get(opcode, 0):
@@ -84,7 +84,7 @@ def read_preamble(spirv: bytes) -> tuple[Preamble, bytes]:
     """Return the preamble and the launch description. The size of the code costs nothing."""
     if not spirv.startswith(_MAGIC):
         raise ProgramError("not a little-endian SPIR-V binary" if spirv else "the binary is empty")
-    if len(spirv) % 4 or len(spirv) <= 4 * _HEADER_WORDS:
+    if len(spirv) % 4 or len(spirv) <= 4 * HEADER_WORDS:
         raise ProgramError(f"the binary is truncated after {len(spirv)} bytes")
 
     found = Preamble((spirv[6], spirv[5]), set(), set(), set(), {}, {})
@@ -107,8 +107,8 @@ def read_preamble(spirv: bytes) -> tuple[Preamble, bytes]:
             function, mode, *values = operands
             if mode == _LOCAL_SIZE:
                 found.workgroup_sizes[function] = tuple(values)
-            elif mode in _FLOAT_MODES:
-                found.float_modes.update((_FLOAT_MODES[mode], width) for width in values)
+            elif mode in FLOAT_MODES:
+                found.float_modes.update((FLOAT_MODES[mode], width) for width in values)
     else:
         raise ProgramError("the binary is truncated: it ends before its code")
     if not pieces:

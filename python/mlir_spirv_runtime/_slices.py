@@ -9,7 +9,8 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-_HEADER_WORDS = 5
+from ._binary import HEADER_WORDS
+
 _NAME, _ENTRY_POINT, _FUNCTION, _CALL, _VARIABLE, _DECORATE = 5, 15, 54, 57, 59, 71
 _ABOUT_AN_ID = (_NAME, _DECORATE, 16, 331)  # With the two kinds of execution mode.
 _WORKGROUP, _STORAGE_BUFFER = 4, 12
@@ -25,7 +26,7 @@ class _Function:
 
 
 def _instructions(words: "array[int]") -> Iterator[tuple[int, "array[int]"]]:
-    position = _HEADER_WORDS
+    position = HEADER_WORDS
     while position < len(words):
         count, opcode = divmod(words[position], 1 << 16)
         yield opcode, words[position : position + count]
@@ -42,7 +43,7 @@ class Slicer:
 
     def __init__(self, spirv: bytes) -> None:
         words = array("I", spirv)
-        self._header = words[:_HEADER_WORDS]
+        self._header = words[:HEADER_WORDS]
         self._preamble: list[tuple[int, array[int]]] = []
         self._functions: dict[int, _Function] = {}
         self._owners: dict[int, int] = {}  # The function that defines an id.

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ._binary import FLOAT_MODES
 from ._driver_faults import vulkan_faults, vulkan_unusable
 from ._features import Features, MatrixProduct
 from ._vulkan_api import create, enumerate_all, extension_names, ffi, lib, structure, vk
@@ -17,13 +18,6 @@ API_VERSION = (1, 4)  # The newest that the tables of features know.
 MAX_BUFFERS = 8192
 _REQUIRE_FULL_SUBGROUPS = 2  # A flag of a shader stage. The `vulkan` package has None for it.
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6), (1, 4): (1, 6)}
-_FLOAT_MODES = [
-    "DenormPreserve",
-    "DenormFlushToZero",
-    "SignedZeroInfNanPreserve",
-    "RoundingModeRTE",
-    "RoundingModeRTZ",
-]
 # MLIR's name for each VkComponentTypeKHR.
 _COMPONENT_TYPES = {
     **dict(enumerate(["f16", "f32", "f64", "i8", "i16", "i32", "i64"])),
@@ -140,7 +134,7 @@ class PhysicalDevice:
         }.get(controls.denormBehaviorIndependence, [])
         return {
             (mode, width)
-            for mode in _FLOAT_MODES
+            for mode in FLOAT_MODES.values()
             for width in (independent_widths if mode.startswith("Denorm") else [16, 32, 64])
             if getattr(controls, f"shader{mode}Float{width}")
         }
