@@ -18,8 +18,8 @@ _OP_FUNCTION = 54
 _OP_FUNCTION_END = 56
 _OP_FUNCTION_CALL = 57
 _OP_DECORATE = 71
-# What may come before the last OpString: the above, and OpSource*, OpExtInstImport, OpMemoryModel
-# and OpExecutionModeId.
+# What may come before the last OpString: OpSource*, OpString, OpExtension, OpExtInstImport,
+# OpMemoryModel, OpEntryPoint, OpExecutionMode, OpCapability and OpExecutionModeId.
 _PREAMBLE_OPS = {2, 3, 4, 7, 10, 11, 14, 15, 16, 17, 331}
 _LEAST_OPERANDS = {
     _OP_STRING: 2,

@@ -18,7 +18,8 @@ class Value(NamedTuple):
     """An argument, a result or a weight."""
 
     element: Element
-    shape: tuple[Any, ...] | None  # Expressions for a result, else sizes; None if dynamic.
+    # None for a scalar. A result has expressions; the others have sizes, with None if dynamic.
+    shape: tuple[Any, ...] | None
     written: bool = False
 
     def spell(self, container: str) -> str:

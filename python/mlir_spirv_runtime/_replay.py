@@ -54,9 +54,8 @@ def replay(launch: commands.Launch, tape: Tape, facts: Sequence[Any]) -> command
             arithmetic.assign(step)
         elif isinstance(step, steps.Check):
             arithmetic.check(step)
-        else:
-            if (words := arithmetic.words(step)) != adapted[position].words:
-                adapted[position] = adapted[position]._replace(words=words)
+        elif (words := arithmetic.words(step)) != adapted[position].words:
+            adapted[position] = adapted[position]._replace(words=words)
     return commands.Launch(adapted, launch.regions)
 
 

@@ -34,7 +34,7 @@ class Resources:
         self.driver = driver
         self.driver_lock = threading.RLock()  # Held around each use of the driver.
         self.closed = False
-        self._lock = threading.Lock()  # Guards the three fields below.
+        self._lock = threading.Lock()  # Guards `_live`, `_spares` and `_spare_bytes`.
         self._live: set[Resource] = set()
         self._spares: list[Resource] = []  # Oldest first.
         self._spare_bytes = 0

@@ -24,12 +24,12 @@ def upload_weights(
     leases: dict[str, Lease] = {}
 
     def add(name: str, given: Any) -> None:
-        if isinstance(given, DeviceArray):
+        is_resident = isinstance(given, DeviceArray)
+        if is_resident:
             check_weight(name, wanted[name], given.dtype.name, given.shape)
         else:
             given = to_blob(name, wanted[name], given).array()
         try:
-            is_resident = isinstance(given, DeviceArray)
             leases[name] = given._lease_on(connection) if is_resident else connection.upload(given)
         except ArgumentValueError as error:
             raise ArgumentValueError(f"{spell_weight(name, wanted[name])}: {error}") from None
