@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -66,8 +66,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _chosen(sweeps: Iterable[Sweep], patterns: Sequence[str] | None) -> list[Sweep]:
-    return [s for s in sweeps if any(fnmatchcase(s.name, glob) for glob in patterns or ["*"])]
+def _matches(name: str, patterns: Sequence[str] | None) -> bool:
+    return any(fnmatchcase(name, glob) for glob in patterns or ["*"])
 
 
 def _compile(directory: Path, targets: Sequence[str], sweeps: list[Sweep]) -> Counter[str]:
@@ -93,7 +93,7 @@ def _compile(directory: Path, targets: Sequence[str], sweeps: list[Sweep]) -> Co
 
 def _check_hashes(targets: Sequence[str], patterns: Sequence[str] | None) -> Counter[str]:
     stored, verdicts = hashes.stored(), Counter[str]()
-    names = [name for name in stored if any(fnmatchcase(name, x) for x in patterns or ["*"])]
+    names = [name for name in stored if _matches(name, patterns)]
     for target in targets:
         print(f"{target} runs on {open_device(api_of(target)).name}", flush=True)
         for name, digest in hashes.compute(target, api_of(target), names):
@@ -112,7 +112,7 @@ def _main(
         usual = "opencl" if args.api == "opencl" else "vulkan1.2"
         return _check_hashes(args.target or [usual], args.only)
     table, encodes, functions = (
-        _chosen(sweeps, args.only)
+        [sweep for sweep in sweeps if _matches(sweep.name, args.only)]
         for sweeps in (SWEEPS.values(), exhaustive.ENCODES + PAIRS, exhaustive.FUNCTIONS)
     )
     if args.command != "compile":

@@ -194,7 +194,8 @@ def _evaluate(op: Op, operands: Sequence[Value], options: Options) -> list[Value
     if op.name == "arith.select":
         condition, yes, no = operands
         return [Value(op.type, np.where(condition.data, yes.data, no.data))]
-    saturate = op.saturate or options.overflow == "saturate"
+    all_saturate = options.overflow == "saturate"
+    saturate = op.saturate or all_saturate
     if op.name == "spirv_ext.stochastic_truncf":
         real, bits = operands[0].data, INTEGERS["i32"].unsigned(operands[1].data)
         spacing = FORMATS[op.type].spacing(real)
@@ -205,15 +206,13 @@ def _evaluate(op: Op, operands: Sequence[Value], options: Options) -> list[Value
         return [_rounded(op.type, np.copysign(chosen, real), None, saturate)]
     if op.name in ("arith.scaling_extf", "arith.scaling_truncf"):
         x, scale = operands
-        power = FORMATS["f8E8M0FNU"].round(
-            scale.data, "toward_zero", options.overflow == "saturate"
-        )
+        power = FORMATS["f8E8M0FNU"].round(scale.data, "toward_zero", all_saturate)
         widens = op.name == "arith.scaling_extf"
         format = FORMATS[op.type if widens else x.type]
-        a, b = (format.round(y, saturate=options.overflow == "saturate") for y in (x.data, power))
+        a, b = (format.round(y, saturate=all_saturate) for y in (x.data, power))
         if widens:
             return [_rounded(op.type, a * b, saturate=saturate)]
-        quotient = format.round(a / b, saturate=options.overflow == "saturate")
+        quotient = format.round(a / b, saturate=all_saturate)
         return [_rounded(op.type, quotient, op.rounding, saturate)]
     return [_cast(op, operands[0], saturate)]
 

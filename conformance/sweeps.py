@@ -107,9 +107,14 @@ def _ternary(sweep: Sweep) -> None:
         sweep.function.apply(name, *operands)
 
 
-def _unary_ops(names: list[str], sweep: Sweep) -> None:
+def _take_singles(sweep: Sweep) -> Variable:
+    """Give the sweep one argument of its own type, with `inputs.singles` as its inputs."""
     sweep.inputs, sweep.inputs_summary = lambda: [inputs.singles(sweep.type)], "singles"
-    (x,) = sweep.arguments(sweep.type)
+    return sweep.function.argument(sweep.type)
+
+
+def _unary_ops(names: list[str], sweep: Sweep) -> None:
+    x = _take_singles(sweep)
     for name in names:
         sweep.function.apply(name, x)
 
@@ -129,8 +134,7 @@ def _powers(sweep: Sweep) -> None:
 
 def _decode(sweep: Sweep) -> None:
     """To f32, to each other small float, and to integers."""
-    sweep.inputs, sweep.inputs_summary = lambda: [inputs.singles(sweep.type)], "singles"
-    (x,) = sweep.arguments(sweep.type)
+    x = _take_singles(sweep)
     apply, bits = sweep.function.apply, bits_of(sweep.type)
     wide = apply("arith.extf", x, to="f32")
     for i, other in enumerate(SMALL_FLOATS):
@@ -438,8 +442,7 @@ def _integer_unary(sweep: Sweep) -> None:
 
 def _resizing(sweep: Sweep) -> None:
     """To each narrower integer and back, and through index."""
-    _unary_ops([], sweep)
-    (x,) = sweep.function.arguments
+    x = _take_singles(sweep)
     apply = sweep.function.apply
     for other in NARROW_INTEGERS:
         if bits_of(other) < bits_of(sweep.type):
