@@ -8,7 +8,9 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from .campaign import TARGETS, Campaign
+from conformance.sweeps import TARGETS
+
+from .campaign import Campaign
 from .worker import Worker
 
 _PROGRESS_STEP = 200

@@ -117,7 +117,7 @@ def compare(scope: Scope, x: Variable, sound: bool = False) -> Variable:
 
 
 def _select(scope: Scope, x: Variable) -> Variable:
-    condition = compare(scope, scope.recent(lambda y: y.shape == x.shape) or x)
+    condition = compare(scope, scope.recent_of_shape(x.shape) or x)
     return apply(scope, Op("arith.select", x.element), [condition, *_others(scope, x, 2)])
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from conformance.sweeps import TARGETS
+
 from .generator import BATCH, generate
 from .program import Program, Verdict
 from .shrink import shrink
 from .worker import Call, Fault, Job, Outcome
-
-TARGETS = ("vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl")
 
 
 def _suits(target: str, program: Program) -> bool:

@@ -56,6 +56,11 @@ def sound_scalar(scope: Scope) -> Variable:
     return found or scope.operand(scope.any_element(), None, sound=True)
 
 
+def mask_below(size: int) -> int:
+    """The greatest mask of low bits that is less than `size`."""
+    return (1 << (size.bit_length() - 1)) - 1
+
+
 def small_number(scope: Scope, element: str, mask: int) -> Variable:
     x = sound_scalar(scope)
     if x.element in FORMATS:

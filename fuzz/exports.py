@@ -10,12 +10,12 @@ from conformance.formats import FORMATS, Array
 from conformance.oracle import Op, Value, evaluate
 
 from .arithmetic import convert, with_number
-from .control import small_number
+from .control import mask_below, small_number
 from .ir import Frame, Shape, Statement, Variable, declarations, names, types
 from .lanes import depending_on_all, take
-from .moves import Move, move, resized
+from .moves import Move, move, number_elements, resized
 from .scope import Scope
-from .structured import combiner, fold, reduction_step
+from .structured import any_reduction_step, fold, rows_along
 
 _INT64_MAX = 2**63 - 1
 
@@ -29,11 +29,7 @@ def pick(
     rearrange: Callable[..., Any],
 ) -> Variable:
     """As `move`, but `rearrange` also gets the numbers in `deciders`."""
-    starts = np.cumsum([0, *(x.size for x in sources)])
-    numbered = [
-        start + np.arange(x.size).reshape(x.shape or ())
-        for start, x in zip(starts, sources, strict=False)
-    ]
+    _, numbered = number_elements(sources)
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
         numbers = [frame[x].data.reshape(x.shape or ()) for x in deciders]
@@ -43,10 +39,6 @@ def pick(
     r = scope.variable(sources[0].element, shape, any(x.may_be_poison for x in sources))
     text = text.replace("$r", r.name).replace("$R", r.type)
     return scope.add(text, [*sources, *deciders], [r], meaning)
-
-
-def mask_below(size: int) -> int:
-    return (1 << (size.bit_length() - 1)) - 1
 
 
 def indices(scope: Scope, shape: Shape, mask: int) -> Variable:
@@ -75,10 +67,7 @@ def normalize(scope: Scope, x: Variable, shape: Shape) -> Variable:
     dim = scope.random.choice([len(shape) - 1, scope.random.randrange(len(shape))])
     every, kept = list(range(len(shape))), [None if n == dim else n for n in range(len(shape))]
     start = scope.operand(x.element, resized(shape, dim, 1))
-    steps = [
-        reduction_step(scope, combiner(scope, x.element)[1], scope.variable(x.element, None))
-        for _ in range(2)
-    ]
+    steps = [any_reduction_step(scope, x.element) for _ in range(2)]
     into, back = (
         f"^point({declarations(step.arguments[::-1])}{more}):\n{step.mlir()}\n"
         f"  linalg.yield {step.results[0]} : {x.element}"
@@ -88,8 +77,7 @@ def normalize(scope: Scope, x: Variable, shape: Shape) -> Variable:
     )
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
-        rows = np.moveaxis(np.arange(x.size).reshape(shape), dim, 0).reshape(shape[dim], -1)
-        totals = fold(steps[0], frame, frame[start], frame[x], rows)
+        totals = fold(steps[0], frame, frame[start], frame[x], rows_along(shape, dim))
         spread = np.broadcast_to(np.arange(start.size).reshape(start.shape or ()), shape)
         return steps[1].run(frame, [take([totals], spread), frame[x]], x.size)
 
@@ -263,7 +251,7 @@ def _add_tosa(scope: Scope, x: Variable, shape: Shape) -> Variable:
     spread = np.broadcast_to(np.arange(math.prod(sizes)).reshape(sizes), shape)
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
-        return list(evaluate(op, [frame[x], take([frame[y]], spread)], frame.options))
+        return evaluate(op, [frame[x], take([frame[y]], spread)], frame.options)
 
     r = scope.variable(x.element, shape, x.may_be_poison or y.may_be_poison)
     text = f"{r} = tosa.{name} {x}, {y} : ({types([x, y])}) -> {r.type}"

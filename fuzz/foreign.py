@@ -7,12 +7,13 @@ import numpy as np
 from conformance.formats import Array
 from conformance.oracle import Value
 
-from .exports import indices, mask_below, pick
+from .control import mask_below
+from .exports import indices, pick
 from .ir import Frame, Shape, Statement, Variable, declarations, types
 from .lanes import depending_on_all, take
 from .moves import Move
 from .scope import Scope
-from .structured import combiner, reduction_step
+from .structured import any_reduction_step, rows_along
 
 
 def _dialect(scope: Scope) -> str:
@@ -22,8 +23,8 @@ def _dialect(scope: Scope) -> str:
 def _scan(scope: Scope, x: Variable, shape: Shape) -> Variable:
     dim, dialect = scope.random.randrange(len(shape)), _dialect(scope)
     last = scope.operand(x.element, (*shape[:dim], *shape[dim + 1 :]))
-    step = reduction_step(scope, combiner(scope, x.element)[1], scope.variable(x.element, None))
-    rows = np.moveaxis(np.arange(x.size).reshape(shape), dim, 0).reshape(shape[dim], -1)
+    step = any_reduction_step(scope, x.element)
+    rows = rows_along(shape, dim)
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
         totals = [take([frame[x]], rows[0])]
@@ -46,7 +47,7 @@ def _scatter(scope: Scope, x: Variable, shape: Shape) -> Variable:
     count = scope.random.choice([1, 3, 5, 12])
     rows = indices(scope, (count, 1), 2 * mask_below(shape[0]) + 1)
     updates = scope.operand(x.element, (count, 1, *shape[1:]))
-    step = reduction_step(scope, combiner(scope, x.element)[1], scope.variable(x.element, None))
+    step = any_reduction_step(scope, x.element)
     (old, new), combines, width = step.arguments, scope.chance(0.5), x.size // shape[0]
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:

@@ -9,12 +9,22 @@ import numpy as np
 from conformance.formats import Array
 from conformance.oracle import Value
 
-from .control import small_number
+from .control import mask_below, small_number
 from .ir import Frame, Shape, Statement, Variable, names, types
 from .lanes import depending_on, take
 from .scope import BLOCK, THREADS, Scope
 
 Move = Callable[[Scope, Variable, Shape], Variable]
+
+
+def number_elements(variables: Sequence[Variable]) -> tuple[Array, list[Array]]:
+    """With `variables` laid end to end: where each starts, and the position of each element."""
+    starts = np.cumsum([0, *(x.size for x in variables)])
+    numbered = [
+        start + np.arange(x.size).reshape(x.shape or ())
+        for start, x in zip(starts, variables, strict=False)
+    ]
+    return starts, numbered
 
 
 def move(
@@ -28,11 +38,7 @@ def move(
 
     If the op itself decides which sizes are `dynamic`, a cast to the usual type follows it.
     """
-    starts = np.cumsum([0, *(x.size for x in operands)])
-    numbered = [
-        start + np.arange(x.size).reshape(x.shape or ())
-        for start, x in zip(starts, operands, strict=False)
-    ]
+    starts, numbered = number_elements(operands)
     picks = np.asarray(rearrange(*numbered))
     sources = np.searchsorted(starts, picks.ravel(), "right") - 1
 
@@ -234,8 +240,7 @@ def _strided_slice(scope: Scope, x: Variable, shape: Shape) -> Variable:
 
 def look_up(scope: Scope, table: Variable, shape: Shape) -> Variable:
     """Reads one element of a tensor or a vector, at indices known only at run time."""
-    masks = [(1 << (size.bit_length() - 1)) - 1 for size in shape]
-    indices = [small_number(scope, "index", mask) for mask in masks]
+    indices = [small_number(scope, "index", mask_below(size)) for size in shape]
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
         whole, at = frame.values[table], [frame[index] for index in indices]

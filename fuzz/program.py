@@ -84,7 +84,7 @@ class Program:
         lines = [x.spell(x.helper) for x in self.body.walk() if x.helper]
         if self.kind == "tensor":
             results = self.body.results
-            arguments = [*(declarations([x]) for x in self.inputs)]
+            arguments = [declarations([x]) for x in self.inputs]
             arguments += [f"%size{n}: index" for n in self._sizes]
             lines.append(f"func.func @{self.name}({', '.join(arguments)}) -> ({types(results)}) {{")
             body = [self.body.mlir(), f"return {names(results)} : {types(results)}"]

@@ -103,12 +103,13 @@ class Scope:
         else:
             array = nearest(element, np.array([number]))
         text = literal(element, array.reshape(() if is_splat else shape or ()))
+        scalar = f"arith.constant {text}" + (f" : {element}" * (element != "i1"))
         if shape is None:
-            text = f"{result} = arith.constant {text}" + (f" : {element}" * (element != "i1"))
+            text = f"{result} = {scalar}"
         elif "?" not in result.type:
             text = f"{result} = arith.constant dense<{text}> : {result.type}"
         elif is_splat:
-            text = f"{result}.s = arith.constant {text}" + (f" : {element}" * (element != "i1"))
+            text = f"{result}.s = {scalar}"
             text += f"\n{result} = tensor.splat {result}.s[{self.dynamic_sizes(shape)}]"
             text += f" : {result.type}"
         else:

@@ -53,6 +53,7 @@ def _candidates(program: Program) -> Iterator[Program]:
 def shrink(program: Program, fails: Callable[[Program], bool]) -> Program:
     for candidate in _candidates(program):
         with suppress(UndefinedBehaviourError):
+            # Computing the frame raises if the candidate divides by zero, before it can run.
             if candidate.frame and fails(candidate):
                 return shrink(candidate, fails)
     return program

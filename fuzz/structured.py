@@ -36,6 +36,15 @@ def reduction_step(scope: Scope, op: Op, term: Variable, flags: Sequence[str] = 
     return Region([total, term], inner.statements, [result])
 
 
+def any_reduction_step(scope: Scope, element: str) -> Region:
+    return reduction_step(scope, combiner(scope, element)[1], scope.variable(element, None))
+
+
+def rows_along(shape: Shape, dim: int) -> Array:
+    """Row `n` holds the positions of the elements whose index along `dim` is `n`."""
+    return np.moveaxis(np.arange(math.prod(shape)).reshape(shape), dim, 0).reshape(shape[dim], -1)
+
+
 def fold(step: Region, frame: Frame, total: Value, terms: Value, picks: Array) -> Value:
     """Takes the rows of `picks` in order."""
     for row in picks:
