@@ -36,16 +36,12 @@ def _draw_bars(axes: Axes, title: str, bars: list[tuple[str, float]], number_for
 def _draw_speeds(axes: Axes, title: str, tables: list[list[Result]]) -> None:
     """The first row of each table is the peer."""
     bars = [
-        (result.name, _rate(result) / _rate(table[0]))
+        (result.name, result.rate / table[0].rate)
         for table in tables
         for result in table[1:]
         if "dynamic" not in result.name
     ]
     _draw_bars(axes, title, bars, "{:.2f}")
-
-
-def _rate(result: Result) -> float:
-    return (result.operations or 1) / result.seconds
 
 
 def draw(json_path: Path, image_path: Path) -> None:

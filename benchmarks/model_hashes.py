@@ -4,7 +4,6 @@ import json
 import zlib
 from collections.abc import Iterator
 from fnmatch import fnmatch
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,9 @@ import numpy as np
 import mlir_spirv_ext
 from conformance.formats import Array
 from conformance.hashes import digest, spread, uniform
-from mlir_spirv_runtime import Device, DeviceArray, Kernel, Program
+from mlir_spirv_runtime import Device, Program
 
-from .timing import Case, measure
+from .timing import Case, launcher, measure
 
 _TOKENS = {"minilm-f32": (32, 128), "minilm-row-f32": (1, 128), "smollm2-f32": (1, 16)}
 
@@ -25,10 +24,6 @@ def _weights(folder: Path, model: str) -> Iterator[tuple[str, Array]]:
         shape = tuple(map(int, name.removeprefix("torch_tensor_").split("_torch.")[0].split("_")))
         values = uniform(shape, zlib.crc32(key.encode()) % 200 + 1) / np.float32(16)
         yield name, values + np.float32("norm.weight" in key.lower())
-
-
-def _launch(kernel: Kernel, argument: DeviceArray, count: int) -> list[float]:
-    return kernel.time(argument, repeat=count)
 
 
 def report(device: Device, folder: Path, only: str, times: bool) -> None:
@@ -46,6 +41,6 @@ def report(device: Device, folder: Path, only: str, times: bool) -> None:
             out = kernel(tokens)
             assert np.isfinite(out).all(), f"{model} overflows"
             print(f"{model}, {denormals}: {digest(out)}, first row {digest(out[0])}", flush=True)
-            cases.append(Case(denormals, 0, partial(_launch, kernel, argument)))
+            cases.append(Case(denormals, 0, launcher(kernel, argument)))
         if times:
             print(*(f"{each.name}: {each.seconds * 1e3:.3f} ms" for each in measure(cases)))

@@ -1,6 +1,6 @@
 """Times products, norms and transposes beside cuBLAS and PyTorch. Each is checked first."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from mlir_spirv_runtime import Device
 
 from . import product_sources
 from .peers import cuda_case
-from .timing import Case
+from .timing import Case, launcher
 
 _SIDE, _ROWS, _COLUMNS = 4096, 16384, 4096
 _CHECKED_LINES = 24
@@ -115,12 +115,7 @@ def _our_product(device: Device, product: Product) -> Case:
         in_order = np.add.accumulate(a[:, None, :] * b[None, :, :], axis=2)[:, :, -1]
         np.testing.assert_array_equal(got, in_order, product.name)
     moved = sum(array.nbytes for array in (*arguments, out))
-    launch = partial(_launch, kernel, arguments, out)
-    return Case(product.name, moved, launch, 2 * m * n * k, error)
-
-
-def _launch(kernel: Any, arguments: Sequence[Any], out: Any, count: int) -> list[float]:
-    return list(kernel.time(*arguments, out=out, repeat=count))
+    return Case(product.name, moved, launcher(kernel, *arguments, out=out), 2 * m * n * k, error)
 
 
 def _peer_product(dtype: Any, sizes: tuple[int, int, int]) -> Case:
@@ -168,7 +163,7 @@ def _rows(device: Device, only: str) -> Iterator[tuple[str, list[Case]]]:
                 rtol=1e-4,
                 atol=1e-4 * float(expected.std()),
             )
-            cases.append(Case(name, 2 * out.nbytes, partial(_launch, kernel, arguments, out)))
+            cases.append(Case(name, 2 * out.nbytes, launcher(kernel, *arguments, out=out)))
         yield title, cases
 
 

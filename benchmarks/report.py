@@ -42,11 +42,10 @@ def compare(tables: Iterable[tuple[str, list[Case]]], output: Path | None) -> No
     for title, cases in tables:
         results = measure(cases)
         print(f"\n{title}\n\n| Kernel | ms | TFLOP/s | Speed | Error |\n|---|---|---|---|---|")
-        rates = [(result.operations or 1) / result.seconds for result in results]
-        for result, rate in zip(results, rates, strict=True):
-            flops = f"{rate / 1e12:,.1f}" if result.operations else ""
+        for result in results:
+            flops = f"{result.rate / 1e12:,.1f}" if result.operations else ""
             error = f"2^{math.log2(result.error):.1f}" if result.error else result.error
-            cells = f"{result.seconds * 1e3:.3f} | {flops} | {rate / rates[0]:.2f}"
+            cells = f"{result.seconds * 1e3:.3f} | {flops} | {result.rate / results[0].rate:.2f}"
             print(f"| {result.name} | {cells} | {'' if error is None else error} |", flush=True)
         _write({title: results}, output)
 

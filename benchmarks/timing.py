@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 WARM_UP_SECONDS = 2
 ROUNDS = 5
@@ -33,6 +34,16 @@ class Result:
     @property
     def bandwidth(self) -> float:
         return self.bytes_moved / self.seconds
+
+    @property
+    def rate(self) -> float:
+        """Operations a second, or launches a second where operations are not counted."""
+        return (self.operations or 1) / self.seconds
+
+
+def launcher(kernel: Any, *arguments: Any, out: Any = None) -> Callable[[int], Sequence[float]]:
+    """The `launch` of a `Case` for one of our kernels, by the device's timers."""
+    return lambda count: kernel.time(*arguments, out=out, repeat=count)
 
 
 def measure(cases: Sequence[Case]) -> list[Result]:

@@ -13,7 +13,7 @@ from examples.catalog import BLOCK, DTYPES, MX_FORMATS, Array, mx_dequantize, mx
 from mlir_spirv_runtime import Device, Program
 
 from .programs import FLAG_SETS
-from .timing import Case
+from .timing import Case, launcher
 
 _CHECKED_ROWS = 64
 
@@ -47,7 +47,7 @@ class Workloads:
     def _case(name: str, kernel: Any, *arguments: Any, out: Any) -> Case:
         arrays = (*arguments, *(out if isinstance(out, tuple) else (out,)))
         moved = sum(getattr(array, "nbytes", 0) for array in arrays)
-        return Case(name, moved, lambda count: kernel.time(*arguments, out=out, repeat=count))
+        return Case(name, moved, launcher(kernel, *arguments, out=out))
 
     def _encoded(self, small: str) -> Any:
         return self._kernel(f"casts-{small}", "encode")(self._wide)
