@@ -1,14 +1,20 @@
 """What the tests of whole kernels share."""
 
+import subprocess
+
 import numpy as np
 import pytest
+from conftest import VULKAN
 
+import mlir_spirv_ext
 from conformance.formats import FORMATS
 from conformance.inputs import nearest, random_codes
 from conformance.oracle import bits_of, dtype_of
+from conformance.sweeps import TARGETS
+from mlir_spirv_runtime._binary import _instructions
 
-TARGETS = ["vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl"]
 on_every_target = pytest.mark.parametrize("target", TARGETS)
+on_both_apis = pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
 
 INDICES = "\n".join(f"%c{n} = arith.constant {n} : index" for n in (*range(9), 16, 32, 64))
 
@@ -37,6 +43,22 @@ def zeros(type, *shape):
     return np.zeros(shape, dtype_of(type))
 
 
+def changed(array, where, value):
+    array = array.copy()
+    array[where] = value
+    return array
+
+
+def spirv_tool(name, *arguments, given):
+    command = [VULKAN / "bin" / name, *arguments, "-"]
+    return subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
+
+
+def disassemble(source, target="vulkan1.2", **options):
+    binary = mlir_spirv_ext.compile(source, target=target, **options).spirv
+    return spirv_tool("spirv-dis", given=binary).decode()
+
+
 def assert_same(got, want, label=""):
     """Equal in dtype, shape and bits, but for which NaN."""
     got, want = np.asarray(got), np.asarray(want)
@@ -56,12 +78,7 @@ def assert_all_same(got, want):
 
 def assert_moves_whole_words(program):
     """No atomic, and no store of a type narrower than 32 bits."""
-    words, instructions = np.frombuffer(program.spirv, np.uint32).tolist()[5:], []
-    position = 0
-    while position < len(words):
-        length, opcode = divmod(words[position], 1 << 16)
-        instructions.append((opcode, words[position + 1 : position + length]))
-        position += length
+    instructions = list(_instructions(program.spirv))
     type_int, type_float, type_pointer, store, atomics = 21, 22, 32, 62, range(227, 243)
     narrow = {x[0] for opcode, x in instructions if opcode in (type_int, type_float) and x[1] < 32}
     assert any(opcode == store for opcode, _ in instructions)

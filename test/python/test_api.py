@@ -14,10 +14,10 @@ import pytest
 from mlir import ir
 
 import mlir_spirv_ext as spirv_ext
+from conformance.sweeps import TARGETS
 
 DEMO = Path(__file__).parents[2] / "examples/demo.mlir"
 TEXT = DEMO.read_text()
-TARGETS = ["vulkan1.1", "vulkan1.2", "vulkan1.4", "opencl"]
 OPENCL = (
     "#spirv.target_env<#spirv.vce<v1.2, [Kernel, Addresses, Int8, Int16, Int64], []>, "
     "api=OpenCL, #spirv.resource_limits<max_compute_workgroup_invocations = 1024, "

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import validate
+from kernel_checks import spirv_tool
 from mlir import ir
 from mlir.dialects import arith, func
 from mlir.passmanager import PassManager
@@ -151,7 +152,7 @@ def test_attributes_built_in_python_reach_the_binary():
         add.attributes["spirv_ext.fastmath_mode"] = mode
     binary = spirv_ext.serialize(module)
     validate(binary, "vulkan1.4")
-    listing = subprocess.check_output(["spirv-dis", "-"], input=binary).decode()
+    listing = spirv_tool("spirv-dis", given=binary).decode()
     assert "FPFastMathMode NotNaN|AllowContract" in listing
     assert "FPFastMathDefault %float %uint_0" in listing
     text = spirv_ext.deserialize(binary)

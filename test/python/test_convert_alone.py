@@ -1,12 +1,11 @@
 """`spirv-ext-convert-to-spirv` gives the right values between stock passes, too."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
-from conftest import VULKAN, is_opencl, validate
-from kernel_checks import assert_same, noise
+from conftest import is_opencl, validate
+from kernel_checks import assert_same, noise, spirv_tool
 from mlir import ir
 from mlir.passmanager import PassManager
 
@@ -16,11 +15,6 @@ from conformance.inputs import nearest
 from mlir_spirv_runtime import Program
 
 TYPE = "f8E4M3FN"
-
-
-def tool(name, *arguments, given):
-    command = [VULKAN / "bin" / name, *arguments, "-"]
-    return subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
 
 
 @pytest.fixture
@@ -54,9 +48,9 @@ def run(run_on):
         api = "opencl" if is_opencl(target) else "vulkan"
         description = json.dumps({"mlir_spirv_ext": 1, "api": api, "kernels": [kernel]})
         # PoCL takes only 64-bit pointers.
-        text = tool("spirv-dis", given=binary).decode().replace("Physical32", "Physical64")
+        text = spirv_tool("spirv-dis", given=binary).decode().replace("Physical32", "Physical64")
         text = text.replace("OpName", f"%launch = OpString {json.dumps(description)}\nOpName", 1)
-        binary = tool(
+        binary = spirv_tool(
             "spirv-as", "--target-env", f"spv1.{binary[5]}", "-o", "-", given=text.encode()
         )
         run_on(target).load(Program(binary))["f"](x, grid=(1,))

@@ -10,6 +10,7 @@ from conftest import validate
 import mlir_spirv_ext
 from conformance.function import Function
 from conformance.sweeps import TARGETS
+from mlir_spirv_runtime._binary import _instructions
 
 FLAGS = ("nnan", "ninf", "nsz", "arcp", "contract", "reassoc", "afn")
 FLAG_SETS = [",".join(c) or "none" for n in range(8) for c in itertools.combinations(FLAGS, n)]
@@ -30,12 +31,9 @@ class Binary:
     def __init__(self, function, target):
         spirv = mlir_spirv_ext.compile(function.mlir(), target=target).spirv
         validate(spirv, target)
-        words, at = np.frombuffer(spirv, "<u4").tolist(), 5
         self.operands = defaultdict(list)
-        while at < len(words):
-            length, opcode = divmod(words[at], 1 << 16)
-            self.operands[opcode].append(words[at + 1 : at + length])
-            at += length
+        for opcode, words in _instructions(spirv):
+            self.operands[opcode].append(words.tolist())
 
     def controls(self, opcode):
         """The distinct sets of float decorations on the instructions with an opcode."""

@@ -11,6 +11,7 @@ from kernel_checks import (
     assert_all_same,
     assert_moves_whole_words,
     assert_same,
+    changed,
     each,
     held_by,
     noise,
@@ -292,12 +293,6 @@ def test_every_code_of_a_word_widens_in_a_loop(build, target, flags):
         want = x.astype(np.float32)
         poison = {"none": np.zeros(len(x), bool), "nnan": np.isnan(want), "ninf": np.isinf(want)}
         assert_same(y[~poison[flags]], want[~poison[flags]], type)
-
-
-def changed(array, where, value):
-    array = array.copy()
-    array[where] = value
-    return array
 
 
 def padded(x, rows, columns):

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from kernel_checks import assert_all_same, assert_same
+from kernel_checks import assert_all_same, assert_same, on_both_apis
 
 from mlir_spirv_runtime import Error
 
-on_both_apis = pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
 RNG = np.random.default_rng(0)
 
 

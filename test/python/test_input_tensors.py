@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from kernel_checks import assert_all_same, assert_same
+from kernel_checks import assert_all_same, assert_same, on_both_apis
 
 from mlir_spirv_runtime import Error
 
@@ -97,7 +97,7 @@ def test_a_loop_that_the_output_lacks_is_a_reduction(build):
     assert_same(build(source)["f"](X), X.sum(1, keepdims=True))
 
 
-@pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
+@on_both_apis
 def test_an_assertion_sees_all_64_bits_of_an_index(build, target):
     source = """func.func @f(%x: tensor<6xf32>, %ids: tensor<2xi64>) -> tensor<2xf32> {
       %c6 = arith.constant 6 : index
@@ -126,7 +126,7 @@ def test_signs_are_kept_at_the_boundary(build):
     assert_all_same(got, [np.uint8([200, 255])] * 2)
 
 
-@pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
+@on_both_apis
 def test_complex_arithmetic(build, target):
     source = """func.func @f(%x: tensor<?x$C>, %y: tensor<?x$C>) -> tensor<?x$C> {
       %k = complex.constant [0.5 : f32, -2.0 : f32] : $C

@@ -1,13 +1,20 @@
 """Kernels on which a careless lowering gives a wrong value without a word."""
 
 import itertools
-import subprocess
 import warnings
 
 import numpy as np
 import pytest
-from conftest import VULKAN
-from kernel_checks import assert_all_same, assert_same, each, whole, zeros
+from kernel_checks import (
+    assert_all_same,
+    assert_same,
+    disassemble,
+    each,
+    held_by,
+    on_both_apis,
+    whole,
+    zeros,
+)
 from mlir import ir
 from mlir.passmanager import PassManager
 from test_gpu_kernels import ONE, kernel, scoped, stores
@@ -16,15 +23,6 @@ import mlir_spirv_ext
 from conformance.formats import FORMATS
 from conformance.inputs import nearest
 from mlir_spirv_runtime import DeviceError
-
-on_both_apis = pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
-
-
-def disassemble(source, target="vulkan1.2", **options):
-    binary = mlir_spirv_ext.compile(source, target=target, **options).spirv
-    command = [VULKAN / "bin/spirv-dis", "-"]
-    return subprocess.run(command, input=binary, capture_output=True, check=True).stdout.decode()
-
 
 CARRY_AN_INDEX = """
   %r = scf.for %k = %c0 to %c8 step %c4 iter_args(%p = {}) -> index {{
@@ -103,7 +101,7 @@ def test_an_allocation_outlives_its_trip(build, target, allocation):
 @on_both_apis
 @pytest.mark.parametrize("passes", ["", "expand-strided-metadata"])
 def test_views_of_bytes_start_at_any_byte(build, target, passes):
-    types = ["i16", "f32", "i64"][: 2 if target == "vulkan1.1" else 3]
+    types = held_by(target, "i16 f32 i64")
     copy = """
       %whole = memref.view %x_$T[%shift][] : memref<64xi8> to memref<6x$T>
       %chosen = scf.for %k = %c0 to %c1 step %c1 iter_args(%m = %whole) -> memref<6x$T> {

@@ -2,13 +2,11 @@
 
 import numpy as np
 import pytest
-from kernel_checks import INDICES, assert_all_same, assert_same, whole
+from kernel_checks import INDICES, assert_all_same, assert_same, on_both_apis, whole
 
 import mlir_spirv_ext as spirv_ext
 from benchmarks.models import _SERIES, dispatch_buffers
 from mlir_spirv_runtime import ArgumentValueError, KernelAssertionError
-
-on_both_apis = pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
 
 
 @on_both_apis

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from conftest import validate
-from kernel_checks import assert_same, on_every_target
-from test_kernel_corners import disassemble
+from kernel_checks import assert_same, disassemble, on_every_target
 from test_tiles import in_order, matmul, normal
 
 import mlir_spirv_ext as spirv_ext

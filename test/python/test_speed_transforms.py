@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 import pytest
-from test_kernel_corners import disassemble
+from kernel_checks import disassemble
 
 import mlir_spirv_ext
 

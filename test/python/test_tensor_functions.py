@@ -9,6 +9,7 @@ from kernel_checks import (
     assert_all_same,
     assert_moves_whole_words,
     assert_same,
+    changed,
     each,
     held_by,
     noise,
@@ -123,12 +124,6 @@ def test_elementwise_on_more_workgroups_than_one_axis_allows(vulkan):
     assert b'"workgroup_size":[1,1,1]' in program.spirv
     x = noise("i32", 65536 * 16 + 5)
     assert_same(vulkan.load(program)["f"](x), x.astype(np.int8))
-
-
-def changed(array, where, value):
-    array = array.copy()
-    array[where] = value
-    return array
 
 
 # Each makes %r of the matrix %x, of %m rows and %n columns, the row %v, %s, and an index %k of 1.

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from kernel_checks import assert_all_same, assert_same, noise, on_every_target, whole
-from test_kernel_corners import disassemble
+from kernel_checks import assert_all_same, assert_same, disassemble, noise, on_every_target, whole
 
 import mlir_spirv_ext as spirv_ext
 from benchmarks import product_sources
 from conformance.oracle import dtype_of
 from mlir_spirv_runtime import UnfitDeviceError
 
-on_both_apis = pytest.mark.parametrize("target", ["vulkan1.4", "opencl"])
+on_vulkan14_and_opencl = pytest.mark.parametrize("target", ["vulkan1.4", "opencl"])
 
 
 def normal(type, *shape, seed=0):
@@ -49,7 +48,7 @@ def test_any_dynamic_size_sums_in_order(build, target):
         assert_same(kernel(a, b, c), in_order(a, b, c))
 
 
-@on_both_apis
+@on_vulkan14_and_opencl
 @pytest.mark.parametrize(
     ("type", "m", "n", "k"),
     [("f32", 3, 200, 300), ("f32", 72, 40, 20), ("bf16", 33, 18, 70), ("i8", 20, 50, 41)],
@@ -62,7 +61,7 @@ def test_static_sizes_keep_each_rounding(build, target, type, m, n, k):
     assert_same(build(source, target)["f"](a, b, c), in_order(a, b, c))
 
 
-@on_both_apis
+@on_vulkan14_and_opencl
 @pytest.mark.parametrize(("first", "second"), [("f16", "f8E5M2"), ("bf16", "bf16")])
 def test_narrow_factors_of_any_code(build, target, first, second):
     a, b = noise(first, 40, 24), noise(second, 36, 24, seed=1)
@@ -221,7 +220,7 @@ def test_matrix_ops_in_a_kernel(build, vulkan, lanes, type, total):
         assert_same(z, (2 * (3 + x[:, used].astype(np.float32) @ y[:, used].T)).astype(z.dtype))
 
 
-@on_both_apis
+@on_vulkan14_and_opencl
 @pytest.mark.parametrize("columns", [96, 384, 1001])
 @pytest.mark.parametrize("fastmath", ["", "reassoc"])
 def test_norms_are_one_dispatch(build, target, columns, fastmath):
@@ -251,7 +250,7 @@ def test_a_staged_sum_keeps_its_order(build, target):
         assert_same(kernel(a, x, y), in_order(a, x[:, None], y[:, None])[:, 0])
 
 
-@on_both_apis
+@on_vulkan14_and_opencl
 @pytest.mark.parametrize("type", ["f32", "f4E2M1FN"])
 def test_transposes_of_any_size(build, target, type):
     tensor = f"tensor<?x?x?x{type}>"
