@@ -62,7 +62,7 @@ def evaluate(module, inputs):
 
 
 @torch.no_grad()
-def to_mlir(module, inputs, front_end="torch", dynamic_axes=None):
+def to_mlir(module, inputs, front_end, dynamic_axes):
     """Give torch-mlir's module. `dynamic_axes` lists, for each input, the axes that vary."""
     for each in module.modules():
         each._non_persistent_buffers_set.clear()

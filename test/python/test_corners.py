@@ -36,13 +36,12 @@ def mapped(index):
       return %r : tensor<?xi32> }}"""
 
 
-def sliced(division, type="index"):
-    offset = f"arith.index_cast %sum : {type} to index"
+def sliced(division, type):
     return f"""func.func @f(%x: tensor<8xi32>, %n: {type}) -> tensor<1xi32> {{
       %c3 = arith.constant 3 : {type}
       %quotient = arith.{division} %n, %c3 : {type}
       %sum = arith.addi %quotient, %c3 : {type}
-      %offset = {offset}
+      %offset = arith.index_cast %sum : {type} to index
       %r = tensor.extract_slice %x[%offset][1][1] : tensor<8xi32> to tensor<1xi32>
       return %r : tensor<1xi32> }}"""
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from kernel_checks import assert_same, on_every_target
+from kernel_checks import assert_all_same, assert_same, on_every_target
 
 from examples.catalog import (
     BLOCK,
@@ -41,8 +41,7 @@ def test_microscaling(build, small, target):
     kernels = build(source("mx", small), target)
     x = blocks_of_every_size()
     expected = mx_quantize(x, small)
-    for actual, wanted in zip(kernels["quantize"](x), expected, strict=True):
-        assert_same(actual, wanted)
+    assert_all_same(kernels["quantize"](x), expected)
     assert_same(kernels["dequantize"](*expected), mx_dequantize(*expected))
 
 
@@ -56,8 +55,7 @@ def test_a_scale_for_each_row(build, small, largest, target):
     scales[3] = 1
     scaled = x / scales[:, None]
     elements = scaled.astype(DTYPES[small]) if small in DTYPES else scaled.round().astype(np.int8)
-    for actual, wanted in zip(kernels["quantize"](x), (elements, scales), strict=True):
-        assert_same(actual, wanted)
+    assert_all_same(kernels["quantize"](x), (elements, scales))
     assert_same(
         kernels["dequantize"](elements, scales), elements.astype(np.float32) * scales[:, None]
     )
@@ -91,8 +89,7 @@ def test_microscaling_by_hand(build, target):
     x = blocks_of_every_size()
     elements, scales = np.empty(x.shape, DTYPES["f8E4M3FN"]), np.empty(len(x), SCALE)
     build(source("mx_by_hand"), target)["quantize"](x, elements, scales, grid=(-(-len(x) // 64),))
-    for actual, wanted in zip((elements, scales), mx_quantize(x, "f8E4M3FN"), strict=True):
-        assert_same(actual, wanted)
+    assert_all_same((elements, scales), mx_quantize(x, "f8E4M3FN"))
 
 
 @on_every_target
@@ -108,8 +105,7 @@ def test_nvfp4_quantization(build, target):
     quantize, x = build(source("nvfp4"), target)["quantize"], normal(300, 16)
     x[1], x[2] = 0, x[2] * 1e-7
     for blocks in x, np.zeros_like(x):
-        for actual, expected in zip(quantize(blocks), nvfp4_quantize(blocks), strict=True):
-            assert_same(actual, expected)
+        assert_all_same(quantize(blocks), nvfp4_quantize(blocks))
 
 
 @on_every_target

@@ -115,7 +115,7 @@ def test_shards_on_the_hub_and_in_a_folder(command, hub, tmp_path):
 
 def test_matrices_and_rows_past_the_largest_array(vulkan, file, monkeypatch, capsys):
     limit, sizes, to_device = 1000, [], vulkan.to_device
-    monkeypatch.setattr(type(vulkan), "max_array_bytes", limit, raising=False)
+    monkeypatch.setattr(type(vulkan), "max_array_bytes", limit)
     monkeypatch.setattr(vulkan, "to_device", lambda x: sizes.append(x.nbytes) or to_device(x))
     quantize_model.quantize_model(vulkan, str(file))
     check_figures(capsys.readouterr().out)

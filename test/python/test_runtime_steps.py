@@ -56,10 +56,10 @@ def load(device, target):
     return load
 
 
-def chain(length, first=2):
+def chain(length):
     """Steps that add 1 to the argument `length` + 1 times, each into a temporary of its own."""
     steps, source = [], 0
-    for buffer in range(first, first + length):
+    for buffer in range(2, 2 + length):
         steps += [allocate(buffer), dispatch("offset", [source, buffer], 1)]
         steps += [{"free": source}] * (source > 0)
         source = buffer

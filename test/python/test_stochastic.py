@@ -21,10 +21,7 @@ NAME = "spirv_ext.stochastic_truncf"
 @pytest.mark.parametrize("type", SMALL_FLOATS)
 def test_the_oracle_turns_up_just_where_the_definition_does(type):
     format, random = FORMATS[type], np.random.default_rng(0)
-    with np.errstate(invalid="ignore"):
-        values = format.decode(
-            np.arange(2**format.bits).astype(format.code_dtype).view(format.dtype)
-        )
+    values = format.values
     ladder = sorted(set(values[np.isfinite(values) & (values >= 0)].tolist()))
     for rung in [0, *random.integers(0, len(ladder) - 1, 50)]:
         x = np.float32(ladder[rung] + (ladder[rung + 1] - ladder[rung]) * random.uniform(0.01, 0.9))

@@ -132,9 +132,9 @@ def test_matrix_units_stay_within_their_bound(build, vulkan, lanes, first, secon
     source = product_sources.product(*sizes, first, second)
     assert uses_matrix_units(source, vulkan, matmul="fast") == (lanes > 4)
     assert uses_matrix_units(source, vulkan) == (lanes > 4 and first == "i8")
-    kernel, make = build(source, vulkan.target, matmul="fast")["main"], normal
+    kernel = build(source, vulkan.target, matmul="fast")["main"]
+    make = noise if first == "i8" else normal
     for m, n, k in [(64, 64, 64), (65, 3, 37), (2, 70, 0)] if "?" in sizes else [sizes]:
-        make = noise if first == "i8" else normal
         a, b = make(first, m, k), make(second, n, k, seed=1)
         wide_a, wide_b = a.astype(np.float64), b.astype(np.float64).T
         bound = 0 if first == "i8" else (k + 1) * 2.0**-22 * (np.abs(wide_a) @ np.abs(wide_b))
