@@ -109,6 +109,8 @@ def _main(
     """Count the verdicts."""
     targets = tuple(dict.fromkeys(args.target or (t for t in TARGETS if api_of(t) == args.api)))
     if args.command == "hashes":
+        if not any(_matches(name, args.only) for name in hashes.stored()):
+            parser.error(f"no hash matches {' or '.join(args.only)}")
         usual = "opencl" if args.api == "opencl" else "vulkan1.2"
         return _check_hashes(args.target or [usual], args.only)
     table, encodes, functions = (

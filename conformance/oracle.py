@@ -32,7 +32,7 @@ _ROUNDS_NOTHING = (
     "math.clampf",
     "math.copysign",
 )
-_SEES_ZERO_SIGN = (
+SEES_ZERO_SIGN = (
     "arith.bitcast",
     "arith.divf",
     "math.atan2",
@@ -164,7 +164,7 @@ def evaluate(op: Op, operands: Sequence[Value], options: Options | None = None) 
     else:
         defined = _all([_settled(operand) for operand in operands])
     finite = _all([operand.finite for operand in operands])
-    if op.name in _SEES_ZERO_SIGN:
+    if op.name in SEES_ZERO_SIGN:
         finite = finite & _all([x.data != 0 for x in operands if x.from_f32])
     from_f32 = any(operand.from_f32 for operand in operands)
     return [
@@ -302,7 +302,7 @@ def _limit_promise(op: Op, operands: Sequence[Value], result: Value, options: Op
         result = replace(result, defined=result.defined & ~subnormal)
     if format.bits == 32:
         finite = _all([np.isfinite(x.data) for x in (*operands, result)])
-        if op.name in _SEES_ZERO_SIGN:
+        if op.name in SEES_ZERO_SIGN:
             finite = finite & _all([(x.data != 0) | ~np.signbit(x.data) for x in operands])
         result = replace(result, finite=finite, from_f32=True)
     return replace(result, subnormal=subnormal)

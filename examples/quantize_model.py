@@ -64,9 +64,9 @@ def _why_it_cannot_run(model: str) -> str | None:
         is_local = Path(model).exists() or model.endswith(".safetensors")
         path = Path(model, "config.json") if is_local else hf_hub_download(model, "config.json")
         config = json.loads(Path(path).read_bytes())
-    except (EntryNotFoundError, OSError, ValueError):
+        names = config.get("architectures") or []
+    except (AttributeError, EntryNotFoundError, OSError, ValueError):
         return "it has no config.json that can be read"
-    names = config.get("architectures") or []
     if not any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names):
         return "it does not predict the next token"
     if config.get("quantization_config"):

@@ -124,7 +124,7 @@ def print_weight_errors(device: Device, model: str, files: Sequence[Path]) -> No
         print(
             f"| {each.name} | {each.stored_bytes:,} | {8 * each.stored_bytes / weights:.2f} "
             f"| {100 * relative:.4g} | {each.largest_error:.4g} "
-            f"| {weights / each.seconds / 1e6:,.1f} |"
+            f"| {weights / each.seconds / 1e6:,.4g} |"
         )
     print("\nRMS error is over the weights' own RMS. Speed is of quantising, without transfers.")
     print("Overflow saturates. MXFP6 takes a byte an element here; packed, it would take 6 bits.")

@@ -63,7 +63,7 @@ def main(arguments: list[str] | None = None) -> int:
             done = campaign.programs.total()
             print(f"{done} programs, {len(campaign.faults)} faults", file=sys.stderr)
     print(campaign.summary())
-    return int(bool(campaign.faults))
+    return int(bool(campaign.faults) or not campaign.programs)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,9 @@ class Campaign:
         """A whole batch runs on the same targets, since PoCL is slow to load a module."""
         common = [x for x in self.targets if all(_suits(x, program) for program in programs)]
         if not common:
+            # The rest of the batch can still be checked.
+            if rest := [x for x in programs if _suits(self.targets[0], x)]:
+                self._check_batch(batch, rest)
             return
         self.programs.update(program.kind for program in programs)
         chosen = {common[(batch + turn) % len(common)] for turn in range(self.runs)}

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.formats import FORMATS, Array
 from conformance.integer_ops import INTEGER_OPS, INTEGERS
-from conformance.oracle import Value
+from conformance.oracle import SEES_ZERO_SIGN, Value
 
 FAST_MATH = ("nnan", "ninf", "nsz", "arcp", "afn", "contract", "reassoc")
 _APPROXIMATED = ("arith.divf", "arith.remf", "math.sqrt")
@@ -41,7 +41,7 @@ def under_flags(name: str, flags: Sequence[str], operands: Sequence[Value], resu
             defined = defined & (np.abs(exact) <= FORMATS[result.type].max)
     if "nsz" in given:
         any_sign = any_sign | ((result.data == 0) & (result.type in FORMATS))
-        if name in ("arith.divf", "math.copysign", "math.rsqrt", "math.atan2", "math.powf"):
+        if name in SEES_ZERO_SIGN:
             defined = defined & np.all([x.data != 0 for x in operands], 0)
     if given & {"contract", "reassoc"}:
         if name == "math.fma":

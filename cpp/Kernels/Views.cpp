@@ -319,7 +319,7 @@ Values ViewLowering::locate(Operation *op, Value memref, ValueRange indices,
   index = index * lanesOf(type);
 
   int64_t bits = storageBits(scalarOf(type)), bytes = bits / 8;
-  Int element = index + (bytes ? view.base / bytes : view.base * 2);
+  Int element = index + (bytes ? view.base / bytes : view.base * (8 / bits));
   if (auto promise = op->getAttrOfType<IntegerAttr>("alignment"))
     element = aligned(element, promise.getInt(), bits);
   Bool isAligned = true;

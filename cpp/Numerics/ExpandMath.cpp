@@ -261,7 +261,7 @@ LogicalResult expandMath(Operation *root, OpFilter skips) {
     if (isa_and_present<arith::ArithDialect, math::MathDialect,
                         SpirvExtDialect>(op->getDialect()) &&
         !isa<arith::BitcastOp, arith::SelectOp>(op) && op->getNumOperands() &&
-        !(skips && skips(op)) &&
+        op->getNumResults() && !(skips && skips(op)) &&
         (Format::of(op->getOperand(0).getType()) ||
          Format::of(op->getResult(0).getType())))
       ops.push_back(op);

@@ -172,7 +172,7 @@ bool Target::hasNarrowStores(unsigned bits) const {
 }
 
 const Target &TargetCache::of(Operation *op) {
-  Operation *current = op->getParentWithTrait<OpTrait::SymbolTable>();
+  Operation *current = op->getParentWithTrait<OpTrait::IsIsolatedFromAbove>();
   if (!target || current != scope)
     target = Target::of(op);
   scope = current;

@@ -9,7 +9,8 @@ namespace mlir::spirv_ext {
 /// The format's name for a type. Those that it lacks all take a byte.
 static std::string codeOf(Type type) {
   if (auto complex = dyn_cast<ComplexType>(type))
-    return complex.getElementType().isF32() ? "C64" : "F64";
+    return complex.getElementType().isF32() ? "C64"
+                                            : codeOf(complex.getElementType());
   unsigned bits = type.isIndex() ? 32 : type.getIntOrFloatBitWidth();
   if (type.isIntOrIndex())
     return bits == 1 ? "BOOL" : bits < 8 ? "U8" : "I" + std::to_string(bits);
@@ -48,7 +49,7 @@ FailureOr<SmallVector<StringRef>> encodeWeights(ModuleOp module,
       return module.emitError("a weight may not be named '__metadata__'");
     std::string code = codeOf(weight.getElementType());
     llvm::json::Array shape(weight.getType().getShape());
-    if (code == "F64" && isa<ComplexType>(weight.getElementType()))
+    if (code != "C64" && isa<ComplexType>(weight.getElementType()))
       shape.push_back(2);
     pieces.emplace_back(weight.getData().data(), weight.getData().size());
     int64_t start = std::exchange(end, end + pieces.back().size());

@@ -76,10 +76,11 @@ class PhysicalDevice:
                             setattr(enabled, field, 1)
                             self._enabled.add(field)
         has_float_modes = enable((1, 2), "VK_KHR_shader_float_controls")
+        is_named = enable((1, 2), "VK_KHR_driver_properties")
         features = self._features(
             capabilities,
             self._float_modes() if has_float_modes else set(),
-            self._faults() if enable((1, 2), "VK_KHR_driver_properties") else (),
+            *(self._driver() if is_named else (0, "")),
         )
 
         priority = ffi.new("float[]", [1.0])
@@ -139,9 +140,9 @@ class PhysicalDevice:
             if getattr(controls, f"shader{mode}Float{width}")
         }
 
-    def _faults(self) -> tuple[str, ...]:
+    def _driver(self) -> tuple[int, str]:
         driver = self._query("Driver")
-        return vulkan_faults(driver.driverID, ffi.string(driver.driverInfo).decode("latin-1"))
+        return driver.driverID, ffi.string(driver.driverInfo).decode("latin-1")
 
     def _subgroup_size_range(self) -> tuple[int, int] | None:
         if "subgroupSizeControl" not in self._enabled:
@@ -164,12 +165,12 @@ class PhysicalDevice:
         return tuple(products)
 
     def _features(
-        self, capabilities: set[str], float_modes: set[tuple[str, int]], faults: tuple[str, ...]
+        self, capabilities: set[str], float_modes: set[tuple[str, int]], driver: int, release: str
     ) -> Features:
         limits = self.properties.limits
         subgroups = self._query("Subgroup")
         operations = subgroups.supportedOperations
-        unusable = vulkan_unusable(self._query("Driver").driverID, subgroups.subgroupSize)
+        unusable = vulkan_unusable(driver, subgroups.subgroupSize)
         return Features(
             api="vulkan",
             name=self.name,
@@ -192,7 +193,7 @@ class PhysicalDevice:
                 limits.maxStorageBufferRange, self._query("Maintenance3").maxMemoryAllocationSize
             ),
             offset_alignment=limits.minStorageBufferOffsetAlignment,
-            faults=faults,
+            faults=vulkan_faults(driver, release),
             subgroup_size_range=self._subgroup_size_range(),
             matrix_products=() if "CooperativeMatrixKHR" in unusable else self._matrix_products(),
         )

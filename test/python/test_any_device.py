@@ -4,8 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from kernel_checks import assert_same, noise
-from test_kernel_corners import disassemble
+from kernel_checks import assert_same, disassemble, noise
 
 from conformance.float_ops import fma64
 from conformance.inputs import boundaries

@@ -3,8 +3,8 @@
 import io
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -94,10 +94,8 @@ def test_symbols_beyond_ascii_run(build, target):
 def test_the_module_is_left_unchanged(text):
     module = parse(text)
     before = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
-    try:
+    with pytest.raises(spirv_ext.CompileError) if text is UNSUPPORTED else nullcontext():
         spirv_ext.compile(module, "opencl")
-    except spirv_ext.CompileError:
-        assert text is UNSUPPORTED
     assert module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True) == before
 
 
@@ -175,21 +173,6 @@ def test_threads_get_their_own_binaries_and_errors():
     jobs = [(source, target) for source in (TEXT, UNSUPPORTED, "}") for target in TARGETS]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(attempt, jobs * 5)) == [attempt(job) for job in jobs] * 5
-
-
-def test_compile_releases_the_gil():
-    source = "".join(TEXT.replace("func @", f"func @n{number}") for number in range(30))
-    worker = threading.Thread(target=spirv_ext.compile, args=[source])
-    interval = sys.getswitchinterval()
-    # The worker now keeps the GIL until it lets go by itself, or ends.
-    sys.setswitchinterval(1000)
-    try:
-        worker.start()
-        ran_meanwhile = worker.is_alive()
-    finally:
-        sys.setswitchinterval(interval)
-    worker.join()
-    assert ran_meanwhile
 
 
 LEAK_CHECK = """

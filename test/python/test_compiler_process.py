@@ -12,7 +12,7 @@ import pytest
 import mlir_spirv_ext as spirv_ext
 
 PRELUDE = """
-import os, pathlib, resource, signal, sys, threading, time
+import os, pathlib, resource, signal, sys, threading, time, traceback
 import mlir_spirv_ext as spirv_ext
 SOURCE = "func.func @f(%x: f32) -> f32 { return %x : f32 }"
 
@@ -62,10 +62,13 @@ assert "endless: error: the compiler was killed" in refusal(ENDLESS)
     "ctrl-c": """
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def interrupt(child):
+    main = threading.main_thread().ident
+    while "waitpid" not in traceback.extract_stack(sys._current_frames()[main])[-1].line:
+        time.sleep(0.01)
     while pathlib.Path(f"/proc/{os.getpid()}/stat").read_text().split()[2] != "S":
         time.sleep(0.01)
     time.sleep(0.1)
-    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.pthread_kill(main, signal.SIGINT)
 once_compiling(interrupt)
 try:
     spirv_ext.compile(ENDLESS)
@@ -80,10 +83,18 @@ if (worker := os.fork()) == 0:
     os._exit("f" not in spirv_ext.compile(SOURCE).kernels)
 assert os.waitpid(worker, 0)[1] == 0
 """,
+    "other threads run meanwhile": """
+def feed(child):
+    os.write(keeper, SOURCE.encode())
+    os.close(keeper)
+once_compiling(feed)
+assert "f" in spirv_ext.compile(ENDLESS).kernels
+""",
     "handlers stay": """
 def caught():
     return [line for line in open("/proc/self/status") if line.startswith("SigCgt")]
-threading.Thread(target=int).start()  # The first thread brings a handler of the C library's.
+# The first thread brings a handler of the C library's.
+threading.Thread(target=threading.Event().wait, daemon=True).start()
 before = caught()
 threading.Thread(target=refusal, args=[ENDLESS], daemon=True).start()
 while not children():

@@ -9,6 +9,11 @@ from mlir_spirv_runtime import Error
 RNG = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_inputs_in_any_order():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def floats(*shape):
     return RNG.standard_normal(shape, np.float32)
 

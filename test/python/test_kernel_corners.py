@@ -125,6 +125,21 @@ def test_views_of_bytes_start_at_any_byte(build, target, passes):
             assert_same(got, want, f"{size} bytes at {shift}")
 
 
+@on_both_apis
+@pytest.mark.parametrize("bits", [2, 4])
+def test_a_view_of_packed_elements_starts_at_its_byte(build, target, bits):
+    body = f"""
+      %packed = memref.view %x[%shift][] : memref<16xi8> to memref<8xi{bits}>
+      %element = memref.load %packed[%c1] : memref<8xi{bits}>
+      %wide = arith.extui %element : i{bits} to i32
+      memref.store %wide, %y[%c0] : memref<1xi32>"""
+    run = build(kernel("%shift: index, %x: memref<16xi8>, %y: memref<1xi32>", body), target)["k"]
+    x, y = np.arange(16, dtype="u1") << bits, zeros("i32", 1)
+    for shift in range(8):
+        run(shift, x, y, grid=ONE)
+        assert y[0] == shift % (1 << bits)
+
+
 def test_a_view_of_vectors_and_an_alignment_that_only_the_sum_has(build):
     body = """
       %vectors = memref.view %x[%c4][] : memref<64xi8> to memref<2xvector<4xi32>>

@@ -183,12 +183,15 @@ def test_the_last_allocation_gives_an_error_until_an_array_is_freed(few_allocati
     with pytest.raises(DeviceError, match="all 8 allocations that the device allows"):
         device.empty(1, np.uint8)
     arrays.pop().close()
-    # These fit only if the gaps that the small ones leave are joined again.
+    # The 60 MiB fit only if the gaps that the small arrays leave are joined again.
     anchor = device.empty(1, np.uint8)
     small = [device.empty((1 << 20) + 256 * n, np.uint8) for n in range(60)]
     for array in small[::2] + small[1::2]:
         array.close()
-    assert device.empty(60 << 20, np.uint8).nbytes + anchor.nbytes > 60 << 20
+    device.empty(60 << 20, np.uint8)
+    with pytest.raises(DeviceError, match="all 8 allocations"):
+        device.empty(80 << 20, np.uint8)
+    anchor.close()
 
 
 @pytest.mark.filterwarnings("error")
