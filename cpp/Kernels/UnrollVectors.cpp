@@ -1,6 +1,7 @@
 // Rewrites vector ops lane by lane. Drivers do the same to the few vector types
 // that SPIR-V has, so nothing is lost, and any length and rank works. Only
-// contiguous loads and stores stay vectors, since their width matters.
+// contiguous loads and stores stay vectors, since their width matters, and the
+// steps of a tile on OpenCL.
 
 #include "Emit/Splitter.h"
 #include "Emit/ToArith.h"
@@ -8,6 +9,7 @@
 #include "Numerics/Formats/Format.h"
 #include "Support/Limits.h"
 #include "Support/Passes.h"
+#include "Target/Target.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 
 namespace mlir::spirv_ext {
@@ -51,6 +53,14 @@ static int64_t emptyReduction(vector::CombiningKind kind, Type type) {
   }
 }
 
+/// Whether `op` is arithmetic that a schedule wants done on four lanes at once.
+static bool isStepOfTile(Operation *op) {
+  return isa<arith::MulFOp, arith::AddFOp, math::FmaOp>(op) && isNative(op) &&
+         op->getResult(0).getType() ==
+             VectorType::get(4, Float32Type::get(op->getContext())) &&
+         Target::of(op).isOpenCL();
+}
+
 namespace {
 class Unroller final : public Splitter {
 public:
@@ -74,6 +84,10 @@ private:
       return success();
     if (lanes.total() > kMaxKernelOps)
       return tooLarge(op);
+    if (isStepOfTile(op)) {
+      keepWhole(op);
+      return success();
+    }
     if (auto masking = dyn_cast<vector::MaskOp>(op)) {
       if (failed(unrollMasked(masking)))
         return failure();
@@ -135,8 +149,10 @@ private:
   }
 
   void keepWhole(Operation *op) {
+    kept.insert(op);
     for (OpOperand &operand : op->getOpOperands())
-      if (isa<VectorType>(operand.get().getType()))
+      if (isa<VectorType>(operand.get().getType()) &&
+          !kept.contains(operand.get().getDefiningOp()))
         operand.set(vector::FromElementsOp::create(e, operand.get().getType(),
                                                    partsOf(operand.get())));
     e.setInsertionPointAfter(op);
@@ -427,6 +443,8 @@ private:
   }
 
   Lanes lanes;
+  /// The ops that still make vectors.
+  DenseSet<Operation *> kept;
 };
 } // namespace
 

@@ -34,9 +34,12 @@ struct Layout {
         std::clamp<int64_t>(llvm::bit_floor(uint64_t(kLoadsInFlight * threads /
                                                      (tile[0] + tile[1]))),
                             8, kDeepestChunk);
-    // Narrow factors take fewer registers on their way.
-    if (target.isGpu() && depth < kDeepestChunk &&
-        std::max(tiles.narrowestBits(0), tiles.narrowestBits(1)) < 32)
+    // Narrow factors take fewer registers on their way. OpenCL on a CPU saves
+    // and restores the block at every barrier.
+    bool isDeep = target.isGpu() ? std::max(tiles.narrowestBits(0),
+                                            tiles.narrowestBits(1)) < 32
+                                 : target.isOpenCL();
+    if (isDeep && depth < kDeepestChunk)
       depth *= 2;
     if (std::optional<int64_t> steps = constantOf(tiles.steps))
       depth = std::min<int64_t>(depth, llvm::bit_ceil(uint64_t(*steps)));
@@ -191,16 +194,58 @@ private:
     return tiles.context.target.isGpu() && !isEmulated ? 16 : 1;
   }
 
+  /// The factors of the block's rows and of its columns, at one step.
+  std::array<Values, 2> loadFactors(Int slot, Int step) {
+    std::array<Values, 2> factors;
+    for (unsigned side : {0, 1})
+      for (int64_t run = 0; run < block[side] / width(side); ++run)
+        factors[side].append(loadWords(
+            e, memory,
+            address(side, slot, step) + group(side, run) * width(side),
+            width(side), tiles.contraction.sides[side].factor.value.getType()));
+    return factors;
+  }
+
+  /// Takes `count` steps on vectors of four results, since PoCL uses a CPU's
+  /// vector registers for nothing else. The loop carries each vector inside an
+  /// array, which the later stages do not split into lanes.
+  Values multiplyQuads(Int slot, Int count, ValueRange start) {
+    auto type = VectorType::get(kQuad, e.getF32Type());
+    auto quad = [&](ValueRange lanes, size_t first) -> Value {
+      return vector::FromElementsOp::create(e, type, lanes.slice(first, kQuad));
+    };
+    auto wrap = [&](Value vector) -> Value {
+      return spirv::CompositeConstructOp::create(
+          e, spirv::ArrayType::get(type, 1), vector);
+    };
+    auto unwrap = [&](Value array) -> Value {
+      return spirv::CompositeExtractOp::create(e, array, ArrayRef<int32_t>{0});
+    };
+    auto takeStep = [&](Int step, ValueRange before) {
+      auto [rows, columns] = loadFactors(slot, step);
+      Values after;
+      for (Value row : rows) {
+        Value repeated = quad(Values(kQuad, row), 0);
+        for (size_t first = 0; first < columns.size(); first += kQuad) {
+          Value total = unwrap(before[after.size()]);
+          after.push_back(wrap(tiles.runStep(
+              total, repeated, quad(columns, first), /*isSafe=*/true)));
+        }
+      }
+      return after;
+    };
+    Values arrays, totals;
+    for (size_t first = 0; first < start.size(); first += kQuad)
+      arrays.push_back(wrap(quad(start, first)));
+    for (Value array : loop(e, 0, count, 1, arrays, takeStep))
+      llvm::append_range(
+          totals, vector::ToElementsOp::create(e, unwrap(array)).getResults());
+    return totals;
+  }
+
   Values multiply(const Indexer &outer, Int chunk, Int slot, ValueRange start) {
     auto takeStep = [&](Int step, ValueRange before) {
-      std::array<Values, 2> factors;
-      for (unsigned side : {0, 1})
-        for (int64_t run = 0; run < block[side] / width(side); ++run)
-          factors[side].append(loadWords(
-              e, memory,
-              address(side, slot, step) + group(side, run) * width(side),
-              width(side),
-              tiles.contraction.sides[side].factor.value.getType()));
+      std::array<Values, 2> factors = loadFactors(slot, step);
       Values totals(before);
       for (auto [number, total] : llvm::enumerate(totals))
         total = tiles.runStep(total, factors[0][number / block[1]],
@@ -225,7 +270,9 @@ private:
     };
     // PoCL's compiler can fail on a loop in a branch between barriers.
     if (tiles.context.target.isOpenCL())
-      return some(min(left, depth));
+      return tiles.isPlainF32() && block[1] >= kQuad
+                 ? multiplyQuads(slot, min(left, depth), start)
+                 : some(min(left, depth));
     // A driver unrolls only the loop whose length it knows.
     return branch(left >= depth, whole, [&] {
       return steps.divisor() % depth == 0 ? Values(start) : some(left);

@@ -17,10 +17,7 @@ Tiles::Tiles(KernelContext &context, linalg::LinalgOp op,
   counts = {product(rows.shape, e.getContext()),
             product(columns.shape, e.getContext())};
   steps = product(contraction.stepShape, e.getContext());
-  isProductExact = contraction.step.size() == 2 &&
-                   isa<arith::AddFOp>(contraction.step.back()) &&
-                   rows.factor.value.getType().isF32() &&
-                   (!context.keepsSubnormals || mayMeetSubnormals()) &&
+  isProductExact = isPlainF32() &&
                    !context.target.keepsSpecialsOnlyInBasicOps() &&
                    Span::of(rows.factor.value)
                        .times(Span::of(columns.factor.value))
@@ -141,17 +138,26 @@ Values Tiles::accumulate(Indexer &outer, int64_t depth, int64_t slots,
               });
 }
 
+bool Tiles::isPlainF32() const {
+  ArrayRef<Operation *> step = contraction.step;
+  return step.size() == 2 && isa<arith::AddFOp>(step.back()) &&
+         step.back()->getResult(0).getType().isF32() &&
+         (!context.keepsSubnormals || mayMeetSubnormals());
+}
+
 Value Tiles::runStep(Value total, Value first, Value second, bool isSafe) {
   if (isProductExact && isSafe)
-    return native<math::FmaOp>({e, first}, Real(e, second), Real(e, total))
-        .value;
+    return markNative(math::FmaOp::create(e, first, second, total));
+  auto vector = dyn_cast<VectorType>(total.getType());
   IRMapping mapping;
   mapping.map(contraction.sides[0].factor.value, first);
   mapping.map(contraction.sides[1].factor.value, second);
   mapping.map(op.getRegionOutputArgs().front(), total);
   for (Operation *each : contraction.step) {
     total = e.clone(*each, mapping)->getResult(0);
-    if (isSafe && mayMeetSubnormals())
+    if (vector)
+      total.setType(vector);
+    if (vector || (isSafe && mayMeetSubnormals()))
       markNative(total.getDefiningOp());
   }
   return total;

@@ -59,6 +59,9 @@ public:
   /// initial values.
   void finish(Indexer &indexer, Int row, Int group, ValueRange results,
               bool addsInitial);
+  /// Whether a step is a product and a sum in f32, on the device's own
+  /// instructions. Then `runStep` also takes vectors, if `isSafe`.
+  bool isPlainF32() const;
   /// With `isSafe`, it need not mind subnormals.
   Value runStep(Value total, Value first, Value second, bool isSafe);
   /// Whether a step on the device's own instructions may meet a subnormal that
