@@ -3,13 +3,13 @@
 // contiguous loads and stores stay vectors, since their width matters, and the
 // steps of a tile on OpenCL.
 
+#include "Dialect/Program.h"
 #include "Emit/Splitter.h"
 #include "Emit/ToArith.h"
 #include "Kernels/Lanes.h"
 #include "Numerics/Formats/Format.h"
 #include "Support/Limits.h"
 #include "Support/Passes.h"
-#include "Target/Target.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 
 namespace mlir::spirv_ext {
@@ -53,14 +53,6 @@ static int64_t emptyReduction(vector::CombiningKind kind, Type type) {
   }
 }
 
-/// Whether `op` is arithmetic that a schedule wants done on four lanes at once.
-static bool isStepOfTile(Operation *op) {
-  return isa<arith::MulFOp, arith::AddFOp, math::FmaOp>(op) && isNative(op) &&
-         op->getResult(0).getType() ==
-             VectorType::get(4, Float32Type::get(op->getContext())) &&
-         Target::of(op).isOpenCL();
-}
-
 namespace {
 class Unroller final : public Splitter {
 public:
@@ -84,7 +76,7 @@ private:
       return success();
     if (lanes.total() > kMaxKernelOps)
       return tooLarge(op);
-    if (isStepOfTile(op)) {
+    if (op->removeAttr(kWholeNote)) {
       keepWhole(op);
       return success();
     }

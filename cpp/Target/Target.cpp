@@ -40,7 +40,8 @@ static std::string presetText(StringRef name) {
     return text("v1.6", capabilities + ", FloatControls2",
                 extensions + ", SPV_KHR_float_controls2", "Vulkan");
   if (name == "opencl")
-    return text("v1.2", "Kernel, Addresses, Int8, Int16, Int64, Float64", "",
+    return text("v1.2",
+                "Kernel, Addresses, Int8, Int16, Int64, Float64, Vector16", "",
                 "OpenCL");
   return "";
 }

@@ -36,10 +36,10 @@ struct Layout {
                             8, kDeepestChunk);
     // Narrow factors take fewer registers on their way. OpenCL on a CPU saves
     // and restores the block at every barrier.
-    bool isDeep = target.isGpu() ? std::max(tiles.narrowestBits(0),
-                                            tiles.narrowestBits(1)) < 32
-                                 : target.isOpenCL();
-    if (isDeep && depth < kDeepestChunk)
+    bool isNarrow =
+        std::max(tiles.narrowestBits(0), tiles.narrowestBits(1)) < 32;
+    if ((target.isGpu() ? isNarrow : target.isOpenCL()) &&
+        depth < kDeepestChunk)
       depth *= 2;
     if (std::optional<int64_t> steps = constantOf(tiles.steps))
       depth = std::min<int64_t>(depth, llvm::bit_ceil(uint64_t(*steps)));
@@ -48,6 +48,10 @@ struct Layout {
     while (depth > 1 && words() > room)
       depth /= 2;
     slots = 2 * words() <= room ? 2 : 1;
+    // PoCL uses a CPU's vector registers only for vector types.
+    if (target.isOpenCL() && tiles.isPlainF32() && block[1] >= kQuad)
+      lanes = std::min(block[1],
+                       target.allows(spirv::Capability::Vector16) ? 16 : kQuad);
   }
 
   /// Of one slot.
@@ -55,6 +59,8 @@ struct Layout {
 
   Extent tile, block = {1, 1}, pitches;
   int64_t threads, depth, slots;
+  /// The results that one instruction works on.
+  int64_t lanes = 1;
 };
 
 class ScalarTiles : Layout {
@@ -83,12 +89,12 @@ public:
       gpu::BarrierOp::create(e);
     }
     Values totals = tiles.accumulate(
-        indexer, depth, slots, start,
+        indexer, depth, slots, pack(start),
         [&](auto &&...arguments) { copy(arguments...); },
         [&](Int chunk, Int slot, ValueRange totals) {
           return multiply(indexer, chunk, slot, totals);
         });
-    finish(indexer, totals);
+    finish(indexer, unpack(totals));
     return {int32_t(threads), workgroups};
   }
 
@@ -102,6 +108,42 @@ private:
 
   Int address(unsigned side, Int slot, Int step) const {
     return slot * words() + step * pitches[side] + side * depth * pitches[0];
+  }
+
+  Value vectorOf(ValueRange values) {
+    if (lanes == 1)
+      return values.front();
+    return vector::FromElementsOp::create(
+        e, VectorType::get(lanes, e.getF32Type()), values.take_front(lanes));
+  }
+
+  /// Loops carry a vector inside an array, which no later stage splits.
+  Value wrap(Value total) {
+    if (lanes == 1)
+      return total;
+    return spirv::CompositeConstructOp::create(
+        e, spirv::ArrayType::get(total.getType(), 1), total);
+  }
+  Value unwrap(Value carried) {
+    if (lanes == 1)
+      return carried;
+    return spirv::CompositeExtractOp::create(e, carried, ArrayRef<int32_t>{0});
+  }
+
+  Values pack(ValueRange totals) {
+    Values carried;
+    for (; !totals.empty(); totals = totals.drop_front(lanes))
+      carried.push_back(wrap(vectorOf(totals)));
+    return carried;
+  }
+  Values unpack(ValueRange carried) {
+    if (lanes == 1)
+      return carried;
+    Values totals;
+    for (Value each : carried)
+      llvm::append_range(
+          totals, vector::ToElementsOp::create(e, unwrap(each)).getResults());
+    return totals;
   }
 
   /// Four lines at `length` neighbouring steps, which one thread copies.
@@ -194,62 +236,25 @@ private:
     return tiles.context.target.isGpu() && !isEmulated ? 16 : 1;
   }
 
-  /// The factors of the block's rows and of its columns, at one step.
-  std::array<Values, 2> loadFactors(Int slot, Int step) {
-    std::array<Values, 2> factors;
-    for (unsigned side : {0, 1})
-      for (int64_t run = 0; run < block[side] / width(side); ++run)
-        factors[side].append(loadWords(
-            e, memory,
-            address(side, slot, step) + group(side, run) * width(side),
-            width(side), tiles.contraction.sides[side].factor.value.getType()));
-    return factors;
-  }
-
-  /// Takes `count` steps on vectors of four results, since PoCL uses a CPU's
-  /// vector registers for nothing else. The loop carries each vector inside an
-  /// array, which the later stages do not split into lanes.
-  Values multiplyQuads(Int slot, Int count, ValueRange start) {
-    auto type = VectorType::get(kQuad, e.getF32Type());
-    auto quad = [&](ValueRange lanes, size_t first) -> Value {
-      return vector::FromElementsOp::create(e, type, lanes.slice(first, kQuad));
-    };
-    auto wrap = [&](Value vector) -> Value {
-      return spirv::CompositeConstructOp::create(
-          e, spirv::ArrayType::get(type, 1), vector);
-    };
-    auto unwrap = [&](Value array) -> Value {
-      return spirv::CompositeExtractOp::create(e, array, ArrayRef<int32_t>{0});
-    };
-    auto takeStep = [&](Int step, ValueRange before) {
-      auto [rows, columns] = loadFactors(slot, step);
-      Values after;
-      for (Value row : rows) {
-        Value repeated = quad(Values(kQuad, row), 0);
-        for (size_t first = 0; first < columns.size(); first += kQuad) {
-          Value total = unwrap(before[after.size()]);
-          after.push_back(wrap(tiles.runStep(
-              total, repeated, quad(columns, first), /*isSafe=*/true)));
-        }
-      }
-      return after;
-    };
-    Values arrays, totals;
-    for (size_t first = 0; first < start.size(); first += kQuad)
-      arrays.push_back(wrap(quad(start, first)));
-    for (Value array : loop(e, 0, count, 1, arrays, takeStep))
-      llvm::append_range(
-          totals, vector::ToElementsOp::create(e, unwrap(array)).getResults());
-    return totals;
-  }
-
   Values multiply(const Indexer &outer, Int chunk, Int slot, ValueRange start) {
     auto takeStep = [&](Int step, ValueRange before) {
-      std::array<Values, 2> factors = loadFactors(slot, step);
-      Values totals(before);
-      for (auto [number, total] : llvm::enumerate(totals))
-        total = tiles.runStep(total, factors[0][number / block[1]],
-                              factors[1][number % block[1]], /*isSafe=*/true);
+      std::array<Values, 2> factors;
+      for (unsigned side : {0, 1})
+        for (int64_t run = 0; run < block[side] / width(side); ++run)
+          factors[side].append(loadWords(
+              e, memory,
+              address(side, slot, step) + group(side, run) * width(side),
+              width(side),
+              tiles.contraction.sides[side].factor.value.getType()));
+      Values columns, totals;
+      for (int64_t first = 0; first < block[1]; first += lanes)
+        columns.push_back(vectorOf(ValueRange(factors[1]).drop_front(first)));
+      for (Value factor : factors[0]) {
+        Value row = vectorOf(Values(lanes, factor));
+        for (Value column : columns)
+          totals.push_back(wrap(tiles.runStep(unwrap(before[totals.size()]),
+                                              row, column, /*isSafe=*/true)));
+      }
       return totals;
     };
     auto whole = [&] {
@@ -270,9 +275,7 @@ private:
     };
     // PoCL's compiler can fail on a loop in a branch between barriers.
     if (tiles.context.target.isOpenCL())
-      return tiles.isPlainF32() && block[1] >= kQuad
-                 ? multiplyQuads(slot, min(left, depth), start)
-                 : some(min(left, depth));
+      return some(min(left, depth));
     // A driver unrolls only the loop whose length it knows.
     return branch(left >= depth, whole, [&] {
       return steps.divisor() % depth == 0 ? Values(start) : some(left);

@@ -146,19 +146,24 @@ bool Tiles::isPlainF32() const {
 }
 
 Value Tiles::runStep(Value total, Value first, Value second, bool isSafe) {
-  if (isProductExact && isSafe)
-    return markNative(math::FmaOp::create(e, first, second, total));
   auto vector = dyn_cast<VectorType>(total.getType());
+  auto native = [&](Operation *op) {
+    if (vector) {
+      op->getResult(0).setType(vector);
+      op->setAttr(kWholeNote, e.getUnitAttr());
+    }
+    return markNative(op);
+  };
+  if (isProductExact && isSafe)
+    return native(math::FmaOp::create(e, first, second, total));
   IRMapping mapping;
   mapping.map(contraction.sides[0].factor.value, first);
   mapping.map(contraction.sides[1].factor.value, second);
   mapping.map(op.getRegionOutputArgs().front(), total);
   for (Operation *each : contraction.step) {
     total = e.clone(*each, mapping)->getResult(0);
-    if (vector)
-      total.setType(vector);
     if (vector || (isSafe && mayMeetSubnormals()))
-      markNative(total.getDefiningOp());
+      native(total.getDefiningOp());
   }
   return total;
 }

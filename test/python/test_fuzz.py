@@ -11,7 +11,7 @@ from conformance.integer_ops import INTEGER_OPS
 from conformance.oracle import Options
 from fuzz.__main__ import main
 from fuzz.campaign import TARGETS, Campaign
-from fuzz.generator import generate
+from fuzz.generator import BATCH, generate
 from fuzz.worker import Job, Worker
 
 
@@ -77,6 +77,14 @@ def test_a_worker_reports_its_death_and_starts_again(worker):
     os.kill(worker._child[0].pid, signal.SIGKILL)
     assert worker.perform(job).kind == "crash"
     assert worker.perform(job) == []
+
+
+def test_a_program_that_no_target_suits_leaves_its_batch_checked(worker, tmp_path):
+    sources = [generate(5, number).mlir for number in range(BATCH)]
+    suited = sum("f64" not in x and "gpu.subgroup_reduce" not in x for x in sources)
+    campaign = Campaign(5, worker.perform, tmp_path, runs=0, targets=["vulkan1.1"])
+    campaign.check(range(BATCH))
+    assert 0 < campaign.compiled["vulkan1.1"] == suited < BATCH
 
 
 def test_command(tmp_path, capsys):

@@ -81,19 +81,23 @@ def test_only_an_exact_product_is_fused():
     assert (is_fused("f16"), is_fused("bf16"), is_fused("f32")) == (True, False, False)
 
 
-@pytest.mark.parametrize(("type", "instruction"), [("f32", "OpFAdd"), ("f16", "OpExtInst")])
-def test_opencl_takes_its_steps_on_vectors(type, instruction):
-    source = product_sources.product(512, 512, 64, type, type)
-    assert f"{instruction} %v4float" in disassemble(source, "opencl")
-
-
 @pytest.mark.parametrize("options", [{}, {"fastmath": "contract"}, {"denormals": "exact"}])
-@pytest.mark.parametrize("type", ["f32", "f16"])
-def test_steps_on_vectors_give_the_sums(build, type, options):
-    # Whole numbers, so that fusing changes nothing.
-    a, b = whole(type, 300, 37), whole(type, 301, 37, seed=1)
-    kernel = build(product_sources.product(300, 301, 37, type, type), "opencl", **options)["main"]
-    assert_same(kernel(a, b), in_order(a.astype(np.float32), b.astype(np.float32).T))
+@pytest.mark.parametrize(
+    ("type", "side", "instruction"),
+    [
+        ("f32", 500, "OpFAdd %v4float"),
+        ("f32", 1021, "OpFAdd %v8float"),
+        ("f16", 1021, "OpExtInst %v8float"),
+    ],
+)
+def test_opencl_takes_its_steps_on_vectors(build, type, side, instruction, options):
+    source = product_sources.product(side, side, 37, type, type)
+    assert instruction in disassemble(source, "opencl")
+    # Fusing changes no sum of whole numbers.
+    make = whole if "fastmath" in options else normal
+    a, b = make(type, side, 37), make(type, side, 37, seed=1)
+    want = in_order(a.astype(np.float32), b.astype(np.float32).T)
+    assert_same(build(source, "opencl", **options)["main"](a, b), want)
 
 
 CONVOLUTION = """!y = tensor<2x12x5x9xf32>
