@@ -18,7 +18,7 @@ test: drivers build .venv/.test
 	$(BIN)/pytest -n 2
 
 # ONLY= runs all of KERNEL_TESTS, in place of this slice.
-ONLY ?= subgroup or shuffles or all_reduce or test_examples or f8E4M3FN-arithmetic or f32-ternary
+ONLY ?= subgroup or shuffles or all_reduce or test_examples or f8E4M3FN-arithmetic or f32-ternary or its_ties
 KERNEL_TESTS := $(patsubst %,test/python/test_%.py,cases conformance corners examples gpu_kernels \
   reduction_to_scalar runtime_devices sizes tensor_functions)
 pytest_on = TEST_DRIVERS='$(1)' $(BIN)/python tools/with_drivers.py $(BIN)/pytest -q

@@ -9,21 +9,26 @@ _LAVAPIPE_FAULTS = [
     ((25, 0), "it folds x * 0 to 0, even where x is NaN, infinite or negative"),
     ((26, 1), "it folds x + 0 to x, even where x is -0"),
 ]
+_WIDE_LAVAPIPE_FAULT = (
+    "with 16 lanes it rounds ties away from zero, unless the processor has AVX-512 "
+    "(unset LP_NATIVE_VECTOR_WIDTH)"
+)
 _CL_FP_INF_NAN = 1 << 1
 _CL_FP_ROUND_TO_NEAREST = 1 << 2
 _CL_DEVICE_ATOMIC_SCOPE_DEVICE = 1 << 5
 
 
-def vulkan_faults(driver_id: int, driver_info: str) -> tuple[str, ...]:
+def vulkan_faults(driver_id: int, driver_info: str, subgroup_size: int) -> tuple[str, ...]:
     # Old releases of lavapipe state their version only in this text.
     release = re.match(r"Mesa (\d+)\.(\d+)", driver_info)
     if driver_id != _LAVAPIPE or not release:
         return ()
-    return tuple(
+    faults = tuple(
         f"{fault} (Mesa {major}.{minor} does not)"
         for (major, minor), fault in _LAVAPIPE_FAULTS
         if (int(release[1]), int(release[2])) < (major, minor)
     )
+    return (*faults, _WIDE_LAVAPIPE_FAULT) if subgroup_size > 8 else faults
 
 
 def vulkan_unusable(driver_id: int, subgroup_size: int) -> set[str]:

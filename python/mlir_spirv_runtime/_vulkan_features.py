@@ -193,7 +193,7 @@ class PhysicalDevice:
                 limits.maxStorageBufferRange, self._query("Maintenance3").maxMemoryAllocationSize
             ),
             offset_alignment=limits.minStorageBufferOffsetAlignment,
-            faults=vulkan_faults(driver, release),
+            faults=vulkan_faults(driver, release, subgroups.subgroupSize),
             subgroup_size_range=self._subgroup_size_range(),
             matrix_products=() if "CooperativeMatrixKHR" in unusable else self._matrix_products(),
         )

@@ -20,6 +20,8 @@ os.environ.update(DRIVERS["driver_environment"]())
 for library in ("libstdc++.so.6", "libvulkan.so.1"):
     ctypes.CDLL(str(VULKAN / "lib" / library))
 
+import numpy as np
+
 from mlir_spirv_runtime import Device
 from mlir_spirv_runtime._description import count_arrays
 
@@ -34,6 +36,11 @@ def validate(binary, target):
     command = [VULKAN / "bin/spirv-val", "--target-env", environment, "-"]
     validation = subprocess.run(command, input=binary, capture_output=True, check=False)
     assert validation.returncode == 0, (validation.stdout + validation.stderr).decode()
+
+
+def has_round_even(program):
+    command = [VULKAN / "bin/spirv-dis", "-"]
+    return b" RoundEven %" in subprocess.check_output(command, input=program.spirv)
 
 
 def open_device(api):
@@ -102,13 +109,27 @@ def lanes():
 
 
 @pytest.fixture(scope="session")
+def rounds_ties_away(vulkan):
+    """Whether the driver's own RoundEven is wrong."""
+    import mlir_spirv_ext
+
+    source = """func.func @f(%x: tensor<?xf32>) -> tensor<?xf16> {
+      %y = arith.truncf %x : tensor<?xf32> to tensor<?xf16>
+      return %y : tensor<?xf16>
+    }"""
+    program = mlir_spirv_ext.compile(source, target="vulkan1.1")
+    assert has_round_even(program)
+    return vulkan.load(program)["f"](np.full(64, 2049, np.float32))[0] == 2050
+
+
+@pytest.fixture(scope="session")
 def run_on(vulkan, opencl):
     """`run_on(target)` is the device that runs a preset or a `#spirv.target_env`."""
     return lambda target: opencl if is_opencl(target) else vulkan
 
 
 @pytest.fixture(scope="session")
-def build(run_on):
+def build(run_on, rounds_ties_away):
     """`build(source, target, **options)` compiles, validates and loads, and gives the kernels."""
     import mlir_spirv_ext
 
@@ -119,6 +140,9 @@ def build(run_on):
         lacking = set(device._features._lacking(program)) if IS_WIDE else set()
         if lacking & {"capability Int64", "capability Float64"}:
             pytest.skip("with 16 lanes, lavapipe aborts on 64-bit types")
+        if IS_WIDE and rounds_ties_away and target == "vulkan1.1" and has_round_even(program):
+            target = device.target  # With float controls, no tie depends on RoundEven.
+            program = mlir_spirv_ext.compile(source, target=target, **options)
         if IS_SMALL:
             skip_if_too_wide(program, device)
             if any(device._features._lacking(program)):  # The preset assumes a larger device.

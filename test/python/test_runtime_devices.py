@@ -72,6 +72,15 @@ def test_a_driver_warns_of_a_fault_just_if_it_has_it(fault, source, x, right):
     assert warned == ([] if is_right else [__file__])
 
 
+def test_lavapipe_with_16_lanes_warns_of_its_ties(lanes, rounds_ties_away):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        Device.open("vulkan").close()
+    is_warned = any("rounds ties away from zero" in str(each.message) for each in caught)
+    assert is_warned == (lanes == 16)
+    assert is_warned or not rounds_ties_away
+
+
 def test_subgroup_ops_ask_for_full_subgroups_of_the_reported_size(vulkan, lanes, monkeypatch):
     from mlir_spirv_runtime import _vulkan_pipelines
     from mlir_spirv_runtime._vulkan_api import ffi, lib
