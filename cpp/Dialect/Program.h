@@ -38,7 +38,7 @@ constexpr StringLiteral kMatricesNote = "spirv_ext.note.matrices";
 constexpr StringLiteral kSubnormalsNote = "spirv_ext.note.subnormals";
 /// On a linalg op: a product that `matmul=fast` applies to.
 constexpr StringLiteral kFastProductNote = "spirv_ext.note.fast_product";
-/// On arithmetic whose vectors are not to be split into lanes.
+/// On an op whose vectors are not to be split into lanes.
 constexpr StringLiteral kWholeNote = "spirv_ext.note.whole";
 
 void removeNotes(Operation *op);

@@ -438,15 +438,51 @@ private:
   /// The ops that still make vectors.
   DenseSet<Operation *> kept;
 };
+
+/// Takes the vectors of a tile out of the tuples that kept them whole. Intel's
+/// compiler crashes on a loop that carries them in any aggregate.
+class Unwrapper final : public Splitter {
+public:
+  using Splitter::Splitter;
+
+private:
+  std::optional<SmallVector<Type>> partTypes(Type type) override {
+    if (auto tuple = dyn_cast<TupleType>(type))
+      return SmallVector<Type>(tuple.getTypes());
+    return std::nullopt;
+  }
+
+  Values partsOf(Value value) override { return contents.lookup(value); }
+  void setParts(Value value, ValueRange parts) override {
+    contents[value] = parts;
+  }
+
+  LogicalResult rewrite(Operation *op) override {
+    if (!touchesSplitType(op))
+      return success();
+    if (!isa<UnrealizedConversionCastOp>(op) || op->getNumOperands() != 1 ||
+        op->getNumResults() != 1)
+      return op->emitOpError("is not supported in a kernel");
+    if (isa<TupleType>(op->getResult(0).getType()))
+      setParts(op->getResult(0), op->getOperands());
+    else
+      op->replaceAllUsesWith(partsOf(op->getOperand(0)));
+    retire(op);
+    return success();
+  }
+
+  DenseMap<Value, Values> contents;
+};
 } // namespace
 
 static LogicalResult unrollVectors(gpu::GPUFuncOp kernel) {
   for (BlockArgument argument : kernel.getArguments())
-    if (isa<VectorType, TensorType>(argument.getType()))
+    if (isa<VectorType, TensorType, TupleType>(argument.getType()))
       return emitError(argument.getLoc())
              << "a kernel takes memrefs and scalars, not "
              << argument.getType();
-  return Unroller(kernel).run();
+  return success(succeeded(Unroller(kernel).run()) &&
+                 succeeded(Unwrapper(kernel).run()));
 }
 
 namespace {

@@ -117,17 +117,22 @@ private:
         e, VectorType::get(lanes, e.getF32Type()), values.take_front(lanes));
   }
 
-  /// Loops carry a vector inside an array, which no later stage splits.
+  /// Loops carry a vector inside a tuple, which `unroll-vectors` does not split
+  /// into lanes.
+  Value convert(Value value, Type type) {
+    auto cast = UnrealizedConversionCastOp::create(e, type, value);
+    cast->setAttr(kWholeNote, e.getUnitAttr());
+    return cast.getResult(0);
+  }
   Value wrap(Value total) {
     if (lanes == 1)
       return total;
-    return spirv::CompositeConstructOp::create(
-        e, spirv::ArrayType::get(total.getType(), 1), total);
+    return convert(total, e.getTupleType(total.getType()));
   }
   Value unwrap(Value carried) {
     if (lanes == 1)
       return carried;
-    return spirv::CompositeExtractOp::create(e, carried, ArrayRef<int32_t>{0});
+    return convert(carried, cast<TupleType>(carried.getType()).getType(0));
   }
 
   Values pack(ValueRange totals) {
