@@ -240,3 +240,40 @@ assert double(ONES).sum() == 16
 """,
         PYTHONWARNINGS="ignore::DeprecationWarning",
     )
+
+
+LOOP_IN_A_SWITCH = """gpu.module @m {
+  gpu.func @f(%out: memref<12xi16>, %a: i16, %b: i16) kernel
+      attributes {known_block_size = array<i32: 12, 1, 1>} {
+    %thread = gpu.global_id x
+    %zero = arith.constant 0 : i16
+    %one = arith.constant 1 : i16
+    %three = arith.constant 3 : i16
+    %arm = arith.andi %a, %three : i16
+    %result = scf.execute_region -> i16 {
+      cf.switch %arm : i16, [default: ^join(%a : i16), 0: ^join(%b : i16), 1: ^start]
+    ^start:
+      %trips = arith.andi %b, %three : i16
+      cf.br ^test(%zero, %b : i16, i16)
+    ^test(%trip: i16, %last: i16):
+      %more = arith.cmpi slt, %trip, %trips : i16
+      %next = arith.addi %trip, %one : i16
+      cf.cond_br %more, ^test(%next, %a : i16, i16), ^join(%last : i16)
+    ^join(%value: i16):
+      scf.yield %value : i16
+    }
+    memref.store %result, %out[%thread] : memref<12xi16>
+    gpu.return
+  }
+}"""
+
+
+def test_pocl_compiles_a_loop_in_a_switch(run, tmp_path):
+    mlir_spirv_ext.compile(LOOP_IN_A_SWITCH, target="opencl").save(tmp_path / "loop.spv")
+    script = """
+device = Device.open("opencl")
+out = device.to_device(np.zeros(12, np.int16))
+device.load(Program.load(os.environ["PROGRAM"]))["f"](out, 5, 6, grid=1)
+assert out.numpy().tolist() == [5] * 12
+"""
+    run(script, PROGRAM=str(tmp_path / "loop.spv"), POCL_KERNEL_CACHE="0")
