@@ -2,7 +2,11 @@
 PYTHON ?= python3
 CONDA ?= micromamba
 
+# Without bytecode, each process that imports PyTorch takes ten seconds to compile it.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
+JOBS := -n 2 --dist worksteal
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 CPP := $(shell find cpp -name '*.cpp' -o -name '*.h')
 TABLEGEN := $(shell find cpp -name '*.td')
@@ -15,17 +19,18 @@ demo: .tools/vulkan/.done build
 
 test: drivers build .venv/.test
 	$(BIN)/lit --succinct --verbose test
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest $(JOBS)
 
 # ONLY= runs all of KERNEL_TESTS, in place of this slice.
-ONLY ?= subgroup or shuffles or all_reduce or test_examples or f8E4M3FN-arithmetic or f32-ternary or its_ties
+ONLY ?= subgroup or shuffles or all_reduce or test_examples or f8E4M3FN-arithmetic or f32-ternary \
+  or its_ties or sums_in_order
 KERNEL_TESTS := $(patsubst %,test/python/test_%.py,cases conformance corners examples gpu_kernels \
-  reduction_to_scalar runtime_devices sizes tensor_functions)
+  reduction_to_scalar runtime_devices sizes tensor_functions tiles)
 pytest_on = TEST_DRIVERS='$(1)' $(BIN)/python tools/with_drivers.py $(BIN)/pytest -q
 
 test-drivers: drivers .tools/intel/.done .tools/debian/.done build .venv/.test
-	$(call pytest_on,4-lanes intel) -n 2 $(KERNEL_TESTS) -k '$(ONLY)'
-	$(call pytest_on,16-lanes small) -n 2 $(KERNEL_TESTS) -k '$(ONLY)'
+	$(call pytest_on,4-lanes intel) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
+	$(call pytest_on,16-lanes small) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
 	$(call pytest_on,old-lavapipe) test/python/test_runtime_devices.py -k warns_of_a_fault
 	$(call pytest_on,navi21) test/drivers
 	$(call pytest_on,polaris10) test/drivers -k 'not vulkan1.2'  # It lacks Float16.
@@ -33,7 +38,7 @@ test-drivers: drivers .tools/intel/.done .tools/debian/.done build .venv/.test
 test-frontends: drivers build .venv/.test .tools/frontends/.done
 	rm -rf build/frontends
 	.tools/frontends/bin/python test/frontends/export.py
-	.tools/frontends/bin/python -m pytest -n 2 test/frontends
+	.tools/frontends/bin/python -m pytest $(JOBS) test/frontends
 
 lint: .venv/.lint .venv/.test build
 	$(BIN)/ruff check
