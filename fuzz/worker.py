@@ -51,7 +51,7 @@ class Fault(NamedTuple):
 Outcome = Fault | list[list[Array]]
 
 
-def _after_stock_passes(job: Job) -> str:
+def _after_stock_passes(job: Job) -> Any:
     if not job.passes:
         return job.source
     from mlir import ir
@@ -60,7 +60,7 @@ def _after_stock_passes(job: Job) -> str:
     with ir.Context():
         module = ir.Module.parse(job.source)
         PassManager.parse(f"builtin.module(gpu.module({job.passes}))").run(module.operation)
-        return str(module)
+        return module
 
 
 def _perform(job: Job) -> Outcome:

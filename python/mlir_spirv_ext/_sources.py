@@ -1,9 +1,12 @@
 """Turns each kind of source into a file that the executable can read."""
 
 import os
+import re
 from typing import Any, BinaryIO, Protocol, TypeAlias
 
 _CHUNK = 1 << 22
+# MLIR prints a `cf.switch` that passes `%x#1` to its default block, but cannot parse it.
+_UNREADABLE_SWITCH = re.compile(r"default: \^\w+\([^:]*#")
 
 
 class Module(Protocol):
@@ -30,7 +33,10 @@ def open_source(source: Source, scratch: BinaryIO) -> BinaryIO:
     operation: Any = getattr(source, "operation", None)
     if hasattr(operation, "get_asm"):
         # Text, because another project's MLIR may write a newer bytecode.
-        source = operation.get_asm(enable_debug_info=True)
+        text = operation.get_asm(enable_debug_info=True)
+        if _UNREADABLE_SWITCH.search(text):
+            text = operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+        source = text
     if isinstance(source, str):
         scratch.writelines(
             source[start : start + _CHUNK].encode(errors="surrogatepass")

@@ -99,6 +99,30 @@ def test_the_module_is_left_unchanged(text):
     assert module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True) == before
 
 
+def test_a_module_that_mlir_prints_but_cannot_parse(build):
+    text = """gpu.module @m {
+      gpu.func @f(%out: memref<1xi32>, %x: i32) kernel
+          attributes {known_block_size = array<i32: 1, 1, 1>} {
+        %first = gpu.thread_id x
+        %low, %high = scf.execute_region -> (i32, i32) {
+          %square = arith.muli %x, %x : i32
+          scf.yield %x, %square : i32, i32
+        }
+        cf.switch %x : i32, [default: ^store(%high : i32), 3: ^store(%low : i32)]
+      ^store(%value: i32):
+        memref.store %value, %out[%first] : memref<1xi32>
+        gpu.return
+      }
+    }"""
+    module = parse(text)
+    with pytest.raises(ir.MLIRError, match="result number not allowed"):
+        parse(str(module))
+    kernel, out = build(module)["f"], np.zeros(1, np.int32)
+    for x, expected in (3, 3), (5, 25):
+        kernel(out, x, grid=1)
+        assert out[0] == expected
+
+
 def test_the_target_is_the_argument_then_the_modules_own_then_the_default():
     attribute = ir.Attribute.parse(OPENCL, ir.Context())
     own = f"module attributes {{spirv.target_env = {OPENCL}}} {{ {TEXT} }}"
