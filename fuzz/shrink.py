@@ -50,10 +50,14 @@ def _candidates(program: Program) -> Iterator[Program]:
     yield from map(variant, _simpler_regions(body, list(program.inputs)))
 
 
-def shrink(program: Program, fails: Callable[[Program], bool]) -> Program:
+def shrink(
+    program: Program, fails: Callable[[Program], bool], seen: frozenset[str] = frozenset()
+) -> Program:
+    # Two results of one statement would take each other's place for ever.
+    seen |= {program.mlir}
     for candidate in _candidates(program):
         with suppress(UndefinedBehaviourError):
             # Computing the frame raises if the candidate divides by zero, before it can run.
-            if candidate.frame and fails(candidate):
-                return shrink(candidate, fails)
+            if candidate.frame and candidate.mlir not in seen and fails(candidate):
+                return shrink(candidate, fails, seen)
     return program

@@ -68,6 +68,9 @@ def _perform(job: Job) -> Outcome:
     try:
         program = mlir_spirv_ext.compile(source, target=target, **asdict(job.options))
     except mlir_spirv_ext.CompileError as error:
+        # Stock passes fold `index` in 64 bits, and a constant past 32 is rightly refused.
+        if job.passes and "does not fit the 32 bits of 'index'" in str(error):
+            return _perform(job._replace(passes=""))
         return Fault("assertion" if "internal check" in str(error) else "refused", str(error))
     environment = {"opencl": "opencl2.2", "device": "vulkan1.4"}.get(job.target, job.target)
     command = ["spirv-val", "--target-env", environment, "-"]

@@ -12,6 +12,7 @@ from conformance.oracle import Options
 from fuzz.__main__ import main
 from fuzz.campaign import TARGETS, Campaign
 from fuzz.generator import BATCH, generate
+from fuzz.shrink import shrink
 from fuzz.worker import Job, Worker
 
 
@@ -90,3 +91,13 @@ def test_a_program_that_no_target_suits_leaves_its_batch_checked(worker, tmp_pat
 def test_command(tmp_path, capsys):
     assert main(["--seed", "5", "--count", "3", "--runs", "0", "--faults", str(tmp_path)]) == 0
     assert "opencl: 3 compiled and validated, 0 run" in capsys.readouterr().out
+
+
+def test_shrinking_ends_when_two_results_share_the_fault():
+    def has_pair(program):
+        return any(len(statement.results) > 1 for statement in program.body.statements)
+
+    program = next(filter(has_pair, (generate(0, number) for number in range(1000))))
+    smallest = shrink(program, has_pair)
+    assert has_pair(smallest)
+    assert len(smallest.body.statements) == 1
