@@ -38,7 +38,7 @@ test-drivers: drivers .tools/intel/.done .tools/debian/.done build .venv/.test
 test-frontends: drivers build .venv/.test .tools/frontends/.done
 	rm -rf build/frontends
 	.tools/frontends/bin/python test/frontends/export.py
-	.tools/frontends/bin/python -m pytest $(JOBS) test/frontends
+	GALLIVM_PERF=nopt .tools/frontends/bin/python -m pytest $(JOBS) test/frontends
 
 lint: .venv/.lint .venv/.test build
 	$(BIN)/ruff check
