@@ -38,9 +38,13 @@ def validate(binary, target):
     assert validation.returncode == 0, (validation.stdout + validation.stderr).decode()
 
 
+def spirv_tool(name, *arguments, given):
+    command = [VULKAN / "bin" / name, *arguments, "-"]
+    return subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
+
+
 def has_round_even(program):
-    command = [VULKAN / "bin/spirv-dis", "-"]
-    return b" RoundEven %" in subprocess.check_output(command, input=program.spirv)
+    return b" RoundEven %" in spirv_tool("spirv-dis", given=program.spirv)
 
 
 def open_device(api):

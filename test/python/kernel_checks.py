@@ -1,10 +1,8 @@
 """What the tests of whole kernels share."""
 
-import subprocess
-
 import numpy as np
 import pytest
-from conftest import VULKAN
+from conftest import spirv_tool
 
 import mlir_spirv_ext
 from conformance.formats import FORMATS
@@ -47,11 +45,6 @@ def changed(array, where, value):
     array = array.copy()
     array[where] = value
     return array
-
-
-def spirv_tool(name, *arguments, given):
-    command = [VULKAN / "bin" / name, *arguments, "-"]
-    return subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
 
 
 def disassemble(source, target="vulkan1.2", **options):

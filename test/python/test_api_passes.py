@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import validate
-from kernel_checks import spirv_tool
+from conftest import spirv_tool, validate
 from mlir import ir
 from mlir.dialects import arith, func
 from mlir.passmanager import PassManager

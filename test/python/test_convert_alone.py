@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from conftest import is_opencl, validate
-from kernel_checks import assert_same, noise, spirv_tool
+from conftest import is_opencl, spirv_tool, validate
+from kernel_checks import assert_same, noise
 from mlir import ir
 from mlir.passmanager import PassManager
 
