@@ -35,12 +35,26 @@ Buffer &Memory::add(Buffer buffer) {
   return allBuffers.emplace_back(std::move(buffer));
 }
 
+/// A driver may take a word for undefined as long as any of its bits is.
+void Memory::clear(Buffer &buffer) {
+  e.setInsertionPointAfterValue(buffer.pointer);
+  e.dropShape();
+  repeat(
+      e, {0}, [&](ArrayRef<Int> word) { return word[0] < buffer.words; },
+      [&](ArrayRef<Int> word) -> SmallVector<Int> {
+        storeWords(buffer, word[0], Int(e, emit(e, Int(0))));
+        return {word[0] + 1};
+      });
+}
+
 void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
   // These decorations speak of the memory, under whichever name it is written.
   bool isAnyWritten = llvm::any_of(allBuffers, [](const Buffer &buffer) {
     return buffer.space == Space::Storage && buffer.isWritten;
   });
   for (Buffer &buffer : allBuffers) {
+    if (buffer.isPatched)
+      clear(buffer);
     bool isWritten = mayAlias ? isAnyWritten : buffer.isWritten;
     bool isStorage = buffer.space == Space::Storage;
     NamedAttrList decorations;
@@ -214,9 +228,11 @@ void Memory::storePart(Buffer &buffer, Int index, unsigned width, Int part) {
   }
   Int word = index / (32 / width), shift = index % (32 / width) * width;
   Int others = ~(Int((1 << width) - 1) << shift);
-  if (buffer.space == Space::Private)
+  if (buffer.space == Space::Private) {
+    buffer.isPatched = true;
     return storeWords(buffer, word,
                       (loadWords(buffer, word, 1)[0] & others) | part << shift);
+  }
   updateWord(buffer, word, spirv::AtomicAndOp::getOperationName(),
              emit(e, others));
   updateWord(buffer, word, spirv::AtomicOrOp::getOperationName(),
@@ -256,6 +272,19 @@ Value Memory::wordLoadedAs(ValueRange values, unsigned width) const {
   return word;
 }
 
+/// The bits of an element that may share its word with others. An OpenCL driver
+/// that proves them undefined makes LLVM's poison of them, and so of the whole
+/// word. SPIR-V has no `freeze`, and PoCL crashes on a volatile variable. But
+/// a choice between poison and 0 folds to 0, if its condition is unknown.
+Int Memory::bitsToPack(Value value) {
+  Int bits = bitsOf(e, value);
+  if (!target.isOpenCL() || storageBits(value.getType()) >= 32 ||
+      matchPattern(value, m_Constant()))
+    return bits;
+  Int workgroups = bitsOf(e, gpu::GridDimOp::create(e, gpu::Dimension::x));
+  return select(workgroups != 0, bits, 0);
+}
+
 void Memory::store(Buffer &buffer, Int index, ValueRange values) {
   buffer.isWritten = true;
   unsigned width = storageBits(values.front().getType());
@@ -264,9 +293,12 @@ void Memory::store(Buffer &buffer, Int index, ValueRange values) {
         pieceBits(buffer, index, done, width, values.size() - done);
     Int unit = addresses.divide(index + done, piece / width);
     SmallVector<Int> words(std::max(piece / 32, 1u), 0);
+    bool isAlone = piece == width && buffer.space == Space::Storage &&
+                   target.hasNarrowStores(width);
     for (unsigned bit = 0; bit < piece; bit += width, ++done) {
       if (width < 64) {
-        words[bit / 32] = words[bit / 32] | bitsOf(e, values[done]) << bit % 32;
+        Int part = isAlone ? bitsOf(e, values[done]) : bitsToPack(values[done]);
+        words[bit / 32] = words[bit / 32] | part << bit % 32;
         continue;
       }
       llvm::copy(wordsOf(e, values[done]), &words[bit / 32]);
@@ -325,7 +357,7 @@ Value Memory::update(Buffer &buffer, Int index, Type element,
       [](ArrayRef<Int> state) { return state[1] != 0; },
       [&](ArrayRef<Int> state) -> SmallVector<Int> {
         Int changed =
-            bitsOf(e, change(fromBits(e, state[0] >> shift, element)));
+            bitsToPack(change(fromBits(e, state[0] >> shift, element)));
         auto relaxed = spirv::MemorySemantics::None;
         Int found(e, spirv::AtomicCompareExchangeOp::create(
                          e, pointerTo(buffer, e.getI32Type(), word),

@@ -44,6 +44,8 @@ struct Buffer {
   bool isWritten = false;
   /// Workgroup memory that is an array of four words, and stored only in those.
   bool isWide = false;
+  /// Private memory in which a part of a word is replaced.
+  bool isPatched = false;
   /// They learn their variable once the buffer's decorations are known.
   SmallVector<spirv::AddressOfOp> addresses = {};
 };
@@ -86,6 +88,8 @@ private:
   void storeWords(Buffer &buffer, Int index, ArrayRef<Int> words);
   Value wordLoadedAs(ValueRange values, unsigned width) const;
   void storePart(Buffer &buffer, Int index, unsigned width, Int part);
+  Int bitsToPack(Value value);
+  void clear(Buffer &buffer);
 
   Emitter &e;
   const Target &target;

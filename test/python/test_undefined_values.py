@@ -1,0 +1,65 @@
+"""An undefined element stays in its place, though it shares a word with others."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from kernel_checks import assert_same, on_both_apis
+
+# Each makes the `%undefined` i32 from `%nan`, `%huge` or `%forty`. They are constants that only the
+# driver's optimiser sees, and it is what spreads an undefined value.
+UNDEFINED = {
+    "fptosi of NaN": "%undefined = arith.fptosi %nan : f32 to i32",
+    "fptoui past the range": "%undefined = arith.fptoui %huge : f32 to i32",
+    "narrow fptosi": """%narrow = arith.fptosi %huge : f32 to i8
+        %undefined = arith.extui %narrow : i8 to i32""",
+    "shli": "%undefined = arith.shli %word, %forty : i32",
+    "shrui": "%undefined = arith.shrui %word, %forty : i32",
+    "narrow shrsi": """%byte = arith.trunci %word : i32 to i8
+        %by = arith.trunci %forty : i32 to i8
+        %narrow = arith.shrsi %byte, %by : i8
+        %undefined = arith.extui %narrow : i8 to i32""",
+    "poison": "%undefined = ub.poison : i32",
+    "broken nnan": """%float = arith.bitcast %word : i32 to f32
+        %product = arith.mulf %float, %nan fastmath<nnan> : f32
+        %undefined = arith.bitcast %product : f32 to i32""",
+    "unwritten memory": """%memory = memref.alloca() : memref<4xi32>
+        %undefined = memref.load %memory[%c1] : memref<4xi32>""",
+}
+
+
+def storing(undefined, element):
+    """Replaces element 1 of `%alone` by itself, and of `%together` as one lane of a vector."""
+    return f"""gpu.module @m {{
+      func.func private @hide(%x: i32) -> i32 {{ return %x : i32 }}
+      gpu.func @f(%alone: memref<8x{element}>, %together: memref<8x{element}>, %word: i32) kernel
+          attributes {{known_block_size = array<i32: 1, 1, 1>}} {{
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %ones = arith.constant -1 : i32
+        %large = arith.constant 0x7f000000 : i32
+        %count = arith.constant 40 : i32
+        %nan_bits = func.call @hide(%ones) : (i32) -> i32
+        %huge_bits = func.call @hide(%large) : (i32) -> i32
+        %forty = func.call @hide(%count) : (i32) -> i32
+        %nan = arith.bitcast %nan_bits : i32 to f32
+        %huge = arith.bitcast %huge_bits : i32 to f32
+        {undefined}
+        %element = arith.trunci %undefined : i32 to {element}
+        %old = vector.load %alone[%c0] : memref<8x{element}>, vector<8x{element}>
+        %new = vector.insert %element, %old[1] : {element} into vector<8x{element}>
+        vector.store %new, %together[%c0] : memref<8x{element}>, vector<8x{element}>
+        memref.store %element, %alone[%c1] : memref<8x{element}>
+        gpu.return
+      }} }}"""
+
+
+@on_both_apis
+@pytest.mark.parametrize(("element", "dtype"), [("i4", ml_dtypes.int4), ("i8", np.int8)])
+@pytest.mark.parametrize("name", UNDEFINED)
+def test_neighbours_keep_their_values(build, target, element, dtype, name):
+    start = np.array([1, 2, 3, 4, 5, 6, 7, -3]).astype(dtype)
+    alone, together = start.copy(), np.zeros_like(start)
+    kernel = build(storing(UNDEFINED[name], element), target)["f"]
+    kernel(alone, together, 0x3F800000, grid=(1, 1, 1))
+    for result in alone, together:
+        assert_same(np.delete(result, 1), np.delete(start, 1))
