@@ -36,6 +36,30 @@ void rewriteAsWhile(scf::ForOp loop) {
   loop.erase();
 }
 
+static bool isSameValue(Value a, Value b) {
+  Attribute first, second;
+  return a == b || (matchPattern(a, m_Constant(&first)) &&
+                    matchPattern(b, m_Constant(&second)) && first == second);
+}
+
+void simplifyLoops(spirv::ModuleOp module) {
+  module.walk<WalkOrder::PreOrder>([](spirv::LoopOp loop) {
+    auto entry = cast<spirv::BranchOp>(loop.getEntryBlock()->getTerminator());
+    Block *header = loop.getHeaderBlock(), *body = loop.getContinueBlock();
+    auto back = cast<spirv::BranchOp>(body->getTerminator());
+    for (unsigned i = header->getNumArguments(); i-- > 0;)
+      if (isSameValue(entry.getOperand(i), back.getOperand(i))) {
+        header->getArgument(i).replaceAllUsesWith(entry.getOperand(i));
+        header->eraseArgument(i);
+        entry->eraseOperand(i);
+        back->eraseOperand(i);
+      }
+    Block *latch = body->splitBlock(back);
+    auto builder = OpBuilder::atBlockEnd(body);
+    spirv::BranchOp::create(builder, loop.getLoc(), latch);
+  });
+}
+
 void rewriteSwitches(Operation *root) {
   SmallVector<cf::SwitchOp> switches;
   root->walk([&](cf::SwitchOp op) { switches.push_back(op); });

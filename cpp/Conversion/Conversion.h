@@ -37,6 +37,11 @@ private:
 /// undefined, and compares the bounds as signed registers whatever their type.
 void rewriteAsWhile(scf::ForOp loop);
 
+/// Gives converted loops the form that GLSL compilers write. NVIDIA's driver
+/// crashes on some branches in a continue block, and on a Boolean phi whose
+/// inputs are the same.
+void simplifyLoops(spirv::ModuleOp module);
+
 /// Turns each `cf.switch`, which upstream cannot convert, into branches.
 void rewriteSwitches(Operation *root);
 /// Converting a function converts the arguments of its blocks, which the

@@ -82,6 +82,8 @@ static LogicalResult convertKernels(ModuleOp module) {
   // Upstream ties the width of a pointer to that of `index`.
   if (target.isOpenCL())
     converted.setAddressingModel(spirv::AddressingModel::Physical64);
+  else
+    simplifyLoops(converted);
   adoptVulkanMemoryModelIfNeeded(converted);
   declareEntryPoints(converted, target);
   return success();

@@ -35,26 +35,12 @@ Buffer &Memory::add(Buffer buffer) {
   return allBuffers.emplace_back(std::move(buffer));
 }
 
-/// A driver may take a word for undefined as long as any of its bits is.
-void Memory::clear(Buffer &buffer) {
-  e.setInsertionPointAfterValue(buffer.pointer);
-  e.dropShape();
-  repeat(
-      e, {0}, [&](ArrayRef<Int> word) { return word[0] < buffer.words; },
-      [&](ArrayRef<Int> word) -> SmallVector<Int> {
-        storeWords(buffer, word[0], Int(e, emit(e, Int(0))));
-        return {word[0] + 1};
-      });
-}
-
 void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
   // These decorations speak of the memory, under whichever name it is written.
   bool isAnyWritten = llvm::any_of(allBuffers, [](const Buffer &buffer) {
     return buffer.space == Space::Storage && buffer.isWritten;
   });
   for (Buffer &buffer : allBuffers) {
-    if (buffer.isPatched)
-      clear(buffer);
     bool isWritten = mayAlias ? isAnyWritten : buffer.isWritten;
     bool isStorage = buffer.space == Space::Storage;
     NamedAttrList decorations;
@@ -63,9 +49,12 @@ void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
       decorations.set("binding", e.getI32IntegerAttr(buffer.binding));
       if (!isWritten)
         decorations.set("non_writable", e.getUnitAttr());
-      if (mayAlias)
+      // Each type of access has its own variable.
+      bool hasSeveralNames = !llvm::all_equal(llvm::map_range(
+          buffer.addresses, [](Value address) { return address.getType(); }));
+      if (mayAlias || (isWritten && buffer.isRead && hasSeveralNames))
         decorations.set("aliased", e.getUnitAttr());
-      if (isCoherent && isWritten)
+      if ((isCoherent && isWritten) || (buffer.isRead && buffer.hasAtomics))
         decorations.set("coherent", e.getUnitAttr());
     }
     FlatSymbolRefAttr variable;
@@ -153,6 +142,7 @@ unsigned Memory::pieceBits(const Buffer &buffer, Int index, unsigned offset,
 
 /// `index` counts groups of `count` words.
 SmallVector<Int> Memory::loadWords(Buffer &buffer, Int index, unsigned count) {
+  buffer.isRead = true;
   SmallVector<Int> words;
   if (movesAtOnce(buffer, count)) {
     Value vector = spirv::LoadOp::create(
@@ -207,7 +197,7 @@ static spirv::Scope scopeOf(const Buffer &buffer) {
 
 Value Memory::updateWord(Buffer &buffer, Int index, StringRef opName,
                          Value operand) {
-  buffer.isWritten = true;
+  buffer.isWritten = buffer.hasAtomics = true;
   return e
       .create(e.getLoc(), e.getStringAttr(opName),
               {pointerTo(buffer, e.getI32Type(), index), operand},
@@ -228,15 +218,23 @@ void Memory::storePart(Buffer &buffer, Int index, unsigned width, Int part) {
   }
   Int word = index / (32 / width), shift = index % (32 / width) * width;
   Int others = ~(Int((1 << width) - 1) << shift);
-  if (buffer.space == Space::Private) {
-    buffer.isPatched = true;
+  if (buffer.space == Space::Private)
     return storeWords(buffer, word,
                       (loadWords(buffer, word, 1)[0] & others) | part << shift);
-  }
   updateWord(buffer, word, spirv::AtomicAndOp::getOperationName(),
              emit(e, others));
   updateWord(buffer, word, spirv::AtomicOrOp::getOperationName(),
              (part << shift).value);
+}
+
+/// The bits above `width` mean nothing. NVIDIA's driver joins the shifts of two
+/// private bytes into one load of 16 bits, even at an odd address.
+Int Memory::fieldOf(const Buffer &buffer, Int word, Int offset,
+                    unsigned width) {
+  if (buffer.space != Space::Private || target.isOpenCL() || offset.is(0))
+    return word >> offset;
+  return {e, spirv::BitFieldUExtractOp::create(e, word.value, emit(e, offset),
+                                               emit(e, Int(width)))};
 }
 
 Values Memory::load(Buffer &buffer, Int index, Type element, unsigned count) {
@@ -250,12 +248,13 @@ Values Memory::load(Buffer &buffer, Int index, Type element, unsigned count) {
         loadWords(buffer, addresses.divide(at, std::max(piece, 32u) / width),
                   std::max(piece / 32, 1u));
     if (piece < 32)
-      words[0] = words[0] >> (at % (32 / width) * width);
+      words[0] = fieldOf(buffer, words[0], at % (32 / width) * width, piece);
     for (unsigned bit = 0; bit < piece; bit += width) {
       values.push_back(
           width == 64
               ? joinWords(e, words[bit / 32], words[bit / 32 + 1], element)
-              : fromBits(e, words[bit / 32] >> bit % 32, element));
+              : fromBits(e, fieldOf(buffer, words[bit / 32], bit % 32, width),
+                         element));
       if (piece >= 32 && bitWidth(element) == width)
         origins[values.back()] = {words[bit / 32].value, bit % 32};
     }

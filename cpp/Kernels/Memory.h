@@ -44,8 +44,7 @@ struct Buffer {
   bool isWritten = false;
   /// Workgroup memory that is an array of four words, and stored only in those.
   bool isWide = false;
-  /// Private memory in which a part of a word is replaced.
-  bool isPatched = false;
+  bool isRead = false, hasAtomics = false;
   /// They learn their variable once the buffer's decorations are known.
   SmallVector<spirv::AddressOfOp> addresses = {};
 };
@@ -89,7 +88,7 @@ private:
   Value wordLoadedAs(ValueRange values, unsigned width) const;
   void storePart(Buffer &buffer, Int index, unsigned width, Int part);
   Int bitsToPack(Value value);
-  void clear(Buffer &buffer);
+  Int fieldOf(const Buffer &buffer, Int word, Int offset, unsigned width);
 
   Emitter &e;
   const Target &target;

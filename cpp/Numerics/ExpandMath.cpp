@@ -104,6 +104,24 @@ private:
             isa<arith::RemFOp, math::Atan2Op, math::PowFOp, math::FPowIOp>(op));
   }
 
+  /// `uitofp` by way of `sitofp`. The vectoriser of LLVM 19, and so of PoCL,
+  /// drops a sign extension that comes before an unsigned conversion.
+  Real convertAsSigned(Int a, Type type) {
+    auto convert = [&](Int bits) {
+      return Real(e, markNative(arith::SIToFPOp::create(e, type, bits.value)));
+    };
+    unsigned width = bitWidth(a.elementType());
+    Bool isLarge = a < 0;
+    if (width <
+        cast<FloatType>(getElementTypeOrSelf(type)).getFPMantissaWidth()) {
+      Real exact = convert(a);
+      return select(isLarge, exact + std::ldexp(1.0, width), exact);
+    }
+    // The bit that halving drops still decides a tie.
+    Real rounded = convert(select(isLarge, a >> 1 | (a & 1), a));
+    return select(isLarge, rounded * 2.0, rounded);
+  }
+
   /// The expansions that suit any shape; null if `op` needs none of them.
   Value expandElementwise(Operation *op) {
     Value first = op->getOperand(0);
@@ -115,6 +133,10 @@ private:
       bool hasInstruction =
           target->hasIeeeArithmetic() &&
           (width <= 32 || target->allows(spirv::Capability::Int64));
+      if (isa<arith::UIToFPOp>(op) && target->isOpenCL() && hasInstruction &&
+          llvm::is_contained({8u, 16u, 32u, 64u}, width) &&
+          bitWidth(type) >= 32)
+        return convertAsSigned({e, first}, type).value;
       if (!getElementTypeOrSelf(type).isF32() || hasInstruction || width <= 24)
         return nullptr;
       return packF32(fromInteger({e, first}, isa<arith::SIToFPOp>(op))).value;
