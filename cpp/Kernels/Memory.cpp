@@ -35,6 +35,21 @@ Buffer &Memory::add(Buffer buffer) {
   return allBuffers.emplace_back(std::move(buffer));
 }
 
+/// NVIDIA's driver takes the decorations of one variable for those of all that
+/// have its type. So each set of them has a type of its own, by a name.
+static Type withOwnBlock(Type pointer, const NamedAttrList &decorations) {
+  auto block = cast<spirv::StructType>(
+      cast<spirv::PointerType>(pointer).getPointeeType());
+  auto array = cast<spirv::RuntimeArrayType>(block.getElementType(0));
+  std::string name = "spirv_ext_" + std::to_string(8 * array.getArrayStride());
+  for (NamedAttribute decoration : decorations)
+    if (isa<UnitAttr>(decoration.getValue()))
+      name += "_" + decoration.getName().str();
+  auto named = spirv::StructType::getIdentified(pointer.getContext(), name);
+  (void)named.trySetBody(array, {0});
+  return spirv::PointerType::get(named, StorageClass::StorageBuffer);
+}
+
 void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
   // These decorations speak of the memory, under whichever name it is written.
   bool isAnyWritten = llvm::any_of(allBuffers, [](const Buffer &buffer) {
@@ -54,11 +69,14 @@ void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
           buffer.addresses, [](Value address) { return address.getType(); }));
       if (mayAlias || (isWritten && buffer.isRead && hasSeveralNames))
         decorations.set("aliased", e.getUnitAttr());
-      if ((isCoherent && isWritten) || (buffer.isRead && buffer.hasAtomics))
+      if (isCoherent && isWritten)
         decorations.set("coherent", e.getUnitAttr());
     }
     FlatSymbolRefAttr variable;
     for (spirv::AddressOfOp address : buffer.addresses) {
+      if (isStorage)
+        address.getPointer().setType(
+            withOwnBlock(address.getType(), decorations));
       if (isStorage || !variable)
         variable =
             globals.get(address.getType(), decorations,
@@ -197,7 +215,7 @@ static spirv::Scope scopeOf(const Buffer &buffer) {
 
 Value Memory::updateWord(Buffer &buffer, Int index, StringRef opName,
                          Value operand) {
-  buffer.isWritten = buffer.hasAtomics = true;
+  buffer.isWritten = true;
   return e
       .create(e.getLoc(), e.getStringAttr(opName),
               {pointerTo(buffer, e.getI32Type(), index), operand},

@@ -44,7 +44,7 @@ struct Buffer {
   bool isWritten = false;
   /// Workgroup memory that is an array of four words, and stored only in those.
   bool isWide = false;
-  bool isRead = false, hasAtomics = false;
+  bool isRead = false;
   /// They learn their variable once the buffer's decorations are known.
   SmallVector<spirv::AddressOfOp> addresses = {};
 };
