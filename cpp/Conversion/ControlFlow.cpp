@@ -36,25 +36,37 @@ void rewriteAsWhile(scf::ForOp loop) {
   loop.erase();
 }
 
-static bool isSameValue(Value a, Value b) {
-  Attribute first, second;
-  return a == b || (matchPattern(a, m_Constant(&first)) &&
-                    matchPattern(b, m_Constant(&second)) && first == second);
+static void carryAsInteger(BlockArgument argument, spirv::LoopOp loop) {
+  Block *block = argument.getOwner();
+  ImplicitLocOpBuilder b(loop.getLoc(), loop);
+  Type word = b.getI32Type();
+  Value zero = spirv::ConstantOp::getZero(word, b.getLoc(), b);
+  Value one = spirv::ConstantOp::getOne(word, b.getLoc(), b);
+  for (BlockOperand &edge : block->getUses()) {
+    auto branch = cast<BranchOpInterface>(edge.getOwner());
+    OpOperand &passed = branch->getOpOperand(
+        branch.getSuccessorOperands(edge.getOperandNumber())
+            .getOperandIndex(argument.getArgNumber()));
+    // The entry block of a loop may hold nothing but its branch.
+    b.setInsertionPoint(branch->getBlock()->isEntryBlock()
+                            ? loop.getOperation()
+                            : branch.getOperation());
+    passed.set(spirv::SelectOp::create(b, passed.get(), one, zero));
+  }
+  argument.setType(word);
+  b.setInsertionPointToStart(block);
+  auto test = spirv::INotEqualOp::create(b, argument, zero);
+  argument.replaceAllUsesExcept(test, test);
 }
 
 void simplifyLoops(spirv::ModuleOp module) {
-  module.walk<WalkOrder::PreOrder>([](spirv::LoopOp loop) {
-    auto entry = cast<spirv::BranchOp>(loop.getEntryBlock()->getTerminator());
-    Block *header = loop.getHeaderBlock(), *body = loop.getContinueBlock();
-    auto back = cast<spirv::BranchOp>(body->getTerminator());
-    for (unsigned i = header->getNumArguments(); i-- > 0;)
-      if (isSameValue(entry.getOperand(i), back.getOperand(i))) {
-        header->getArgument(i).replaceAllUsesWith(entry.getOperand(i));
-        header->eraseArgument(i);
-        entry->eraseOperand(i);
-        back->eraseOperand(i);
-      }
-    Block *latch = body->splitBlock(back);
+  module.walk([](spirv::LoopOp loop) {
+    for (Block &block : loop.getBody())
+      for (BlockArgument argument : block.getArguments())
+        if (argument.getType().isInteger(1))
+          carryAsInteger(argument, loop);
+    Block *body = loop.getContinueBlock();
+    Block *latch = body->splitBlock(body->getTerminator());
     auto builder = OpBuilder::atBlockEnd(body);
     spirv::BranchOp::create(builder, loop.getLoc(), latch);
   });

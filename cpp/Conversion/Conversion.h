@@ -37,9 +37,9 @@ private:
 /// undefined, and compares the bounds as signed registers whatever their type.
 void rewriteAsWhile(scf::ForOp loop);
 
-/// Gives converted loops the form that GLSL compilers write. NVIDIA's driver
-/// crashes on some branches in a continue block, and on a Boolean phi whose
-/// inputs are the same.
+/// Gives each converted loop an empty continue block, and no Boolean phi.
+/// NVIDIA's driver crashes on some branches in a continue block, and on some
+/// phis that are given one Boolean twice.
 void simplifyLoops(spirv::ModuleOp module);
 
 /// Turns each `cf.switch`, which upstream cannot convert, into branches.

@@ -176,9 +176,11 @@ private:
       return (Real(e, math::Log2Op::create(e, first, policy.flags)) *
               std::log10(2.0))
           .value;
-    // A negation may flush a subnormal, but with flags it can fuse.
+    // Vulkan's negation may flush a subnormal, but it can fuse.
+    Flags negates =
+        target->isOpenCL() ? Flags::fast : Flags::contract | Flags::afn;
     if (isa<arith::CmpFOp>(op) ||
-        (isa<arith::NegFOp>(op) && policy.flags != Flags::none))
+        (isa<arith::NegFOp>(op) && bitEnumContainsAny(policy.flags, negates)))
       return nullptr;
     if (Value result = expandOnBits(e, op))
       return result;

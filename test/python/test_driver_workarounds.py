@@ -1,0 +1,144 @@
+"""Valid binaries on which a driver went wrong.
+
+The values fail only on that driver, so where it is NVIDIA's, the binary's form is checked too.
+"""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from kernel_checks import assert_all_same, assert_same, disassemble, noise, zeros
+from test_gpu_kernels import ONE, kernel
+
+from conformance.oracle import dtype_of
+
+UNSIGNED = [("i1", "i8"), ("i1", "i32"), ("i8", "i16"), ("i8", "i32"), ("i16", "i64")]
+
+
+@pytest.mark.parametrize("result", ["f32", "f64"])
+def test_uitofp_keeps_a_sign_extension(build, result):
+    """PoCL's vectoriser drops it."""
+    source = "\n".join(
+        f"""func.func @{narrow}_{wide}(%x: tensor<?x{narrow}>) -> tensor<?x{result}> {{
+          %wide = arith.extsi %x : tensor<?x{narrow}> to tensor<?x{wide}>
+          %r = arith.uitofp %wide : tensor<?x{wide}> to tensor<?x{result}>
+          return %r : tensor<?x{result}> }}"""
+        for narrow, wide in UNSIGNED
+    )
+    kernels = build(source, "opencl")
+    for narrow, wide in UNSIGNED:
+        x = noise(narrow, 256)
+        signed = -x.astype(np.int8) if narrow == "i1" else x
+        want = signed.astype(dtype_of(wide)).view(f"uint{wide[1:]}").astype(dtype_of(result))
+        assert_same(kernels[f"{narrow}_{wide}"](x), want, f"{narrow} to {wide}")
+
+
+def test_two_private_bytes_at_an_odd_address(build):
+    """NVIDIA's driver joins their shifts into one load, which is then misaligned."""
+    source = kernel(
+        "%x: memref<2xi8>, %y: memref<2xi8>",
+        """%pair = vector.load %x[%c0] : memref<2xi8>, vector<2xi8>
+        %memory = memref.alloca() : memref<36xi8>
+        affine.for %k = 0 to 18 {
+          affine.vector_store %pair, %memory[%k * 2] : memref<36xi8>, vector<2xi8>
+        }
+        %last = scf.for %k = %c0 to %c2 step %c1 iter_args(%old = %pair) -> vector<2xi8> {
+          %new = vector.load %memory[%k] : memref<36xi8>, vector<2xi8>
+          scf.yield %new : vector<2xi8>
+        }
+        vector.store %last, %y[%c0] : memref<2xi8>, vector<2xi8>""",
+    )
+    assert disassemble(source).count("OpBitFieldUExtract") == 2
+    y = zeros("i8", 2)
+    build(source)["k"](np.int8([5, -7]), y, grid=ONE)
+    assert_same(y, np.int8([-7, 5]))
+
+
+@pytest.mark.parametrize("carried", ["%x", "%true"])
+def test_a_loop_that_carries_an_unchanged_boolean(build, carried):
+    """NVIDIA's driver crashes on its phi."""
+    source = kernel(
+        "%x: i1, %n: index, %y: memref<i1>",
+        f"""%true = arith.constant true
+        %r = scf.for %k = %c0 to %n step %c1 iter_args(%old = {carried}) -> i1 {{
+          scf.yield {carried} : i1
+        }}
+        memref.store %r, %y[] : memref<i1>""",
+    )
+    assert "OpPhi %bool" not in disassemble(source)
+    y = zeros("i1")
+    build(source)["k"](True, 3, y, grid=ONE)
+    assert y
+
+
+def test_a_branch_in_a_loop_is_outside_its_continue_block(build):
+    """NVIDIA's driver crashes when it unrolls the loop and the branch folds."""
+    source = kernel(
+        "%x: memref<2xf32>, %y: memref<2xi32>",
+        """scf.for %k = %c0 to %c2 step %c1 {
+          %value = memref.load %x[%k] : memref<2xf32>
+          %never = arith.cmpf one, %value, %value : f32
+          %r = scf.if %never -> f32 {
+            %other = arith.sitofp %never : i1 to f32
+            scf.yield %other : f32
+          } else {
+            scf.yield %value : f32
+          }
+          %whole = arith.fptosi %r : f32 to i32
+          memref.store %whole, %y[%k] : memref<2xi32>
+        }""",
+    )
+    text = disassemble(source)
+    [block] = re.findall(r"OpLoopMerge \S+ (\S+)", text)
+    header = re.findall(r"(\S+) = OpLabel", text.split("OpLoopMerge")[0])[-1]
+    assert re.search(rf"{block} = OpLabel\s+OpBranch {header}\n", text)
+    y = zeros("i32", 2)
+    build(source)["k"](np.float32([3, -4]), y, grid=ONE)
+    assert_same(y, np.int32([3, -4]))
+
+
+@pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.4"])
+def test_a_negation_that_may_not_fuse_keeps_a_subnormal(build, target):
+    """NVIDIA's instruction may flush it."""
+    source = """func.func @f(%x: f32) -> f32 {
+      %r = arith.negf %x fastmath<nnan,nsz> : f32
+      return %r : f32 }"""
+    assert "OpFNegate" not in disassemble(source, target)
+    assert_same(build(source, target)["f"](2.0**-149), np.float32(-(2.0**-149)))
+
+
+BESIDE_A_SCATTER = """
+func.func @sum(%a: tensor<1xi32>, %b: tensor<1xi32>, %c: tensor<1xi32>) -> tensor<1xi32> {
+  %ab = arith.addi %a, %b : tensor<1xi32>
+  %abc = arith.addi %ab, %c : tensor<1xi32>
+  return %abc : tensor<1xi32>
+}
+func.func @scatter(%start: tensor<4x$T>, %rows: tensor<12x1xi32>, %x: tensor<12x1x$T>)
+    -> tensor<4x$T> {
+  %r = tm_tensor.scatter {dimension_map = array<i64: 0>} unique_indices(false)
+      ins(%x, %rows : tensor<12x1x$T>, tensor<12x1xi32>) outs(%start : tensor<4x$T>) {
+  ^step(%new: $T, %old: $T):
+    %sum = arith.addi %old, %new : $T
+    tm_tensor.yield %sum : $T
+  } -> tensor<4x$T>
+  return %r : tensor<4x$T>
+}"""
+
+
+@pytest.mark.parametrize("type", ["i16", "i32"])
+def test_a_buffer_that_is_read_back_shares_no_type_with_a_constant_one(build, type):
+    """NVIDIA's driver then takes both for `NonWritable`, and reads stale values."""
+    source = BESIDE_A_SCATTER.replace("$T", type)
+    text, by_type = disassemble(source), defaultdict(set)
+    for variable, pointer in re.findall(r"(\S+) = OpVariable (\S+) StorageBuffer", text):
+        by_type[pointer].add(tuple(re.findall(rf"OpDecorate {variable} (\w+)\n", text)))
+    assert all(len(decorations) == 1 for decorations in by_type.values())
+    # An i16 is stored through one variable, and loaded through another.
+    assert text.count(" Aliased\n") == (2 if type == "i16" else 0)
+
+    start, x = noise(type, 4), noise(type, 12, 1, seed=1)
+    rows = np.int32([0, 0, 2, 2, 2, 1, 0, 3, 3, 1, 1, 0]).reshape(12, 1)
+    want = start.copy()
+    np.add.at(want, rows[:, 0], x[:, 0])
+    assert_all_same([build(source)["scatter"](start, rows, x)], [want])
