@@ -729,17 +729,16 @@ def test_shuffles_and_clusters(build, lanes, target):
           %{mode} = arith.select %valid_{mode}, %moved_{mode}, %v : $T\n"""
     body += each(scoped(shuffles + stores("%xor %up %down %idx", "$T", "%x_$T")), types)
     arguments = "%out: memref<?x?xindex>," + each("%x_$T: memref<?x?x$T>", types, ",")
-    out, arrays = zeros("index", 16, 5), [noise(type, 16, 4) for type in types]
-    i = np.arange(16, dtype=np.int32)
+    threads = 2 * lanes
+    out, arrays = zeros("index", threads, 5), [noise(type, threads, 4) for type in types]
+    i = np.arange(threads, dtype=np.int32)
     lane = i % lanes
     down = np.where(lane + 3 < lanes, i + 3, i)
     sources = [i ^ 3, np.where(lane < 3, i, i - 3), down, i - lane + 3]
     want = [x[np.stack(sources, 1), 0] for x in arrays]
-    build(kernel(arguments, body, (16, 1, 1)), target)["k"](out, *arrays, grid=ONE)
+    build(kernel(arguments, body, (threads, 1, 1)), target)["k"](out, *arrays, grid=ONE)
     assert_all_same(arrays, want)
-    assert_same(
-        out, np.stack([lane, i // lanes, i * 0 + lanes, i * 0 + 16 // lanes, i + (i ^ 2)], 1)
-    )
+    assert_same(out, np.stack([lane, i // lanes, i * 0 + lanes, i * 0 + 2, i + (i ^ 2)], 1))
 
 
 @pytest.mark.parametrize("target", ["vulkan1.2", "vulkan1.4"])

@@ -112,10 +112,13 @@ def test_views_of_bytes_start_at_any_byte(build, target, passes):
       %v = vector.load %part[%c0] : memref<2x$T, strided<[1], offset: 1>>, vector<2x$T>
       vector.store %v, %chosen[%c4] : memref<6x$T>, vector<2x$T>"""
     arguments = "%shift: index, " + each("%x_$T: memref<64xi8>", types, ",")
-    with ir.Context():
-        module = ir.Module.parse(kernel(arguments, each(scoped(copy), types)))
-        PassManager.parse(f"builtin.module({passes})").run(module.operation)
-        run = build(str(module), target)["k"]
+    source = kernel(arguments, each(scoped(copy), types))
+    if passes:
+        with ir.Context():
+            module = ir.Module.parse(source)
+            PassManager.parse(f"builtin.module({passes})").run(module.operation)
+            source = str(module)
+    run = build(source, target)["k"]
     for shift in (0, 1, 2, 4, 7, 8):
         arrays = [np.arange(64, dtype="i1") for _ in types]
         run(shift, *arrays, grid=ONE)

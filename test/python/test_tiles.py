@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from string import Template
 
 import numpy as np
 import pytest
@@ -187,7 +188,9 @@ UNITS = """#spirv.target_env<#spirv.vce<v1.6,
 def test_a_device_refuses_the_units_of_another(vulkan, monkeypatch):
     source = product_sources.product(64, 64, 64, "bf16", "MXFP4")
     program = spirv_ext.compile(source, UNITS, matmul="fast")
-    monkeypatch.setattr(vulkan, "_features", replace(vulkan._features, subgroup_size=8))
+    monkeypatch.setattr(
+        vulkan, "_features", replace(vulkan._features, subgroup_size=8, matrix_products=())
+    )
     with pytest.raises(UnfitDeviceError, match="subgroups of 32.*matrix units for .16, 16, 16"):
         vulkan.load(program)
 
@@ -199,42 +202,43 @@ def test_fast_products_leave_other_sums_alone(build):
     assert build(source)["main"](x, x[0], x[1]).shape == x.shape
 
 
-BY_HAND = """!a = !gpu.mma_matrix<8x8x$T, "AOp">
-!b = !gpu.mma_matrix<8x8x$T, "BOp">
-!c = !gpu.mma_matrix<8x8x$R, "COp">
-gpu.module @m { gpu.func @f(%x: memref<8x32x$M>, %y: memref<8x32x$M>, %z: memref<8x8x$R>,
-                            %start: $R) kernel attributes {known_block_size = array<i32: $L, 1, 1>} {
+BY_HAND = """!a = !gpu.mma_matrix<${m}x${k}x$type, "AOp">
+!b = !gpu.mma_matrix<${k}x${n}x$type, "BOp">
+!c = !gpu.mma_matrix<${m}x${n}x$total, "COp">
+!x = memref<${m}x128x$stored>
+!y = memref<${n}x128x$stored>
+!z = memref<${m}x${n}x$total>
+gpu.module @m { gpu.func @f(%x: !x, %y: !y, %z: !z, %start: $total) kernel
+    attributes {known_block_size = array<i32: $lanes, 1, 1>} {
   %c0 = arith.constant 0 : index
-  %c16 = arith.constant 16 : index
-  %c32 = arith.constant 32 : index
+  %c64 = arith.constant 64 : index
+  %c128 = arith.constant 128 : index
   %first = gpu.subgroup_mma_constant_matrix %start : !c
-  %sum = scf.for %k = %c0 to %c32 step %c16 iter_args(%total = %first) -> !c {
-    %a = gpu.subgroup_mma_load_matrix %x[%c0, %k] {leadDimension = 32 : index} : memref<8x32x$M> -> !a
-    %b = gpu.subgroup_mma_load_matrix %y[%c0, %k] {leadDimension = 32 : index, transpose}
-        : memref<8x32x$M> -> !b
+  %sum = scf.for %k = %c0 to %c128 step %c64 iter_args(%total = %first) -> !c {
+    %a = gpu.subgroup_mma_load_matrix %x[%c0, %k] {leadDimension = 128 : index} : !x -> !a
+    %b = gpu.subgroup_mma_load_matrix %y[%c0, %k] {leadDimension = 128 : index, transpose}
+        : !y -> !b
     %next = gpu.subgroup_mma_compute %a, %b, %total : !a, !b -> !c
     scf.yield %next : !c
   }
-  %twice = gpu.subgroup_mma_elementwise $ADD %sum, %sum : (!c, !c) -> !c
-  gpu.subgroup_mma_store_matrix %twice, %z[%c0, %c0] {leadDimension = 8 : index} : !c, memref<8x8x$R>
+  %twice = gpu.subgroup_mma_elementwise $add %sum, %sum : (!c, !c) -> !c
+  gpu.subgroup_mma_store_matrix %twice, %z[%c0, %c0] {leadDimension = $n : index} : !c, !z
   gpu.return } }"""
 
 
 @pytest.mark.parametrize(("type", "total"), [("f16", "f32"), ("f16", "f16"), ("si8", "i32")])
 def test_matrix_ops_in_a_kernel(build, vulkan, lanes, type, total):
-    names = {
-        "T": type,
-        "M": type.removeprefix("s"),
-        "R": total,
-        "L": str(lanes),
-        "ADD": "addi" if total == "i32" else "addf",
-    }
-    source = re.sub(r"\$([A-Z]+)", lambda name: names[name[1]], BY_HAND)
+    stored, add = type.removeprefix("s"), "addi" if total == "i32" else "addf"
+    sizes = {units.types: units.sizes for units in vulkan._features.matrix_products}
+    m, n, k = sizes.get((stored, stored, total, total), (8, 8, 8))
+    source = Template(BY_HAND).substitute(
+        m=m, n=n, k=k, type=type, stored=stored, total=total, lanes=lanes, add=add
+    )
     with pytest.raises(spirv_ext.CompileError, match="needs the CooperativeMatrixKHR"):
         spirv_ext.compile(source)
     if has_matrix_units(vulkan):
-        x, y = (whole(type.removeprefix("s"), 8, 32, seed=seed) for seed in range(2))
-        z, used = whole(total, 8, 8), np.arange(32) % 16 < 8
+        x, y = whole(stored, m, 128), whole(stored, n, 128, seed=1)
+        z, used = whole(total, m, n), np.arange(128) % 64 < k
         build(source, vulkan.target)["f"](x, y, z, 3, grid=1)
         assert_same(z, (2 * (3 + x[:, used].astype(np.float32) @ y[:, used].T)).astype(z.dtype))
 
