@@ -1,6 +1,5 @@
 """Tiled products, matrix units, and the schedules of norms and transposes."""
 
-import re
 from dataclasses import replace
 from string import Template
 
