@@ -122,6 +122,20 @@ private:
     return select(isLarge, rounded * 2.0, rounded);
   }
 
+  /// Rounds toward zero, into 64 bits. Many devices have no instruction for it,
+  /// and with NVIDIA's a loop has given a saturated low word.
+  Int truncateOnBits(Value x, const Format &format) {
+    Int code = bitsOf(e, x);
+    Int exponent =
+        resize((code & format.magnitudeMask()) >> format.mantissaBits, 32) -
+        (format.bias + format.mantissaBits);
+    Int mantissa = resize(
+        (code & (format.leastNormalCode() - 1)) | format.leastNormalCode(), 64);
+    Int places = resize(min(max(exponent, -exponent), 63), 64);
+    Int size = select(exponent < 0, mantissa >> places, mantissa << places);
+    return select(code < 0, -size, size);
+  }
+
   /// The expansions that suit any shape; null if `op` needs none of them.
   Value expandElementwise(Operation *op) {
     Value first = op->getOperand(0);
@@ -145,6 +159,11 @@ private:
       return nullptr;
     const Format &format = *Format::of(first.getType());
 
+    if (isa<arith::FPToSIOp, arith::FPToUIOp>(op) && bitWidth(type) > 32 &&
+        bitWidth(type) <= 64 &&
+        !(target->isOpenCL() && target->allows(spirv::Capability::Int64)))
+      return resize(truncateOnBits(first, format), getElementTypeOrSelf(type))
+          .value;
     if (auto mix = dyn_cast<MixOp>(op); mix && !target->isOpenCL()) {
       Value step = arith::SubFOp::create(e, mix.getY(), first, policy.flags);
       step = arith::MulFOp::create(e, step, mix.getA(), policy.flags);

@@ -85,16 +85,6 @@ static std::pair<Wide, Wide> divide(Emitter &e, Wide a, Wide b) {
   return {{state[0], state[1]}, {state[2], state[3]}};
 }
 
-/// Rounds toward zero.
-static Wide fromFloat(Real x) {
-  Int exponent = (bits(x) >> 23 & 0xFF) - 150;
-  Int mantissa = (bits(x) & 0x7FFFFF) | 0x800000;
-  return negateIf(bits(x) < 0,
-                  select(exponent < 0,
-                         {mantissa >> unsignedMin(-exponent, 31), 0},
-                         shiftLeft({mantissa, 0}, exponent)));
-}
-
 namespace {
 class IntegerSplitter final : public Splitter {
 public:
@@ -141,9 +131,6 @@ private:
       return extend(op);
     if (isa<arith::SelectOp>(op))
       return select({e, op->getOperand(0)}, in(op, 1), in(op, 2));
-    if (isa<arith::FPToSIOp, arith::FPToUIOp>(op) &&
-        op->getOperand(0).getType().isF32())
-      return fromFloat({e, op->getOperand(0)});
     if (isa<spirv::BitcastOp>(op) &&
         isa<VectorType>(op->getOperand(0).getType()))
       return Wide{

@@ -108,6 +108,28 @@ def test_a_negation_that_may_not_fuse_keeps_a_subnormal(build, target):
     assert_same(build(source, target)["f"](2.0**-149), np.float32(-(2.0**-149)))
 
 
+@pytest.mark.parametrize(
+    ("target", "type"), [("vulkan1.1", "f32"), ("vulkan1.4", "f32"), ("vulkan1.4", "f64")]
+)
+def test_the_low_word_of_a_wide_conversion_in_a_loop(build, target, type):
+    """An H100 gave all ones for it."""
+    source = f"""!F = tensor<?x{type}>
+    func.func @f(%x: tensor<?xi64>, %n: index) -> tensor<?xi32> {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %wide = scf.for %k = %c0 to %n step %c1 iter_args(%old = %x) -> tensor<?xi64> {{
+        %float = arith.uitofp %old : tensor<?xi64> to !F
+        %new = arith.fptoui %float : !F to tensor<?xi64>
+        scf.yield %new : tensor<?xi64>
+      }}
+      %low = arith.trunci %wide : tensor<?xi64> to tensor<?xi32>
+      return %low : tensor<?xi32> }}"""
+    assert "OpConvertFToU %ulong" not in disassemble(source, target)
+    x = noise("i64", 64).view(np.uint64) >> np.arange(64, dtype=np.uint64)
+    want = x.astype(dtype_of(type)).astype(np.uint64).astype(np.int32)
+    assert_same(build(source, target)["f"](x, 1), want)
+
+
 BESIDE_A_SCATTER = """
 func.func @sum(%a: tensor<1xi32>, %b: tensor<1xi32>, %c: tensor<1xi32>) -> tensor<1xi32> {
   %ab = arith.addi %a, %b : tensor<1xi32>
