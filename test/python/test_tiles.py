@@ -5,6 +5,7 @@ from string import Template
 
 import numpy as np
 import pytest
+from conftest import IS_WIDE
 from kernel_checks import assert_all_same, assert_same, disassemble, noise, on_every_target, whole
 
 import mlir_spirv_ext as spirv_ext
@@ -149,8 +150,9 @@ def has_matrix_units(device):
 )
 def test_matrix_units_stay_within_their_bound(build, vulkan, lanes, first, second, sizes):
     source = product_sources.product(*sizes, first, second)
-    assert uses_matrix_units(source, vulkan, matmul="fast") == (lanes > 4)
-    assert uses_matrix_units(source, vulkan) == (lanes > 4 and first == "i8")
+    has_units = lanes > 4 and not IS_WIDE  # With 16 lanes, the runtime hides lavapipe's.
+    assert uses_matrix_units(source, vulkan, matmul="fast") == has_units
+    assert uses_matrix_units(source, vulkan) == (has_units and first == "i8")
     kernel = build(source, vulkan.target, matmul="fast")["main"]
     make = noise if first == "i8" else normal
     for m, n, k in [(64, 64, 64), (65, 3, 37), (2, 70, 0)] if "?" in sizes else [sizes]:
