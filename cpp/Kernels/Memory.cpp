@@ -293,13 +293,17 @@ Value Memory::wordLoadedAs(ValueRange values, unsigned width) const {
 /// that proves them undefined makes LLVM's poison of them, and so of the whole
 /// word. SPIR-V has no `freeze`, and PoCL crashes on a volatile variable. But
 /// a choice between poison and 0 folds to 0, if its condition is unknown.
-Int Memory::bitsToPack(Value value) {
+///
+/// No square is 5 modulo 8. LLVM does not know that, even where it knows the
+/// range of the grid's size. Each element has its own condition, since choices
+/// that share one are merged into a choice of the whole word.
+Int Memory::bitsToPack(Value value, Int index) {
   Int bits = bitsOf(e, value);
   if (!target.isOpenCL() || storageBits(value.getType()) >= 32 ||
       matchPattern(value, m_Constant()))
     return bits;
   Int workgroups = bitsOf(e, gpu::GridDimOp::create(e, gpu::Dimension::x));
-  return select(workgroups != 0, bits, 0);
+  return select(workgroups * workgroups != index * 8 + 5, bits, 0);
 }
 
 void Memory::store(Buffer &buffer, Int index, ValueRange values) {
@@ -314,7 +318,8 @@ void Memory::store(Buffer &buffer, Int index, ValueRange values) {
                    target.hasNarrowStores(width);
     for (unsigned bit = 0; bit < piece; bit += width, ++done) {
       if (width < 64) {
-        Int part = isAlone ? bitsOf(e, values[done]) : bitsToPack(values[done]);
+        Int part = isAlone ? bitsOf(e, values[done])
+                           : bitsToPack(values[done], index + done);
         words[bit / 32] = words[bit / 32] | part << bit % 32;
         continue;
       }
@@ -374,7 +379,7 @@ Value Memory::update(Buffer &buffer, Int index, Type element,
       [](ArrayRef<Int> state) { return state[1] != 0; },
       [&](ArrayRef<Int> state) -> SmallVector<Int> {
         Int changed =
-            bitsToPack(change(fromBits(e, state[0] >> shift, element)));
+            bitsToPack(change(fromBits(e, state[0] >> shift, element)), index);
         auto relaxed = spirv::MemorySemantics::None;
         Int found(e, spirv::AtomicCompareExchangeOp::create(
                          e, pointerTo(buffer, e.getI32Type(), word),

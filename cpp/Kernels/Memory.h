@@ -87,7 +87,7 @@ private:
   void storeWords(Buffer &buffer, Int index, ArrayRef<Int> words);
   Value wordLoadedAs(ValueRange values, unsigned width) const;
   void storePart(Buffer &buffer, Int index, unsigned width, Int part);
-  Int bitsToPack(Value value);
+  Int bitsToPack(Value value, Int index);
   Int fieldOf(const Buffer &buffer, Int word, Int offset, unsigned width);
 
   Emitter &e;

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from kernel_checks import assert_same, on_both_apis
 
+from conformance.oracle import dtype_of
+
 # Each makes the `%undefined` i32 from `%nan`, `%huge` or `%forty`. They are constants that only the
 # driver's optimiser sees, and it is what spreads an undefined value.
 UNDEFINED = {
@@ -63,3 +65,38 @@ def test_neighbours_keep_their_values(build, target, element, dtype, name):
     kernel(alone, together, 0x3F800000, grid=(1, 1, 1))
     for result in alone, together:
         assert_same(np.delete(result, 1), np.delete(start, 1))
+
+
+STORES = {
+    "at once": "vector.store %sums, %y[%c0] : !M, !V",
+    "one by one": """%own = memref.alloca() : !M
+        %c1 = arith.constant 1 : index
+        %c4 = arith.constant 4 : index
+        scf.for %i = %c0 to %c4 step %c1 {
+          %sum = vector.extract %sums[%i] : !T from !V
+          memref.store %sum, %own[%i] : !M
+        }
+        %all = vector.load %own[%c0] : !M, !V
+        vector.store %all, %y[%c0] : !M, !V""",
+}
+
+
+@on_both_apis
+@pytest.mark.parametrize(("element", "nan"), [("f16", "0x7DFF"), ("f8E5M2", "0x7F")])
+@pytest.mark.parametrize("name", STORES)
+def test_a_lane_that_the_driver_finds_undefined_late(build, target, element, nan, name):
+    """It sees the NaN only once it has inlined the functions that decode it."""
+    source = f"""!T = {element}
+    !V = vector<4x!T>
+    !M = memref<4x!T>
+    gpu.module @m {{ gpu.func @f(%x: !M, %y: !M) kernel
+        attributes {{known_block_size = array<i32: 1, 1, 1>}} {{
+      %c0 = arith.constant 0 : index
+      %terms = arith.constant dense<[1.0, 1.0, {nan}, 1.0]> : !V
+      %old = vector.load %x[%c0] : !M, !V
+      %sums = arith.addf %old, %terms fastmath<nnan> : !V
+      {STORES[name]}
+      gpu.return }} }}"""
+    x, y = np.array([1, 2, 3, 4], dtype_of(element)), np.zeros(4, dtype_of(element))
+    build(source, target)["f"](x, y, grid=1)
+    assert_same(np.delete(y, 2), np.array([2, 3, 5], y.dtype))
