@@ -304,6 +304,7 @@ Values branch(Bool condition, function_ref<Values()> then,
       value = arith::SelectOp::create(e, condition.value, value, other);
     return chosen;
   }
+  condition.value = freezeInExpansion(e, condition.value);
   // The result types are known only once a side has been emitted.
   auto draft = scf::IfOp::create(e, TypeRange(), condition.value,
                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
@@ -357,7 +358,8 @@ SmallVector<Int> repeat(Emitter &e, ArrayRef<Int> state,
   OpBuilder::InsertionGuard guard(e);
   ValueRange values =
       e.createBlock(&loop.getBefore(), {}, types, locations)->getArguments();
-  scf::ConditionOp::create(e, emit(e, condition(toTerms(values))), values);
+  Value goesOn = emit(e, condition(toTerms(values)));
+  scf::ConditionOp::create(e, freezeInExpansion(e, goesOn), values);
   values =
       e.createBlock(&loop.getAfter(), {}, types, locations)->getArguments();
   scf::YieldOp::create(e, toValues(step(toTerms(values))));

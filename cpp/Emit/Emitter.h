@@ -136,6 +136,14 @@ SmallVector<Int> repeat(Emitter &emitter, ArrayRef<Int> state,
                         function_ref<Bool(ArrayRef<Int>)> condition,
                         function_ref<SmallVector<Int>(ArrayRef<Int>)> step);
 
+/// The integer `value` itself, in a form that an OpenCL driver cannot take for
+/// poison. Values that meet in one word need different keys, or LLVM merges
+/// their guards into one.
+Value freeze(Emitter &emitter, Value value, Int key);
+/// The same in the stages that expand numerical ops, which follow the launch
+/// description. Such an op takes poison without harm, so its expansion must.
+Value freezeInExpansion(Emitter &emitter, Value value);
+
 /// Truncates or extends to an integer type or `index`.
 Int resize(Int a, Type type, bool isSigned = false);
 Int resize(Int a, unsigned width, bool isSigned = false);

@@ -289,21 +289,12 @@ Value Memory::wordLoadedAs(ValueRange values, unsigned width) const {
   return word;
 }
 
-/// The bits of an element that may share its word with others. An OpenCL driver
-/// that proves them undefined makes LLVM's poison of them, and so of the whole
-/// word. SPIR-V has no `freeze`, and PoCL crashes on a volatile variable. But
-/// a choice between poison and 0 folds to 0, if its condition is unknown.
-///
-/// No square is 5 modulo 8. LLVM does not know that, even where it knows the
-/// range of the grid's size. Each element has its own condition, since choices
-/// that share one are merged into a choice of the whole word.
+/// The bits of an element that may share its word with others.
 Int Memory::bitsToPack(Value value, Int index) {
   Int bits = bitsOf(e, value);
-  if (!target.isOpenCL() || storageBits(value.getType()) >= 32 ||
-      matchPattern(value, m_Constant()))
+  if (storageBits(value.getType()) >= 32 || matchPattern(value, m_Constant()))
     return bits;
-  Int workgroups = bitsOf(e, gpu::GridDimOp::create(e, gpu::Dimension::x));
-  return select(workgroups * workgroups != index * 8 + 5, bits, 0);
+  return {e, freeze(e, emit(e, bits), index)};
 }
 
 void Memory::store(Buffer &buffer, Int index, ValueRange values) {

@@ -100,3 +100,39 @@ def test_a_lane_that_the_driver_finds_undefined_late(build, target, element, nan
     x, y = np.array([1, 2, 3, 4], dtype_of(element)), np.zeros(4, dtype_of(element))
     build(source, target)["f"](x, y, grid=1)
     assert_same(np.delete(y, 2), np.array([2, 3, 5], y.dtype))
+
+
+FROM_F32 = {"bf16": "arith.truncf", "f32": "arith.bitcast", "i32": "arith.fptosi"}
+
+
+@on_both_apis
+@pytest.mark.parametrize(
+    ("type", "op", "want"),
+    [
+        ("bf16", "arith.addf %old, %lanes", 15),
+        ("bf16", "arith.mulf %old, %nan fastmath<nnan>", 10),
+        ("f32", "arith.remf %old, %lanes", 5),
+        ("f32", "arith.remf %lanes, %old", 0),
+        ("i32", "math.ipowi %old, %lanes", 5**10),
+    ],
+)
+def test_an_expansion_does_not_branch_on_an_undefined_lane(build, target, type, op, want):
+    """Drivers drop a kernel that does, or crash. `%lanes` is an undefined value and 10."""
+    source = f"""!V = vector<2x{type}>
+    !M = memref<2x{type}>
+    !F = vector<2xf32>
+    gpu.module @m {{ gpu.func @f(%x: !M, %five: f32) kernel
+        attributes {{known_block_size = array<i32: 1, 1, 1>}} {{
+      %c0 = arith.constant 0 : index
+      %old = vector.load %x[%c0] : !M, !V
+      %nan = arith.constant dense<[0x7FC1, 2.0]> : vector<2xbf16>
+      %factors = arith.extf %nan : vector<2xbf16> to !F
+      %fives = vector.broadcast %five : f32 to !F
+      %products = arith.mulf %fives, %factors fastmath<nnan> : !F
+      %lanes = {FROM_F32[type]} %products : !F to !V
+      %new = {op} : !V
+      vector.store %new, %x[%c0] : !M, !V
+      gpu.return }} }}"""
+    x = np.array([3, 5], dtype_of(type))
+    build(source, target)["f"](x, 5.0, grid=1)
+    assert x[1] == want

@@ -212,11 +212,13 @@ Number multiplyAdd(const Number &a, const Number &b, const Number &c) {
 }
 
 Number remainder(const Number &a, const Number &b) {
-  Int divisor = digits(b) | kLeastNormalBits;
+  Emitter &e = *b.exponent.emitter;
+  Int divisor =
+      Int(e, freezeInExpansion(e, emit(e, digits(b)))) | kLeastNormalBits;
   Int gap = a.exponent - b.exponent;
   // Long division, eight bits at a time.
   Int rest = repeat(
-      *gap.emitter, {digits(a) % divisor, gap},
+      e, {digits(a) % divisor, gap},
       [](ArrayRef<Int> state) { return state[1] > 0; },
       [&](ArrayRef<Int> state) -> SmallVector<Int> {
         return {(state[0] << min(state[1], 8)) % divisor, state[1] - 8};

@@ -1,0 +1,34 @@
+// OpenCL drivers build on LLVM, which makes poison of a value that it proves
+// undefined. Poison spreads over the word that it is packed into, and a branch
+// on it or a division by it deletes the whole kernel. SPIR-V has no `freeze`,
+// and PoCL crashes on a volatile variable. But a choice between poison and 0
+// folds to 0, as long as its condition is unknown.
+
+#include "Emit/Emitter.h"
+#include "mlir/Dialect/SPIRV/Transforms/SPIRVConversion.h"
+
+namespace mlir::spirv_ext {
+
+Value freeze(Emitter &e, Value value, Int key) {
+  Operation *parent = e.getInsertionBlock()->getParentOp();
+  spirv::TargetEnvAttr target = spirv::lookupTargetEnv(parent);
+  if (!target || matchPattern(value, m_Constant()) ||
+      !llvm::is_contained(target.getCapabilities(), spirv::Capability::Kernel))
+    return value;
+  Value grid = spirv::getBuiltinVariableValue(
+      parent, spirv::BuiltIn::NumWorkgroups, e.getI64Type(), e);
+  Int size = resize({e, spirv::CompositeExtractOp::create(e, grid, 0)}, 32);
+  // No square is 5 modulo 8. LLVM does not know that, even where it knows the
+  // range of the grid's size.
+  Bool always = size * size != key * 8 + 5;
+  return arith::SelectOp::create(e, always.value, value,
+                                 e.constant(e.getZeroAttr(value.getType())));
+}
+
+Value freezeInExpansion(Emitter &e, Value value) {
+  auto module =
+      e.getInsertionBlock()->getParentOp()->getParentOfType<ModuleOp>();
+  return module && module->hasAttr(kLaunchAttr) ? freeze(e, value, -1) : value;
+}
+
+} // namespace mlir::spirv_ext
