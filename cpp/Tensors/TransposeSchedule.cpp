@@ -8,14 +8,27 @@ namespace mlir::spirv_ext {
 
 constexpr int64_t kLeastSide = 16, kColumnThreads = 16;
 
+/// Whether the code of an element is short enough to repeat for a whole square.
+/// Unlike `FusedOps`, this sees the tensors that are computed for a gather.
+static bool isLight(Block &body) {
+  int64_t cost = 0;
+  for (Operation &op : body) {
+    if (isReduction(&op))
+      return false;
+    if (llvm::any_of(op.getResults(), isTensor) && !isa<ub::PoisonOp>(op))
+      cost += costOf(&op);
+  }
+  return cost <= kMemoryBoundCost;
+}
+
 std::optional<Launch> emitTranspose(KernelContext &context, Indexer &outer,
                                     ArrayRef<Output> outputs) {
   Emitter &e = context.e;
   Value first = outputs.front().value;
   Shape shape = shapeOf(first);
   FusedOps fused(context, valuesOf(outputs));
-  if (shape.size() < 2 || outputs.size() != 1 || !fused.reductions.empty() ||
-      fused.cost > kMemoryBoundCost || fused.inputs.empty())
+  if (shape.size() < 2 || outputs.size() != 1 || fused.inputs.empty() ||
+      fused.cost > kMemoryBoundCost || !isLight(*first.getParentBlock()))
     return std::nullopt;
   std::array<unsigned, 2> dims = {contiguousDim(first), innermostDim(first)};
   Shape sides = {shape[dims[0]], shape[dims[1]]};

@@ -274,6 +274,29 @@ def test_a_staged_sum_keeps_its_order(build, target):
         assert_same(kernel(a, x, y), in_order(a, x[:, None], y[:, None])[:, 0])
 
 
+ROWS_OF_SUMS = """!T = tensor<?x?xf16>
+func.func @f(%x: tensor<?x?x33xf16>, %start: !T, %rows: tensor<?xindex>, %like: !T) -> !T {
+  %sums = linalg.reduce { arith.addf } ins(%x : tensor<?x?x33xf16>) outs(%start : !T)
+      dimensions = [2]
+  %picked = linalg.generic {iterator_types = ["parallel", "parallel"],
+      indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>]}
+      ins(%rows : tensor<?xindex>) outs(%like : !T) {
+  ^point(%row: index, %old: f16):
+    %column = linalg.index 1 : index
+    %sum = tensor.extract %sums[%row, %column] : !T
+    linalg.yield %sum : f16
+  } -> !T
+  return %picked : !T }"""
+
+
+def test_a_gathered_reduction_is_not_repeated_for_a_square(build):
+    """A driver takes minutes over that much code."""
+    assert len(spirv_ext.compile(ROWS_OF_SUMS).spirv) < 200_000
+    x, start, rows = whole("f16", 5, 7, 33), whole("f16", 5, 7), np.array([4, 0, 4], np.int32)
+    want = (start + x.sum(2))[rows]
+    assert_same(build(ROWS_OF_SUMS)["f"](x, start, rows, np.zeros_like(want)), want)
+
+
 @on_vulkan14_and_opencl
 @pytest.mark.parametrize("type", ["f32", "f4E2M1FN"])
 def test_transposes_of_any_size(build, target, type):
