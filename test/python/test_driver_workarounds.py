@@ -130,6 +130,26 @@ def test_the_low_word_of_a_wide_conversion_in_a_loop(build, target, type):
     assert_same(build(source, target)["f"](x, 1), want)
 
 
+@pytest.mark.parametrize("through_f32", [False, True])
+@pytest.mark.parametrize("type", ["f16", "bf16", "f8E4M3FN"])
+def test_an_integer_that_is_known_to_be_negative(build, type, through_f32):
+    """lavapipe gave -inf for it."""
+    conversion = f"%y = arith.sitofp %negative : !I to tensor<8x{type}>"
+    if through_f32:
+        conversion = f"""%wide = arith.sitofp %negative : !I to tensor<8xf32>
+          %y = arith.truncf %wide : tensor<8xf32> to tensor<8x{type}>"""
+    source = f"""!I = tensor<8xi8>
+    func.func @f(%x: !I) -> tensor<8x{type}> {{
+      %seven = arith.constant dense<7> : !I
+      %ones = arith.constant dense<-1> : !I
+      %small = arith.andi %x, %seven : !I
+      %negative = arith.xori %ones, %small : !I
+      {conversion}
+      return %y : tensor<8x{type}> }}"""
+    x = np.arange(8, dtype=np.int8)
+    assert_same(build(source)["f"](x), (~x).astype(np.float32).astype(dtype_of(type)))
+
+
 BESIDE_A_SCATTER = """
 func.func @sum(%a: tensor<1xi32>, %b: tensor<1xi32>, %c: tensor<1xi32>) -> tensor<1xi32> {
   %ab = arith.addi %a, %b : tensor<1xi32>
