@@ -134,8 +134,7 @@ def _main(
     if args.output:
         args.output.write_text("")
     session = Session(directory, targets, args.jobs, args.output)
-    if args.command == "check":
-        session.verdicts["FAILED"] = _compile(directory, targets, sweeps)["FAILED"]
+    uncompiled = _compile(directory, targets, sweeps)["FAILED"] if args.command == "check" else 0
     if table:
         session.run_table(table)
     if encodes:
@@ -143,6 +142,8 @@ def _main(
     if functions:
         torch_device = args.torch_device if args.reference == "torch" else ""
         session.run_functions(functions, args.fraction, torch_device)
+    # A sweep that did not compile has failed again when it was loaded.
+    session.verdicts["FAILED"] = max(session.verdicts["FAILED"], uncompiled)
     return session.verdicts
 
 
