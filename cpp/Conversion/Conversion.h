@@ -42,6 +42,9 @@ void rewriteAsWhile(scf::ForOp loop);
 /// phis that are given one Boolean twice.
 void simplifyLoops(spirv::ModuleOp module);
 
+/// Keeps a driver from proving the sign of a float whose bits are read.
+void hideSigns(ModuleOp module);
+
 /// Turns each `cf.switch`, which upstream cannot convert, into branches.
 void rewriteSwitches(Operation *root);
 /// Converting a function converts the arguments of its blocks, which the

@@ -68,8 +68,10 @@ static LogicalResult convertKernels(ModuleOp module) {
   Target target = Target::of(module);
   ConversionOptions options;
   options.isInPipeline = true;
-  if (failed(checkLeftovers(module, /*isConverted=*/false)) ||
-      (!target.allows(spirv::Capability::Int64) &&
+  if (failed(checkLeftovers(module, /*isConverted=*/false)))
+    return failure();
+  hideSigns(module);
+  if ((!target.allows(spirv::Capability::Int64) &&
        failed(emulateInt64(module))) ||
       failed(convertToSpirv(module, options)) ||
       failed(checkLeftovers(module, /*isConverted=*/true)))

@@ -136,6 +136,8 @@ SmallVector<Int> repeat(Emitter &emitter, ArrayRef<Int> state,
                         function_ref<Bool(ArrayRef<Int>)> condition,
                         function_ref<SmallVector<Int>(ArrayRef<Int>)> step);
 
+/// An i32 of all ones, of which a driver can prove no bit.
+Int opaqueOnes(Emitter &emitter);
 /// The integer `value` itself, in a form that an OpenCL driver cannot take for
 /// poison. Values that meet in one word need different keys, or LLVM merges
 /// their guards into one.

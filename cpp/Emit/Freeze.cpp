@@ -9,18 +9,34 @@
 
 namespace mlir::spirv_ext {
 
-Value freeze(Emitter &e, Value value, Int key) {
-  Operation *parent = e.getInsertionBlock()->getParentOp();
-  spirv::TargetEnvAttr target = spirv::lookupTargetEnv(parent);
-  if (!target || matchPattern(value, m_Constant()) ||
-      !llvm::is_contained(target.getCapabilities(), spirv::Capability::Kernel))
-    return value;
+static bool isOpenCL(Emitter &e) {
+  spirv::TargetEnvAttr target =
+      spirv::lookupTargetEnv(e.getInsertionBlock()->getParentOp());
+  return target && llvm::is_contained(target.getCapabilities(),
+                                      spirv::Capability::Kernel);
+}
+
+static Int gridSize(Emitter &e) {
   Value grid = spirv::getBuiltinVariableValue(
-      parent, spirv::BuiltIn::NumWorkgroups, e.getI64Type(), e);
-  Int size = resize({e, spirv::CompositeExtractOp::create(e, grid, 0)}, 32);
-  // No square is 5 modulo 8. LLVM does not know that, even where it knows the
-  // range of the grid's size.
-  Bool always = size * size != key * 8 + 5;
+      e.getInsertionBlock()->getParentOp(), spirv::BuiltIn::NumWorkgroups,
+      e.getIntegerType(isOpenCL(e) ? 64 : 32), e);
+  return resize({e, spirv::CompositeExtractOp::create(e, grid, 0)}, 32);
+}
+
+/// No square is 5 modulo 8. LLVM does not know that, even where it knows the
+/// range of the grid's size.
+static Bool opaqueTrue(Int size, Int key) { return size * size != key * 8 + 5; }
+
+Int opaqueOnes(Emitter &e) {
+  Int size = gridSize(e);
+  // Between two constants, LLVM would move the mask's users into the choice.
+  return select(opaqueTrue(size, 0), -1, size);
+}
+
+Value freeze(Emitter &e, Value value, Int key) {
+  if (!isOpenCL(e) || matchPattern(value, m_Constant()))
+    return value;
+  Bool always = opaqueTrue(gridSize(e), key);
   return arith::SelectOp::create(e, always.value, value,
                                  e.constant(e.getZeroAttr(value.getType())));
 }

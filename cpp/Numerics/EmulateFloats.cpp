@@ -256,9 +256,7 @@ private:
   Value convertInteger(Int value, bool isSigned, Type type) {
     if (bitWidth(value.elementType()) > 24)
       return round(fromInteger(value, isSigned), type, policy);
-    Int word = resize(value, 32, isSigned);
-    return narrow(isSigned ? toRealByMagnitude(word) : toReal(word), type,
-                  policy);
+    return narrow(toReal(resize(value, 32, isSigned)), type, policy);
   }
 
   Value arithmetic(Operation *op) {

@@ -151,18 +151,9 @@ private:
           llvm::is_contained({8u, 16u, 32u, 64u}, width) &&
           bitWidth(type) >= 32)
         return convertAsSigned({e, first}, type).value;
-      if (!getElementTypeOrSelf(type).isF32())
+      if (!getElementTypeOrSelf(type).isF32() || hasInstruction || width <= 24)
         return nullptr;
-      bool isSigned = isa<arith::SIToFPOp>(op);
-      if (!hasInstruction && width > 24)
-        return packF32(fromInteger({e, first}, isSigned)).value;
-      // An encoding starts with one of these, and so does an outlined one.
-      if (isSigned && width <= 32 && !target->isOpenCL() && !isNative(op) &&
-          llvm::any_of(
-              op->getUsers(),
-              llvm::IsaPred<arith::BitcastOp, math::AbsFOp, func::CallOp>))
-        return toRealByMagnitude(resize({e, first}, 32, true)).value;
-      return nullptr;
+      return packF32(fromInteger({e, first}, isa<arith::SIToFPOp>(op))).value;
     }
     if (!isOn(op, 32) && !isOn(op, 64))
       return nullptr;

@@ -130,24 +130,70 @@ def test_the_low_word_of_a_wide_conversion_in_a_loop(build, target, type):
     assert_same(build(source, target)["f"](x, 1), want)
 
 
-@pytest.mark.parametrize("through_f32", [False, True])
+# Floats %x that a driver can prove to be negative, or the negation of one. %n is an integer in [-8, -1].
+PROVEN_SIGNS = {
+    "converted": ("%x = arith.sitofp %n : !I to !F", lambda n: n),
+    "doubled": ("%f = arith.sitofp %n : !I to !F\n%x = arith.addf %f, %f : !F", lambda n: 2 * n),
+    "negated": ("%f = arith.sitofp %n : !I to !F\n%x = arith.negf %f : !F", lambda n: -n),
+    "chosen": (
+        """%f = arith.sitofp %n : !I to !F
+        %other = arith.constant dense<-1.5> : !F
+        %first = arith.cmpi eq, %n, %high : !I
+        %x = arith.select %first, %other, %f : tensor<16xi1>, !F""",
+        lambda n: np.where(n == -8, -1.5, n),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", PROVEN_SIGNS)
+def test_the_bits_of_a_float_whose_sign_is_known(build, kind):
+    """With LLVM 23, lavapipe encoded it as infinity, and took its exponent for 0."""
+    lines, oracle = PROVEN_SIGNS[kind]
+    small = ["f16", "bf16", "f8E4M3FN", "f8E5M2"]
+    readers = {type: f"%y = arith.truncf %x : !F to tensor<16x{type}>" for type in small}
+    readers["i32"] = """%size = math.absf %x : !F
+        %bits = arith.bitcast %size : !F to tensor<16xi32>
+        %places = arith.constant dense<23> : tensor<16xi32>
+        %y = arith.shrui %bits, %places : tensor<16xi32>"""
+    source = "!I = tensor<16xi8>\n!F = tensor<16xf32>\n" + "\n".join(
+        f"""func.func @{type}(%low: !I) -> tensor<16x{type}> {{
+          %high = arith.constant dense<-8> : !I
+          %n = arith.ori %low, %high : !I
+          {lines}
+          {reader}
+          return %y : tensor<16x{type}> }}"""
+        for type, reader in readers.items()
+    )
+    kernels, low = build(source), np.arange(16, dtype=np.int8)
+    x = oracle(low | -8).astype(np.float32)
+    for type in small:
+        assert_same(kernels[type](low), x.astype(dtype_of(type)), type)
+    assert_same(kernels["i32"](low), np.abs(x).view(np.int32) >> 23)
+
+
 @pytest.mark.parametrize("type", ["f16", "bf16", "f8E4M3FN"])
-def test_an_integer_that_is_known_to_be_negative(build, type, through_f32):
-    """lavapipe gave -inf for it."""
-    conversion = f"%y = arith.sitofp %negative : !I to tensor<8x{type}>"
-    if through_f32:
-        conversion = f"""%wide = arith.sitofp %negative : !I to tensor<8xf32>
-          %y = arith.truncf %wide : tensor<8xf32> to tensor<8x{type}>"""
-    source = f"""!I = tensor<8xi8>
-    func.func @f(%x: !I) -> tensor<8x{type}> {{
-      %seven = arith.constant dense<7> : !I
-      %ones = arith.constant dense<-1> : !I
-      %small = arith.andi %x, %seven : !I
-      %negative = arith.xori %ones, %small : !I
-      {conversion}
+def test_a_negative_integer_straight_to_a_small_float(build, type):
+    source = f"""func.func @f(%low: tensor<8xi8>) -> tensor<8x{type}> {{
+      %high = arith.constant dense<-8> : tensor<8xi8>
+      %n = arith.ori %low, %high : tensor<8xi8>
+      %y = arith.sitofp %n : tensor<8xi8> to tensor<8x{type}>
       return %y : tensor<8x{type}> }}"""
-    x = np.arange(8, dtype=np.int8)
-    assert_same(build(source)["f"](x), (~x).astype(np.float32).astype(dtype_of(type)))
+    low = np.arange(8, dtype=np.int8)
+    assert_same(build(source)["f"](low), (low | -8).astype(np.float32).astype(dtype_of(type)))
+
+
+def test_a_sign_that_comes_from_data_costs_no_mask():
+    def masks(type, conversion):
+        source = kernel(
+            f"%x: memref<{type}>, %y: memref<bf16>",
+            f"""%value = memref.load %x[] : memref<{type}>
+            %small = arith.{conversion} %value : {type} to bf16
+            memref.store %small, %y[] : memref<bf16>""",
+        )
+        return "NumWorkgroups" in disassemble(source)
+
+    assert masks("i8", "sitofp")
+    assert not masks("f32", "truncf")
 
 
 BESIDE_A_SCATTER = """

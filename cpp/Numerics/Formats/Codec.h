@@ -14,12 +14,6 @@ constexpr int64_t kSignBit = INT32_MIN, kMagnitudeBits = INT32_MAX;
 constexpr int64_t kInfinityBits = 0x7F800000, kNaNBits = 0x7FC00000;
 constexpr int64_t kLeastNormalBits = 0x00800000;
 
-/// `toReal`, for a result that is about to be encoded. There lavapipe with LLVM
-/// 23 overflows on the conversion of a number that it knows to be negative.
-inline Real toRealByMagnitude(Int a) {
-  return real(bits(toReal(select(a < 0, -a, a))) | (a & kSignBit));
-}
-
 /// The bits of the f32 2^`exponent`.
 inline Int powerOfTwo(Int exponent) { return (exponent + 127) << 23; }
 /// The 24 bits of the significand, from the bits of a normal f32.
