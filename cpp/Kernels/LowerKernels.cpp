@@ -135,12 +135,17 @@ private:
   /// Takes the words of one scalar from the front of `words`.
   static Value assemble(Emitter &e, Type type, ArrayRef<Int> &words) {
     auto pair = dyn_cast<ComplexType>(type);
-    if (pair) {
+    if (pair && bitWidth(type) > 32) {
       Value real = assemble(e, pair.getElementType(), words);
       return complex::CreateOp::create(
           e, type, real, assemble(e, pair.getElementType(), words));
     }
     Int low = words.consume_front();
+    if (pair) { // Both parts share the word.
+      Value real = fromBits(e, low, pair.getElementType());
+      return complex::CreateOp::create(
+          e, type, real, fromBits(e, low >> 16, pair.getElementType()));
+    }
     return bitWidth(type) <= 32
                ? fromBits(e, low, type)
                : joinWords(e, low, words.consume_front(), type);

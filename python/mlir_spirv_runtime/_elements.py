@@ -45,6 +45,8 @@ ELEMENTS = {
     for element in [
         Element("complex<f64>", 128, ("complex128",)),
         Element("complex<f32>", 64, ("complex64",)),
+        Element("complex<f16>", 32, ("complex32",)),
+        Element("complex<bf16>", 32, ("bcomplex32",)),
         Element("f64", 64, ("float64",)),
         Element("f32", 32, ("float32",)),
         Element("f16", 16, ("float16",)),

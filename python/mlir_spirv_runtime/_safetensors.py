@@ -30,11 +30,13 @@ _CODES = {
 }
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 _PACKED_F4 = "F4"  # Read only: it cannot hold an odd count of elements.
+# The complex dtypes that the format lacks are stored as their parts, along one more dimension.
+_PARTS = {"complex128": "float64", "complex32": "float16", "bcomplex32": "bfloat16"}
 
 
 def _stored_as(dtype: str, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
-    if dtype == "complex128":
-        return "F64", (*shape, 2)
+    if dtype in _PARTS:
+        return _CODES[_PARTS[dtype]], (*shape, 2)
     return _CODES.get(dtype, "U8"), shape
 
 
@@ -114,7 +116,7 @@ def _interpret(
         return "float4_e2m1fn", shape
     # Tools that rewrite a file drop its metadata, and then the weight's own type decides.
     dtype = noted if isinstance(noted, str) and noted in ITEM_BYTES else weight.element.dtypes[0]
-    logical = shape[:-1] if dtype == "complex128" else shape
+    logical = shape[:-1] if dtype in _PARTS else shape
     if _stored_as(dtype, logical) == (code, shape):
         return dtype, logical
     return _DTYPES.get(code, code), shape

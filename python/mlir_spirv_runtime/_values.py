@@ -107,7 +107,7 @@ def scalar_bits(value: object, element: Element) -> int:
 
     if element.integers is None:
         if element.is_complex and isinstance(value, int | float | complex):
-            part = ELEMENTS[f"f{element.bits // 2}"]
+            part = ELEMENTS[element.name.removeprefix("complex<").removesuffix(">")]
             return _float_bits(value.real, part) | _float_bits(value.imag, part) << part.bits
         if not isinstance(value, int | float):
             raise ArgumentTypeError(f"expected a number, got {type(value).__name__}")

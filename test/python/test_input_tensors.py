@@ -143,6 +143,26 @@ def test_complex_arithmetic(build, target):
     np.testing.assert_allclose(got, np.exp(x) * (0.5 - 2j) + x / y, rtol=1e-5)
 
 
+@on_both_apis
+@pytest.mark.parametrize(
+    ("name", "part", "pair"), [("f16", "float16", "complex32"), ("bf16", "bfloat16", "bcomplex32")]
+)
+def test_complex_numbers_of_16_bit_parts(build, target, name, part, pair):
+    source = """func.func @f(%x: tensor<?x$C>, %k: $C) -> (tensor<?x$C>, $C) {
+      %r = linalg.map ins(%x : tensor<?x$C>) outs(%x : tensor<?x$C>) (%a: $C, %out: $C) {
+        %s = complex.add %a, %k : $C
+        linalg.yield %s : $C }
+      %n = complex.neg %k : $C
+      return %r, %n : tensor<?x$C>, $C }""".replace("$C", f"complex<{name}>")
+    x = np.random.default_rng(0).standard_normal((9, 2)).astype(part)
+    k = np.array([0.1, -3]).astype(part)
+    kernel = build(source, target)["f"]
+    for scalar in (0.1 - 3j, k.view(pair)[0]):
+        sums, negated = kernel(x.view(pair).ravel(), scalar)
+        assert (sums.dtype, sums.tobytes()) == (pair, (x + k).tobytes())
+        assert (negated.dtype, np.asarray(negated).tobytes()) == (pair, (-k).tobytes())
+
+
 def test_tosa_broadcasts_dynamic_sizes(build):
     source = """func.func @f(%x: $T, %y: $T) -> $T {
       %r = tosa.sub %x, %y : ($T, $T) -> $T

@@ -65,7 +65,7 @@ MATRIX = np.arange(35, dtype=np.float32).reshape(5, 7)
 DTYPES = [
     *["float4_e2m1fn", "int4", "uint4", "float6_e3m2fn", "float8_e8m0fnu", "bfloat16"],
     *["bool", "int8", "uint16", "int32", "uint64", "float16", "float32", "float64"],
-    *["int2", "uint2", "complex64", "complex128"],
+    *["int2", "uint2", "complex32", "bcomplex32", "complex64", "complex128"],
 ]
 
 
