@@ -87,6 +87,34 @@ bool isShared(linalg::LinalgOp op) {
          });
 }
 
+/// `total`, or the initial value of `op` if its inputs are empty.
+static Value initialIfEmpty(ImplicitLocOpBuilder &b, linalg::LinalgOp op,
+                            Value total) {
+  Value isEmpty;
+  for (Value input : op.getDpsInputs())
+    if (isa<RankedTensorType>(input.getType()))
+      for (OpFoldResult size : tensor::getMixedSizes(b, b.getLoc(), input))
+        if (auto dynamic = dyn_cast<Value>(size)) {
+          Value isZero =
+              arith::CmpIOp::create(b, arith::CmpIPredicate::eq, dynamic,
+                                    arith::ConstantIndexOp::create(b, 0));
+          isEmpty = isEmpty ? arith::OrIOp::create(b, isEmpty, isZero) : isZero;
+        }
+  if (!isEmpty)
+    return total;
+  int64_t rank = op.getRank(op.getDpsInitOperand(0));
+  return linalg::GenericOp::create(
+             b, total.getType(), total, op.getDpsInits(),
+             SmallVector(2, b.getMultiDimIdentityMap(rank)),
+             SmallVector(rank, utils::IteratorType::parallel),
+             [&](OpBuilder &b, Location loc, ValueRange operands) {
+               Value kept = arith::SelectOp::create(b, loc, isEmpty,
+                                                    operands[1], operands[0]);
+               linalg::YieldOp::create(b, loc, kept);
+             })
+      .getResult(0);
+}
+
 void splitReduction(linalg::LinalgOp op) {
   if (!op.hasPureTensorSemantics() || op->getNumResults() != 1 ||
       op.getNumParallelLoops() != 0)
@@ -114,7 +142,10 @@ void splitReduction(linalg::LinalgOp op) {
         step->setOperands(operands);
         linalg::YieldOp::create(b, loc, step->getResults());
       });
-  total.replaceAllUsesExcept(second.getResult(0), partials);
+  Value result = second.getResult(0);
+  if (combiner->mayChangeInitial())
+    result = initialIfEmpty(b, op, result);
+  total.replaceAllUsesExcept(result, partials);
 }
 
 } // namespace mlir::spirv_ext

@@ -18,6 +18,11 @@ constexpr int64_t kPartials = 256, kPartialThreads = 1024;
 struct Combiner {
   Operation *op;
   gpu::AllReduceOperation kind;
+
+  /// Whether even its identity may flush or saturate the other operand.
+  bool mayChangeInitial() const {
+    return isa<arith::AddFOp, arith::MulFOp>(op);
+  }
 };
 std::optional<Combiner> findCombiner(linalg::LinalgOp op, unsigned result);
 

@@ -179,6 +179,10 @@ public:
         total = emitCombination(
             e, gpu::convertReductionKind(combiner.kind), initial[i], total,
             e.getAttr<arith::FastMathFlagsAttr>(flagsOf(combiner.op)));
+      if (addsInitial && combiner.mayChangeInitial() && !constantOf(steps))
+        total = arith::SelectOp::create(
+            e, emit(e, indexer.toInt(indexer.evaluate(steps)) == 0), initial[i],
+            total);
     }
     return totals;
   }

@@ -1,5 +1,6 @@
 """A long reduction to one number runs in two levels, so that it fills the device."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -42,3 +43,20 @@ def test_a_dynamic_size_that_turns_out_short(build):
       return %sum : tensor<i32>
     }"""
     assert build(source)["f"](np.int32([1, 20, 300]), np.array(4000, np.int32)) == 4321
+
+
+@pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
+@pytest.mark.parametrize("op", ["arith.addf", "arith.mulf"])
+@pytest.mark.parametrize(
+    ("element", "start"),
+    [("f32", np.float32(-4e-45)), ("f8E5M2", ml_dtypes.float8_e5m2("inf"))],
+    ids=["would-flush", "would-saturate"],
+)
+def test_no_terms_leave_the_initial_value_untouched(build, target, op, element, start):
+    whole = SOURCE.format(t=element, op=op, flags="fastmath<reassoc>")
+    rows = whole.replace("@f", "@rows").replace("[0, 1]", "[1]")
+    rows = rows.replace(f"tensor<{element}>", f"tensor<?x{element}>")
+    kernels = build(whole + rows, target, overflow="saturate")
+    x = np.zeros((3, 0), start.dtype)
+    for name, initial in [("f", np.array(start)), ("rows", np.full(3, start))]:
+        assert np.asarray(kernels[name](x, initial)).tobytes() == initial.tobytes()
