@@ -87,32 +87,30 @@ bool isShared(linalg::LinalgOp op) {
          });
 }
 
-/// `total`, or the initial value of `op` if its inputs are empty.
-static Value initialIfEmpty(ImplicitLocOpBuilder &b, linalg::LinalgOp op,
-                            Value total) {
-  Value isEmpty;
+/// Gives the users of `total` the initial value of `op` if its inputs are
+/// empty.
+static void keepInitialIfEmpty(linalg::LinalgOp op, Value total) {
+  Emitter e(op);
+  e.setInsertionPointAfterValue(total);
+  Bool isEmpty = false;
   for (Value input : op.getDpsInputs())
     if (isa<RankedTensorType>(input.getType()))
-      for (OpFoldResult size : tensor::getMixedSizes(b, b.getLoc(), input))
-        if (auto dynamic = dyn_cast<Value>(size)) {
-          Value isZero =
-              arith::CmpIOp::create(b, arith::CmpIPredicate::eq, dynamic,
-                                    arith::ConstantIndexOp::create(b, 0));
-          isEmpty = isEmpty ? arith::OrIOp::create(b, isEmpty, isZero) : isZero;
-        }
-  if (!isEmpty)
-    return total;
+      for (OpFoldResult size : tensor::getMixedSizes(e, e.getLoc(), input))
+        if (auto dynamic = dyn_cast<Value>(size))
+          isEmpty = isEmpty | (Int(e, dynamic) == 0);
+  if (isEmpty.is(false))
+    return;
   int64_t rank = op.getRank(op.getDpsInitOperand(0));
-  return linalg::GenericOp::create(
-             b, total.getType(), total, op.getDpsInits(),
-             SmallVector(2, b.getMultiDimIdentityMap(rank)),
-             SmallVector(rank, utils::IteratorType::parallel),
-             [&](OpBuilder &b, Location loc, ValueRange operands) {
-               Value kept = arith::SelectOp::create(b, loc, isEmpty,
-                                                    operands[1], operands[0]);
-               linalg::YieldOp::create(b, loc, kept);
-             })
-      .getResult(0);
+  auto choice = linalg::GenericOp::create(
+      e, total.getType(), total, op.getDpsInits(),
+      SmallVector(2, e.getMultiDimIdentityMap(rank)),
+      SmallVector(rank, utils::IteratorType::parallel),
+      [&](OpBuilder &b, Location loc, ValueRange operands) {
+        Value kept = arith::SelectOp::create(b, loc, isEmpty.value, operands[1],
+                                             operands[0]);
+        linalg::YieldOp::create(b, loc, kept);
+      });
+  total.replaceAllUsesExcept(choice.getResult(0), choice);
 }
 
 void splitReduction(linalg::LinalgOp op) {
@@ -142,10 +140,9 @@ void splitReduction(linalg::LinalgOp op) {
         step->setOperands(operands);
         linalg::YieldOp::create(b, loc, step->getResults());
       });
-  Value result = second.getResult(0);
+  total.replaceAllUsesExcept(second.getResult(0), partials);
   if (combiner->mayChangeInitial())
-    result = initialIfEmpty(b, op, result);
-  total.replaceAllUsesExcept(result, partials);
+    keepInitialIfEmpty(op, second.getResult(0));
 }
 
 } // namespace mlir::spirv_ext
