@@ -64,7 +64,8 @@ function(add_mlir_objects name)
   endif()
 endfunction()
 
-foreach(folder Support Dialect Emit Target Numerics Input Tensors Kernels Conversion Pipeline Tools)
+foreach(folder Support Dialect Emit Target Numerics Input Shapes Analysis Dispatch Codegen Kernels
+    Conversion Pipeline Tools)
   add_library(SpirvExt${folder}Headers INTERFACE)
   expose_folder(SpirvExt${folder}Headers ${folder})
   list(APPEND headers SpirvExt${folder}Headers)

@@ -1,7 +1,7 @@
 #include "Tools/Source.h"
 
 #include "Dialect/Dialect.h"
-#include "Input/ForeignDialects.h"
+#include "Input/Import/ForeignDialects.h"
 #include "Target/Binary.h"
 #include "Tools/Crashes.h"
 #include "mlir/Bytecode/BytecodeReader.h"

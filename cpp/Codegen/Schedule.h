@@ -1,0 +1,116 @@
+// The ways to spread the function of a dispatch over threads.
+
+#ifndef SPIRV_EXT_CODEGEN_SCHEDULE_H
+#define SPIRV_EXT_CODEGEN_SCHEDULE_H
+
+#include "Analysis/Reductions.h"
+#include "Codegen/Evaluator.h"
+#include "Target/Layout.h"
+
+namespace mlir::spirv_ext {
+
+/// A value, and the flat memref that receives it.
+struct Output {
+  Value value, buffer;
+};
+
+struct Launch {
+  int32_t threads;
+  AffineExpr workgroups;
+};
+
+/// Each thread makes some neighbouring elements of every output. Their element
+/// counts must be whole multiples of the least.
+Launch emitMap(KernelContext &context, Indexer &indexer,
+               ArrayRef<Output> outputs);
+/// A thread or a workgroup loops over the long reductions of `body` for a row,
+/// and then makes that row of every output.
+Launch emitRows(KernelContext &context, Indexer &indexer, Block &body,
+                ArrayRef<Output> outputs);
+/// For outputs that follow element by element from the contraction `op`.
+std::optional<Launch> emitTiles(KernelContext &context, Indexer &indexer,
+                                linalg::LinalgOp op, ArrayRef<Output> outputs);
+/// Emits nothing unless the outputs lie across their inputs.
+std::optional<Launch> emitTranspose(KernelContext &context, Indexer &indexer,
+                                    ArrayRef<Output> outputs);
+/// Threads change only the elements that an insertion or an update names.
+Launch emitUpdate(KernelContext &context, Indexer &indexer,
+                  ArrayRef<Output> outputs);
+
+// What they share.
+
+/// The ops that a kernel computes to get some values, back to memory and to
+/// what it has for each row.
+struct FusedOps {
+  FusedOps(const KernelContext &context, ValueRange roots);
+
+  /// The sum of `costOf` over its ops.
+  int64_t cost = 0;
+  /// The tensors that it loads, and their element widths.
+  SmallVector<Value> inputs;
+  unsigned widestBits = 0, narrowestBits = 64;
+  /// Whether each element reads only the same position everywhere, so that a
+  /// lane past the end does no more than read padding.
+  bool isPointwise = true;
+  /// The sizes whose divisibility decides whether loads can be wide.
+  SetVector<AffineExpr> innerSizes;
+  /// The results of the short reductions in it.
+  SetVector<Value> reductions;
+};
+
+SmallVector<Value> valuesOf(ArrayRef<Output> outputs);
+/// How many times the elements of `b` fit those of `a`; 0 unless it is certain.
+int64_t countRatio(Value a, Value b);
+/// `wanted` threads, or as many as the target allows.
+int32_t threadsFor(const Target &target, int32_t wanted);
+/// The workgroup's number in a grid of two axes.
+Int workgroupNumber(Emitter &emitter);
+Int threadNumber(Emitter &emitter);
+void storeLanes(Emitter &emitter, Indexer &indexer, Value buffer, Index first,
+                ValueRange lanes);
+/// Makes and stores the elements at `positions`, which are in range, of every
+/// output. A position that stands in for one that `exists` denies is not
+/// stored.
+void storeElements(KernelContext &context, Indexer &indexer,
+                   ArrayRef<Output> outputs, ArrayRef<Index> positions,
+                   function_ref<Bool(unsigned lane)> exists);
+void when(Bool condition, function_ref<void()> body);
+/// An `scf.for`. Its body gets the counter and what the last trip returned.
+Values loop(Emitter &emitter, Int first, Int end, Int stride, ValueRange start,
+            function_ref<Values(Int, ValueRange)> body);
+/// The numbers `width * group` onward, kept below `size`. They stay neighbours
+/// if `width` certainly divides that.
+SmallVector<Index> neighbours(Indexer &indexer, Int group, int64_t width,
+                              Index size);
+/// A thread's row and column. Each 32 threads form 4 rows of 8 where they can,
+/// and so touch the least memory.
+std::array<Int, 2> placeInGrid(Int thread, int64_t rows, int64_t columns);
+
+/// The words of the widest access.
+constexpr int64_t kQuad = kWidestAccessBits / 32;
+/// Workgroup memory, of words unless `element` is given. Every store to wide
+/// memory must be of one aligned quad.
+Value allocateShared(Emitter &emitter, int64_t count, Type element = {},
+                     bool isWide = true);
+/// Each value takes one word, or two if it has 64 bits.
+inline int64_t wordsOf(Type type) { return bitWidth(type) > 32 ? 2 : 1; }
+void storeWords(Emitter &emitter, Value memory, Int first, ValueRange values);
+Values loadWords(Emitter &emitter, Value memory, Int first, int64_t count,
+                 Type type);
+
+/// Whether `op` is an f32 addition that must keep subnormals which the device
+/// may flush.
+bool isSumWithSubnormals(const KernelContext &context, Operation *op);
+/// Every other f32 is a multiple of 2^-63. So sums of those, or of their
+/// products, are multiples of the least normal number.
+Bool isTiny(Emitter &emitter, Value operand);
+
+/// Emits `body` for when `condition` holds and each of `sizes` is a multiple of
+/// `factor`, and if that is not certain, again for when it is not so.
+Values specialize(Indexer &indexer, Bool condition, ArrayRef<AffineExpr> sizes,
+                  int64_t factor,
+                  function_ref<Values(Indexer &, bool isAligned)> body);
+
+} // namespace mlir::spirv_ext
+
+#endif

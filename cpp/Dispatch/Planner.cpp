@@ -1,0 +1,502 @@
+// Goes from the results back to the arguments. By the time that it reaches an
+// op, it knows every kernel that would compute the op, and how often.
+
+#include "Dispatch/Planner.h"
+
+#include "Analysis/Contraction.h"
+#include "Analysis/Reductions.h"
+#include "Dispatch/Estimates.h"
+#include "Dispatch/Reads.h"
+#include "Target/Layout.h"
+
+#include <deque>
+
+namespace mlir::spirv_ext {
+
+/// With the assertion flag and a buffer of parameters, that makes 16.
+constexpr size_t kMaxArrays = 14;
+/// In the units of `costOf`: a launch, and the storing and loading of an
+/// element.
+constexpr double kLaunchCost = 1e6, kTrafficCost = 8;
+/// Code that may be spelt out again for other positions, or by unrolling, and
+/// the code between a value and the output that it leads to.
+constexpr double kMaxRepeatedCode = 256, kMaxUnrolledCode = 8192,
+                 kMaxCode = 20'000;
+constexpr int kMaxFusedInsertions = 4, kMaxFusedGathers = 8, kMaxLoops = 4;
+/// The longest row that one thread takes through several loops.
+constexpr int64_t kMaxSerialRow = 2048;
+
+MutableArrayRef<OpOperand> destinationsOf(Operation *op) {
+  // All three kinds have one operand ahead of them.
+  return op->getOpOperands().slice(1, op->getNumResults());
+}
+
+bool isUnread(Value destination) {
+  Operation *op = skipReshapes(destination).getDefiningOp();
+  return op && op->hasAttr(kUnreadNote);
+}
+
+namespace {
+struct Kernel : Group {
+  Operation *place = nullptr;
+  /// Of its largest output.
+  SizeProduct count = {};
+  /// What it would read from memory if nothing more were fused.
+  DenseSet<Value> inputs = {};
+  /// Whether long reductions may join it; the count of results of each; and
+  /// what is true of all that did.
+  bool takesLoops = true;
+  std::optional<SizeProduct> rows = {};
+  int loops = 0;
+  bool areLoopsShared = true, doLoopsSuitOneThread = true;
+};
+
+/// The need of one kernel for the elements of a value, at one position.
+struct Use {
+  /// The elements that the kernel computes, the times that the code for one is
+  /// spelt out, and the cost of the code from here to the outputs.
+  double evaluations = 0, copies = 1, codeAfter = 0;
+  /// As in `Read`, for the way from the kernel's outputs.
+  SizeProduct rows = {};
+  bool isInReduction = false, isInLoop = false;
+  int gathers = 0;
+  bool isInTile = false;
+};
+/// By kernel and by a number for the position, 0 being that of the outputs.
+using Uses = llvm::SmallMapVector<std::pair<Kernel *, unsigned>, Use, 2>;
+
+class Planner {
+public:
+  Planner(func::FuncOp function, Shapes &shapes)
+      : shapes(shapes), estimates(function, shapes) {}
+
+  LogicalResult planBlock(Block &block) {
+    Operation *exit = block.getTerminator();
+    for (Value value :
+         exit->getOperands().drop_front(isa<scf::ConditionOp>(exit))) {
+      value = skipReshapes(value);
+      (value.getParentBlock() == &block ? yielded : needed).insert(value);
+      if (failed(requireIfFromHost(exit, value)))
+        return failure();
+    }
+    for (Operation &op : llvm::reverse(block.without_terminator()))
+      if (failed(shapes.isOnHost(&op) ? planControlFlow(&op) : planOp(&op)))
+        return failure();
+    return success();
+  }
+
+  Plan takePlan() {
+    Plan plan;
+    for (Kernel &kernel : kernels)
+      plan[kernel.place].push_back(std::move(static_cast<Group &>(kernel)));
+    return plan;
+  }
+
+private:
+  SizeProduct countOf(Value value) const {
+    return SizeProduct(shapes.of(value));
+  }
+
+  LogicalResult requireIfFromHost(Operation *user, Value value) {
+    return failure(shapes.isFromHost(value) &&
+                   failed(shapes.require(user, value)));
+  }
+
+  LogicalResult planControlFlow(Operation *op) {
+    if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
+      for (Value init : loop.getInits()) {
+        needed.insert(skipReshapes(init));
+        if (failed(requireIfFromHost(op, init)))
+          return failure();
+      }
+    for (Region &region : op->getRegions())
+      for (Block &block : region)
+        if (failed(planBlock(block)))
+          return failure();
+    return success();
+  }
+
+  LogicalResult planOp(Operation *op) {
+    bool isNeeded = false, isYielded = false;
+    SmallVector<Value> live;
+    for (Value result : op->getResults()) {
+      bool mustStore = needed.contains(result) || shapes.isReadBack(result);
+      if (estimates.isGiven(result) ||
+          !(mustStore || yielded.contains(result) || uses.contains(result)))
+        continue;
+      live.push_back(result);
+      isNeeded |= mustStore;
+      isYielded |= yielded.contains(result);
+    }
+    bool asserts = op->getNumResults() != 0 && holdsAssertion(op);
+    if (live.empty() && asserts)
+      live.push_back(op->getResult(0));
+    if (live.empty())
+      return success();
+
+    if (llvm::any_of(op->getUsers(), llvm::IsaPred<PartialsOp>))
+      return fuse(op, live);
+    if (runsInPlace(op, isYielded))
+      return storeInPlace(op);
+    if (isNeeded || asserts || isa<PartialsOp>(op))
+      return store(op, live);
+    if (!isYielded)
+      return isWorthStoring(op, live) ? store(op, live) : fuse(op, live);
+    if (live.size() == 1 && joinOutputs(live.front()))
+      return fuse(op, live);
+    return store(op, live);
+  }
+
+  // Where an op goes.
+
+  bool runsInPlace(Operation *op, bool isYielded) const {
+    if (!isa<tensor::InsertSliceOp, tensor::InsertOp>(op) ||
+        !isStorable(op->getResult(0)))
+      return isa<UpdateOp>(op);
+    Estimate estimate = estimates.of(op->getResult(0));
+    return updated.contains(op->getResult(0)) ||
+           estimate.insertions > kMaxFusedInsertions ||
+           (isYielded && estimate.startsInMemory);
+  }
+
+  /// Whether `value` is a few ops away from `array`.
+  bool comesFrom(Value value, Value array) {
+    SetVector<Value> reached;
+    reached.insert(value);
+    for (size_t i = 0; i < reached.size() && i < 64; ++i)
+      if (reached[i] != array && !estimates.isGiven(reached[i]) &&
+          !estimates.isLongReduction(reached[i].getDefiningOp()))
+        for (const Read &read : readsOf(cast<OpResult>(reached[i]), shapes))
+          reached.insert(read.value);
+    return reached.contains(array);
+  }
+
+  /// Whether `kernel` can run `reduction` for each of the rows of `value`.
+  bool takesLoop(const Kernel &kernel, Value value,
+                 linalg::LinalgOp reduction) const {
+    SizeProduct rows = countOf(value);
+    if (!kernel.takesLoops || kernel.loops == kMaxLoops ||
+        kernel.rows.value_or(rows) != rows || !rows.divides(kernel.count) ||
+        kernel.place->getBlock() != reduction->getBlock())
+      return false;
+    if (kernel.loops == 0 && rows == kernel.count)
+      return true;
+    if (reduction->hasAttr(kTiledNote))
+      return false;
+    Shape steps = reductionShape(reduction, shapes.loopsOf(reduction));
+    return kernel.count.over(rows).estimate() <=
+               SizeProduct(steps).estimate() &&
+           ((kernel.areLoopsShared && isShared(reduction)) ||
+            (kernel.doLoopsSuitOneThread && suitsOneThread(reduction)));
+  }
+
+  bool suitsOneThread(linalg::LinalgOp op) const {
+    return isStaged(op) || mostSteps(op, shapes.loopsOf(op)) <= kMaxSerialRow;
+  }
+
+  /// The only kernel that uses `values`, if each of its rows needs one element.
+  Kernel *soleUserByRows(ArrayRef<Value> values) {
+    Kernel *sole = nullptr;
+    for (Value value : values)
+      for (auto &[key, use] : uses[value]) {
+        if ((sole && sole != key.first) || !countOf(value).divides(use.rows))
+          return nullptr;
+        sole = key.first;
+      }
+    return sole;
+  }
+
+  bool overfills(Operation *op, ArrayRef<Value> live) {
+    for (Value value : live) {
+      SmallVector<Read> reads = readsOf(cast<OpResult>(value), shapes);
+      for (Kernel *kernel :
+           llvm::make_first_range(llvm::make_first_range(uses[value]))) {
+        SmallPtrSet<Value, 4> added;
+        for (const Read &read : reads)
+          if (!kernel->inputs.contains(read.value) &&
+              !estimates.isTrivial(read.value))
+            added.insert(read.value);
+        if (added.size() > op->getNumResults() &&
+            kernel->inputs.size() + kernel->outputs.size() + added.size() >
+                kMaxArrays + live.size())
+          return true;
+      }
+    }
+    return false;
+  }
+
+  bool isWorthStoring(Operation *op, ArrayRef<Value> live) {
+    Value value = live.front();
+    bool isLong = estimates.isLongReduction(op);
+    if (!isLong &&
+        (isView(op) || isWidening(op) || estimates.isTrivial(value) ||
+         !llvm::all_of(live, isStorable)))
+      return false;
+    if (overfills(op, live))
+      return true;
+    Estimate estimate = estimates.of(value);
+    Kernel *sole = soleUserByRows(live);
+    if (estimate.longReduction)
+      return !sole || !takesLoop(*sole, value, estimate.longReduction) ||
+             !llvm::all_equal(
+                 llvm::map_range(live, [&](Value v) { return layoutOf(v); }));
+
+    Use all{/*evaluations=*/0, /*copies=*/0};
+    double positions = 0;
+    SmallPtrSet<Kernel *, 2> users;
+    for (Value result : live)
+      for (auto &[key, use] : uses[result]) {
+        // What is outside a loop of the host would be computed for each trip.
+        all.evaluations +=
+            use.evaluations *
+            (key.first->place->getBlock() == op->getBlock() ? 1 : 16);
+        all.copies += use.copies;
+        all.isInReduction |= use.isInReduction;
+        all.isInLoop |= use.isInLoop;
+        all.isInTile |= use.isInTile;
+        users.insert(key.first);
+        ++positions;
+        if (use.codeAfter > kMaxCode || use.gathers > kMaxFusedGathers)
+          return true;
+      }
+    // A thread takes a whole block of a short reduction, and reduces it once.
+    if (int64_t ratio = sole ? sole->count.ratioTo(countOf(value)) : 0;
+        estimate.shortReduction && ratio > 1 && ratio <= kShortReduction &&
+        llvm::isPowerOf2_64(ratio) && !all.isInLoop && !sole->rows)
+      return false;
+    if ((positions - 1) * estimate.cost > kMaxRepeatedCode ||
+        (all.copies - 1) * estimate.cost > kMaxUnrolledCode)
+      return true;
+
+    // One kernel can then take the loops too.
+    if (estimate.spreadsTotals && (users.size() > 1 || all.isInTile))
+      return true;
+
+    double count = countOf(value).estimate();
+    if ((all.evaluations - count * live.size()) * estimate.cost <=
+        kLaunchCost + kTrafficCost * count)
+      return false;
+    // A row is still in the cache when a kernel passes over it again.
+    if (users.size() == 1 && (*users.begin())->rows && !all.isInTile &&
+        all.evaluations <= kMaxLoops * count && !estimate.shortReduction &&
+        estimate.cost <= 2 * kMemoryBoundCost)
+      return false;
+    // Padding costs a tile only a test of its coordinates.
+    if (all.isInTile && isa<tensor::InsertSliceOp>(op) &&
+        estimates.isTrivial(op->getOperand(1)))
+      return false;
+    // Cheap work hides behind the loads, unless a reduction does it in each
+    // step. Even then, what is decoded from a smaller array is better left so.
+    return estimate.cost > kMemoryBoundCost || estimate.shortReduction ||
+           (all.isInReduction &&
+            estimates.bitsOf(value) < 2 * estimate.sourceBits);
+  }
+
+  /// Results share a kernel if they have as many elements, or if one is the
+  /// block-wise reduction that the other needs.
+  bool fitsBeside(Value value, const Kernel &kernel) const {
+    return llvm::all_of(kernel.outputs, [&](Value other) {
+      Value larger = value, smaller = other;
+      if (countOf(larger).ratioTo(countOf(smaller)) == 0)
+        std::swap(larger, smaller);
+      int64_t ratio = countOf(larger).ratioTo(countOf(smaller));
+      Operation *reduction = estimates.of(larger).shortReduction;
+      return ratio == 1 ||
+             (llvm::isPowerOf2_64(ratio) &&
+              2 * ratio * storageBits(larger.getType()) <= kPaddingBits &&
+              !kernel.rows && reduction &&
+              reduction == estimates.of(smaller).shortReduction);
+    });
+  }
+
+  /// Makes a result one more output of a kernel, if that costs nothing.
+  bool joinOutputs(Value value) {
+    Uses before = uses.lookup(value);
+    for (Kernel *kernel : llvm::reverse(ArrayRef(open).take_back(8))) {
+      if (!isStorable(value) ||
+          kernel->place->getBlock() != value.getParentBlock() ||
+          !fitsBeside(value, *kernel) ||
+          kernel->inputs.size() + kernel->outputs.size() + 2 > kMaxArrays ||
+          llvm::any_of(before,
+                       [&](auto &use) { return use.first.first != kernel; }))
+        continue;
+      SizeProduct count = countOf(value);
+      bool isAlike = count == kernel->count;
+      addUse(value, kernel, isAlike ? 0 : ++positionCount,
+             {count.estimate(), 1, 0, count});
+      if (!isWorthStoring(value.getDefiningOp(), value) &&
+          (isAlike || !estimates.of(value).longReduction)) {
+        kernel->outputs.push_back(value);
+        kernel->takesLoops &= isAlike;
+        if (kernel->count.divides(count))
+          kernel->count = count;
+        return true;
+      }
+      uses[value] = before;
+    }
+    return false;
+  }
+
+  // The outcomes.
+
+  /// One kernel can make the results of an op that agree in this.
+  std::pair<const void *, const void *> layoutOf(Value value) const {
+    auto result = cast<OpResult>(value);
+    AffineMap map;
+    if (estimates.isLongReduction(result.getOwner()))
+      map = cast<linalg::LinalgOp>(result.getOwner())
+                .getIndexingMapMatchingResult(result);
+    return {map.getAsOpaquePointer(),
+            countOf(value).expression(value.getContext()).getAsOpaquePointer()};
+  }
+
+  Kernel &startKernel(Operation *op, ArrayRef<Value> outputs) {
+    Kernel &kernel = kernels.emplace_back();
+    kernel.outputs.assign(outputs);
+    kernel.place = op;
+    kernel.count = countOf(outputs.front());
+    for (Value output : outputs) {
+      uses.erase(output);
+      addUse(output, &kernel, 0, {kernel.count.estimate(), 1, 0, kernel.count});
+    }
+    return kernel;
+  }
+
+  LogicalResult store(Operation *op, ArrayRef<Value> live) {
+    llvm::MapVector<std::pair<const void *, const void *>, SmallVector<Value>>
+        byLayout;
+    for (Value value : live)
+      byLayout[layoutOf(value)].push_back(value);
+    for (ArrayRef<Value> outputs : llvm::make_second_range(byLayout)) {
+      Kernel &kernel = startKernel(op, outputs);
+      kernel.takesLoops = !isa<PartialsOp>(op);
+      if (yielded.contains(outputs.front()) && !holdsAssertion(op))
+        open.push_back(&kernel);
+      if (failed(fuse(op, outputs)))
+        return failure();
+    }
+    return success();
+  }
+
+  LogicalResult storeInPlace(Operation *op) {
+    SmallVector<Value> results(op->getResults());
+    Kernel &kernel = startKernel(op, results);
+    kernel.isInPlace = true;
+    kernel.takesLoops = false;
+    for (OpOperand &destination : destinationsOf(op)) {
+      Value array = skipReshapes(destination.get());
+      if (isUnread(array))
+        continue;
+      needed.insert(array);
+      updated.insert(array);
+      // Or else the whole destination would have to be copied.
+      if (!isa<UpdateOp>(op) && comesFrom(op->getOperand(0), array))
+        needed.insert(skipReshapes(op->getOperand(0)));
+    }
+    if (!isa<UpdateOp>(op))
+      uses[results.front()].front().second.evaluations =
+          countOf(op->getOperand(0)).estimate();
+    for (Value other : ArrayRef(results).drop_front())
+      uses.erase(other);
+    return fuse(op, results.front());
+  }
+
+  void addUse(Value value, Kernel *kernel, unsigned position, const Use &use) {
+    // A scalar has one position. What cannot be stored needs no count of them.
+    if (!isTensor(value) || !isStorable(value))
+      position = 0;
+    auto [entry, isNew] = uses[value].try_emplace({kernel, position}, use);
+    Use &known = entry->second;
+    known.evaluations = std::max(known.evaluations, use.evaluations);
+    known.copies = std::max(known.copies, use.copies);
+    known.codeAfter = std::max(known.codeAfter, use.codeAfter);
+    known.gathers = std::max(known.gathers, use.gathers);
+    known.rows = known.rows.common(use.rows);
+    known.isInReduction |= use.isInReduction;
+    known.isInLoop |= use.isInLoop;
+    known.isInTile |= use.isInTile;
+  }
+
+  void enter(Operation *op, Value value, Kernel &kernel, const Use &use) {
+    bool isNew = kernel.ops.insert(op);
+    kernel.inputs.erase(value);
+    if (!estimates.of(value).longReduction || isView(op) || !kernel.takesLoops)
+      return;
+    // Such a value was fused without a look at the kernel's rows.
+    if (!isStorable(value) && !estimates.isLongReduction(op))
+      return;
+    kernel.rows = countOf(value);
+    if (use.evaluations > kernel.rows->estimate() ||
+        estimates.isLongReduction(op))
+      kernel.perRow.insert(op);
+    if (isNew && estimates.isLongReduction(op)) {
+      // Tiles leave no room for another loop.
+      kernel.loops = op->hasAttr(kTiledNote) ? kMaxLoops : kernel.loops + 1;
+      kernel.areLoopsShared &= isShared(cast<linalg::LinalgOp>(op));
+      kernel.doLoopsSuitOneThread &= suitsOneThread(cast<linalg::LinalgOp>(op));
+    }
+  }
+
+  /// Makes `op` part of each kernel that uses `values`.
+  LogicalResult fuse(Operation *op, ArrayRef<Value> values) {
+    DenseMap<std::pair<unsigned, const void *>, unsigned> positions;
+    double code = costOf(op);
+    for (Value value : values) {
+      SmallVector<Read> reads = readsOf(cast<OpResult>(value), shapes);
+      Uses mine = std::move(uses[value]);
+      uses.erase(value);
+      for (auto &[key, use] : mine) {
+        auto [kernel, position] = key;
+        enter(op, value, *kernel, use);
+        double evaluations = kernel->perRow.contains(op)
+                                 ? countOf(value).estimate()
+                                 : use.evaluations;
+        for (const Read &read : reads) {
+          if (kernel->isInPlace && op == kernel->place &&
+              isTensor(read.value) && !read.position)
+            continue;
+          if (failed(requireIfFromHost(kernel->place, read.value)))
+            return failure();
+          if (!estimates.isTrivial(read.value))
+            kernel->inputs.insert(read.value);
+          if (estimates.isGiven(read.value))
+            continue;
+          unsigned next =
+              read.position
+                  ? positions
+                        .try_emplace({position, read.position}, ++positionCount)
+                        .first->second
+                  : position;
+          addUse(read.value, kernel, next,
+                 {evaluations * read.elements, use.copies * read.copies,
+                  use.codeAfter + code, use.rows.common(read.rows),
+                  use.isInReduction || read.isInReduction,
+                  use.isInLoop || read.isInLoop, use.gathers + read.isIndexed,
+                  use.isInTile || read.isInTile});
+        }
+      }
+    }
+    return success();
+  }
+
+  Shapes &shapes;
+  Estimates estimates;
+  std::deque<Kernel> kernels;
+  /// The kernels that more results may join.
+  SmallVector<Kernel *> open;
+  DenseMap<Value, Uses> uses;
+  /// What the host needs in memory; what a block ends with; and what an op
+  /// changes in place.
+  DenseSet<Value> needed, yielded, updated;
+  unsigned positionCount = 0;
+};
+} // namespace
+
+FailureOr<Plan> planDispatches(func::FuncOp function, Shapes &shapes) {
+  Planner planner(function, shapes);
+  if (failed(planner.planBlock(function.front())))
+    return failure();
+  return planner.takePlan();
+}
+
+} // namespace mlir::spirv_ext

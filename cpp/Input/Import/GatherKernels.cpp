@@ -1,0 +1,336 @@
+// Reduces the user's module to self-contained functions: tensor functions at
+// the top, and one gpu.module for all kernels.
+
+#include "Dialect/Program.h"
+#include "Emit/ToArith.h"
+#include "Input/Precision/CheckTypes.h"
+#include "Support/Limits.h"
+#include "Support/Passes.h"
+#include "Target/Layout.h"
+#include "Target/Target.h"
+#include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
+#include "mlir/Dialect/Index/IR/IndexDialect.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+namespace mlir::spirv_ext {
+
+#define GEN_PASS_DEF_GATHERKERNELS
+#include "Support/Passes.h.inc"
+
+/// A structured switch is on `index`, which would cut a flag or a label short.
+static void switchOnCaseNumber(cf::SwitchOp op) {
+  if (!op.getCaseValues())
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value choice =
+      arith::ConstantIntOp::create(b, op.getCaseValues()->size(), 32);
+  SmallVector<int32_t> numbers;
+  for (const APInt &label : op.getCaseValues()->getValues<APInt>()) {
+    Value matches = arith::CmpIOp::create(
+        b, arith::CmpIPredicate::eq, op.getFlag(),
+        arith::ConstantOp::create(
+            b, b.getIntegerAttr(op.getFlag().getType(), label)));
+    numbers.push_back(numbers.size());
+    choice = arith::SelectOp::create(
+        b, matches, arith::ConstantIntOp::create(b, numbers.back(), 32),
+        choice);
+  }
+  op.getFlagMutable().assign(choice);
+  op.setCaseValuesAttr(b.getI32VectorAttr(numbers));
+}
+
+/// Turns the branches in `function` into `scf` ops.
+static LogicalResult structureBranches(FunctionOpInterface function) {
+  function->walk(switchOnCaseNumber);
+  SmallVector<Region *> regions;
+  function->walk([&](Region *region) {
+    if (!region->empty() && !region->hasOneBlock())
+      regions.push_back(region);
+  });
+  for (Region *region : regions) {
+    // The transformation refuses blocks that nothing reaches.
+    IRRewriter rewriter(function.getContext());
+    (void)eraseUnreachableBlocks(rewriter, *region);
+    ControlFlowToSCFTransformation transformation;
+    DominanceInfo dominance;
+    if (failed(transformCFGToSCF(*region, transformation, dominance)))
+      return failure();
+    if (!region->hasOneBlock())
+      return region->getParentOp()->emitOpError("has several kinds of exit");
+  }
+  return success();
+}
+
+/// The elements of a `dense` or a `dense_resource`; null if there are none.
+static DenseElementsAttr toDense(Attribute value) {
+  auto resource = dyn_cast_if_present<DenseResourceElementsAttr>(value);
+  if (!resource)
+    return dyn_cast_if_present<DenseElementsAttr>(value);
+  // How a blob packs elements of less than a byte is not defined.
+  Type element = resource.getElementType();
+  AsmResourceBlob *blob = resource.getRawHandle().getBlob();
+  if (!blob || !element.isIntOrFloat() || bitWidth(element) % 8 != 0 ||
+      int64_t(blob->getData().size()) !=
+          resource.getNumElements() * bitWidth(element) / 8)
+    return nullptr;
+  return DenseElementsAttr::getFromRawBuffer(resource.getType(),
+                                             blob->getData());
+}
+
+namespace {
+class Gatherer {
+public:
+  LogicalResult makeSelfContained(FunctionOpInterface function) {
+    if (failed(prepare(function, 0)))
+      return failure();
+    SmallVector<Operation *> pending = {function};
+    while (!pending.empty()) {
+      SmallVector<func::CallOp> calls;
+      pending.pop_back_val()->walk(
+          [&](func::CallOp call) { calls.push_back(call); });
+      for (func::CallOp call : calls)
+        inlineCall(call, pending);
+    }
+    // Only a tensor function has weights.
+    bool isKernel = isa<gpu::GPUFuncOp>(*function);
+    function->walk([&](arith::ConstantOp op) {
+      if (isKernel || !isa<TensorType>(op.getType()))
+        if (DenseElementsAttr data = toDense(op.getValue()))
+          op.setValueAttr(data);
+    });
+    return checkNesting(function);
+  }
+
+private:
+  /// Readies `function` and what it calls; returns its ops after inlining.
+  FailureOr<int64_t> prepare(FunctionOpInterface function, int depth) {
+    if (auto known = sizes.find(function); known != sizes.end())
+      return known->second;
+    sizes[function] = kInProgress;
+    if (failed(checkShapes(function)) || failed(structureBranches(function)))
+      return failure();
+
+    int64_t size = 0;
+    WalkResult walk = function->walk([&](Operation *op) -> WalkResult {
+      ++size;
+      removeNotes(op);
+      if (isa<ProgramOp, ReturnOp, SizeOp, CheckOp, DataOp, FlagOp, CopyOp,
+              ReadOp, DispatchOp, UpdateOp, PartialsOp>(op))
+        return op->emitOpError(
+            "is made by the pipeline, and cannot be part of its input");
+      if (isa_and_present<index::IndexDialect>(op->getDialect())) {
+        rewriteIndexOp(op);
+        return success();
+      }
+      if (auto global = dyn_cast<memref::GetGlobalOp>(op))
+        return embedGlobal(global);
+      auto call = dyn_cast<func::CallOp>(op);
+      if (!call)
+        return success();
+      auto callee = symbols.lookupNearestSymbolFrom<func::FuncOp>(
+          call, call.getCalleeAttr());
+      if (callee.isExternal())
+        return call.emitOpError()
+               << "calls " << call.getCalleeAttr() << ", which has no body";
+      if (depth > kMaxNesting)
+        return call.emitOpError()
+               << "is more than " << kMaxNesting << " calls deep";
+      FailureOr<int64_t> calleeSize = prepare(callee, depth + 1);
+      if (failed(calleeSize))
+        return failure();
+      if (*calleeSize == kInProgress)
+        return call.emitOpError("is recursive, which SPIR-V does not allow");
+      callees[call] = callee;
+      size += *calleeSize;
+      return success();
+    });
+    if (walk.wasInterrupted())
+      return failure();
+    if (size > kMaxKernelOps)
+      return function.emitOpError() << "has more than " << kMaxKernelOps
+                                    << " ops once its calls are inlined";
+    return sizes[function] = size;
+  }
+
+  LogicalResult embedGlobal(memref::GetGlobalOp op) {
+    auto global =
+        symbols.lookupNearestSymbolFrom<memref::GlobalOp>(op, op.getNameAttr());
+    DenseElementsAttr data = toDense(global.getConstantInitValue());
+    if (!data)
+      return op.emitOpError("needs a constant global that holds its elements");
+    if (data.isSplat() &&
+        data.size() * storageBits(data.getElementType()) > 8 * kMaxSplatBytes)
+      return op.emitOpError()
+             << "repeats one value over more than " << (kMaxSplatBytes >> 20)
+             << " MiB; use the value itself";
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    op->replaceAllUsesWith(DataOp::create(b, op.getType(), data));
+    op.erase();
+    return success();
+  }
+
+  /// Adds to `pending` the copied ops that may hold further calls.
+  void inlineCall(func::CallOp call, SmallVectorImpl<Operation *> &pending) {
+    Block &body = callees[call].getBody().front();
+    OpBuilder builder(call);
+    IRMapping mapping;
+    mapping.map(body.getArguments(), call.getOperands());
+    for (Operation &op : body.without_terminator()) {
+      Operation *copy = builder.clone(op, mapping);
+      if (copy->getNumRegions() != 0 || isa<func::CallOp>(copy))
+        pending.push_back(copy);
+    }
+    for (auto [original, copy] : mapping.getOperationMap())
+      if (isa<func::CallOp>(copy)) {
+        func::FuncOp callee = callees[original];
+        callees[copy] = callee;
+      }
+    call->replaceAllUsesWith(llvm::map_to_vector(
+        body.getTerminator()->getOperands(),
+        [&](Value value) { return mapping.lookup(value); }));
+    call.erase();
+  }
+
+  static constexpr int64_t kInProgress = -1;
+  SymbolTableCollection symbols;
+  DenseMap<Operation *, int64_t> sizes;
+  DenseMap<Operation *, func::FuncOp> callees;
+};
+} // namespace
+
+/// The kernels, and the public functions that are neither helpers nor host
+/// code.
+static FailureOr<SmallVector<FunctionOpInterface>>
+findEntryPoints(ModuleOp module) {
+  DenseSet<Attribute> called;
+  DenseSet<Operation *> hostFunctions;
+  module.walk([&](Operation *op) {
+    if (auto call = dyn_cast<func::CallOp>(op))
+      called.insert(call.getCalleeAttr().getAttr());
+    if (isa<gpu::LaunchFuncOp>(op))
+      hostFunctions.insert(op->getParentOfType<func::FuncOp>());
+  });
+
+  SmallVector<FunctionOpInterface> entries;
+  DenseMap<Attribute, Operation *> byName;
+  WalkResult walk = module.walk([&](FunctionOpInterface function)
+                                    -> WalkResult {
+    auto kernel = dyn_cast<gpu::GPUFuncOp>(*function);
+    if (function.isExternal() || (kernel && !kernel.isKernel()))
+      return success();
+    if (!kernel) {
+      if (!isa<func::FuncOp>(*function) || !function.isPublic() ||
+          hostFunctions.contains(function) ||
+          !isa<ModuleOp>(function->getParentOp()))
+        return success();
+      if (llvm::any_of(llvm::concat<const Type>(function.getArgumentTypes(),
+                                                function.getResultTypes()),
+                       llvm::IsaPred<BaseMemRefType, VectorType>)) {
+        if (called.contains(function.getNameAttr()))
+          return success();
+        return function.emitOpError(
+            "is public, so it must take and return tensors and scalars; for "
+            "memrefs, write a gpu.func kernel");
+      }
+    }
+    auto [earlier, isNew] =
+        byName.try_emplace(function.getNameAttr(), function);
+    if (!isNew) {
+      InFlightDiagnostic error =
+          function.emitOpError("has the name of another kernel");
+      error.attachNote(earlier->second->getLoc()) << "the other is here";
+      return failure();
+    }
+    StringRef name = function.getName();
+    if (name.empty() || name.size() > 1024 || name.contains('\0') ||
+        !llvm::json::isUTF8(name))
+      return function.emitOpError(
+          "needs a name of 1 to 1024 bytes of UTF-8, without a NUL");
+    if (name.starts_with("__builtin__"))
+      return function.emitOpError(
+          "has a name that is kept for SPIR-V's built-ins");
+    entries.push_back(function);
+    return success();
+  });
+  if (walk.wasInterrupted())
+    return failure();
+  if (entries.empty())
+    return module.emitError("no kernel: expected a public func.func on "
+                            "tensors, or a gpu.func marked 'kernel'");
+  return entries;
+}
+
+static FailureOr<Target> commonTarget(ArrayRef<FunctionOpInterface> entries) {
+  std::optional<Target> common;
+  for (FunctionOpInterface function : entries) {
+    std::optional<Target> stated = Target::lookup(function);
+    if (stated && common && stated->attr() != common->attr())
+      return function.emitOpError("has another target than an earlier kernel");
+    if (stated)
+      common = stated;
+  }
+  Target target = common ? *common : Target::of(entries.front());
+  using Cap = spirv::Capability;
+  bool isUsable =
+      target.isOpenCL()
+          ? !target.allows(Cap::Shader) && target.allows(Cap::Addresses) &&
+                target.allows(Cap::Int64)
+          : target.allows(Cap::Shader) &&
+                spirv::TargetEnv(target.attr())
+                    .allows(
+                        spirv::Extension::SPV_KHR_storage_buffer_storage_class);
+  if (!isUsable)
+    return emitError(entries.front()->getLoc())
+           << "the target needs either Shader with SPIR-V 1.3 or "
+              "SPV_KHR_storage_buffer_storage_class, or else Kernel, Addresses "
+              "and Int64";
+  return target;
+}
+
+static LogicalResult gatherKernels(ModuleOp module) {
+  if (failed(checkNesting(module)))
+    return failure();
+  FailureOr<SmallVector<FunctionOpInterface>> entries = findEntryPoints(module);
+  if (failed(entries))
+    return failure();
+  FailureOr<Target> target = commonTarget(*entries);
+  if (failed(target))
+    return failure();
+  Gatherer gatherer;
+  for (FunctionOpInterface function : *entries)
+    if (failed(gatherer.makeSelfContained(function)))
+      return failure();
+
+  for (FunctionOpInterface function : *entries) {
+    function->remove();
+    function->removeAttr(kTargetAttr);
+    function->removeAttr(spirv::getTargetEnvAttrName());
+  }
+  module.getBody()->clear();
+  module->setDiscardableAttrs(DictionaryAttr::get(module.getContext()));
+  target->attachTo(module);
+
+  for (FunctionOpInterface function : *entries)
+    if (!isa<gpu::GPUFuncOp>(*function))
+      module.push_back(function);
+  gpu::GPUModuleOp kernels = kernelsOf(module);
+  for (FunctionOpInterface function : *entries)
+    if (isa<gpu::GPUFuncOp>(*function))
+      kernels.getBody()->push_back(function);
+  return success();
+}
+
+namespace {
+struct GatherKernelsPass final : impl::GatherKernelsBase<GatherKernelsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(gatherKernels(getOperation())))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::spirv_ext
