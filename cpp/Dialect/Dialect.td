@@ -22,6 +22,7 @@ class SpirvExtEnumAttr<EnumInfo info, string mnemonic>
 
 def CapabilityAttr : SpirvExtEnumAttr<Capability, "capability">;
 def ExtensionAttr : SpirvExtEnumAttr<Extension, "extension">;
+def FactAttr : SpirvExtEnumAttr<Fact, "fact">;
 def FastMathModeAttr : SpirvExtEnumAttr<FastMathMode, "fastmath_mode">;
 
 def FastMathDefaultAttr : AttrDef<SpirvExtDialect, "FastMathDefault"> {

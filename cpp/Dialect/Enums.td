@@ -10,6 +10,12 @@ def Extension : I32Enum<"Extension", "a SPIR-V extension", [
   let cppNamespace = "::mlir::spirv_ext";
 }
 
+def Fact : I32Enum<"Fact", "what a device does, where no capability of SPIR-V says so", [
+    I32EnumCase<"DenormPreserveF32", 0>,
+    I32EnumCase<"BasicOpsKeepSubnormals", 1>]> {
+  let cppNamespace = "::mlir::spirv_ext";
+}
+
 def FastMathMode : I32BitEnum<"FastMathMode", "an FPFastMathMode mask", [
     I32BitEnumCaseNone<"None">,
     I32BitEnumCaseBit<"NotNaN", 0>,

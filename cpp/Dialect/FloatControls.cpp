@@ -229,10 +229,11 @@ static LogicalResult verifyList(Operation *op, StringRef name, Attribute value,
                                 spirv::VerCapExtAttr triple) {
   auto list = dyn_cast<ArrayAttr>(value);
   if (!list ||
-      !llvm::all_of(list, llvm::IsaPred<CapabilityAttr, ExtensionAttr>))
+      !llvm::all_of(list,
+                    llvm::IsaPred<CapabilityAttr, ExtensionAttr, FactAttr>))
     return op->emitOpError()
-           << "'" << name << "' must be an array of #spirv_ext.capability and "
-           << "#spirv_ext.extension";
+           << "'" << name << "' must be an array of #spirv_ext.capability, "
+           << "#spirv_ext.extension and #spirv_ext.fact";
   std::string problem = problemWithAdditions(list.getValue(), triple);
   return problem.empty() ? success() : op->emitOpError(problem);
 }

@@ -351,7 +351,6 @@ struct FormDispatchesPass final : impl::FormDispatchesBase<FormDispatchesPass> {
          llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
       if (function.isExternal())
         continue;
-      function.walk([](linalg::LinalgOp op) { splitReduction(op); });
       Shapes shapes(&getContext());
       if (failed(inferShapes(function, shapes)))
         return signalPassFailure();

@@ -24,7 +24,7 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     };
     passes.addPass(createGatherKernels());
     passes.addPass(createLowerTosa());
-    passes.addPass(createNormalizeInput());
+    passes.addPass(createNormalizeInput({accumulate, sums}));
     passes.addPass(
         createSetPrecision({fastmath, matmul, accumulate, demoteF64}));
     passes.addPass(createCheckTypes({emulateUnsupportedFloatTypes}));
@@ -34,6 +34,7 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     passes.addPass(createFoldCasts(folding));
     passes.addPass(createLowerToLoops());
 
+    passes.addPass(createSplitReductions({sums}));
     passes.addPass(createFormDispatches());
     passes.addPass(createPlanBuffers());
     passes.addPass(createGenerateKernels({denormals}));
@@ -45,9 +46,10 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     onKernels(createFactorScales());
     passes.addPass(createLowerKernels());
     onKernels(createSplitComplex());
-    passes.addPass(createWriteDescription({externalWeights}));
+    passes.addPass(createWriteDescription({externalWeights, denormals}));
 
     onKernels(createCSEPass());
+    onKernels(createGuardArithmetic({denormals}));
     onKernels(createOutlineExpansions({denormals}));
     onKernels(createEmulateFloatsInKernels({overflow, denormals}));
     onKernels(createExpandMath());

@@ -16,7 +16,7 @@ defvar target = Option<"target", "target", "std::string", /*default=*/"\"\"",
 defvar overflow = Choice<"overflow", ["ieee", "saturate", "saturate:"],
     "'ieee'; 'saturate' sends overflow and infinity to the largest finite value in formats of at most 8 bits, and 'saturate:f8E4M3FN,...' in the listed formats">;
 defvar denormals = Choice<"denormals", ["preserve", "flush", "exact"],
-    "'preserve'; 'flush' lets arithmetic on bf16 and f8E8M0FNU flush as the device's f32 does, and 'exact' keeps the subnormals of f32 too, on every device">;
+    "'preserve' keeps subnormals in every op without fast-math flags, and 'exact' in ops with flags too; 'flush' lets arithmetic on f32, bf16 and f8E8M0FNU flush them, if the device does">;
 defvar emulateUnsupportedFloatTypes = Option<"emulateUnsupportedFloatTypes",
     "emulate-unsupported-float-types", "bool", /*default=*/"true",
     "Hold the float types that the target lacks in integers">;
@@ -28,6 +28,8 @@ defvar fastmath = Option<"fastmath", "fastmath", "std::string", /*default=*/"\"\
     "Fast-math flags to grant every float op, such as 'reassoc,contract'">;
 defvar accumulate = Choice<"accumulate", ["declared", "f32"],
     "'declared', or 'f32' to run each reduction of a narrower float in f32, and round once">;
+defvar sums = Choice<"sums", ["tree", "sequential"],
+    "The order of float sums in reductions and scans: 'tree', which is fixed and runs in parallel, or 'sequential', which is one chain">;
 defvar matmul = Choice<"matmul", ["exact", "fast"],
     "'exact', or 'fast' to let products and convolutions sum in any order, fused, in f32, on matrix units">;
 defvar demoteF64 = Option<"demoteF64", "demote-f64", "bool", /*default=*/"false",
@@ -157,7 +159,7 @@ def Pipeline : Pass<"spirv-ext-pipeline", "::mlir::ModuleOp"> {
   }];
   let options = [target, overflow, denormals, emulateUnsupportedFloatTypes,
                  mergeTruncations, assumeUnitInterval, fastmath, matmul, accumulate,
-                 demoteF64, externalWeights];
+                 sums, demoteF64, externalWeights];
 }
 
 def UpdateVce : Pass<"spirv-ext-update-vce"> {
@@ -190,19 +192,26 @@ def GatherKernels : Stage<"gather-kernels", onModule,
     "Keep the kernels and tensor functions, with calls inlined and branches structured">;
 def LowerTosa : Stage<"lower-tosa", onModule, "Restate TOSA in linalg, tensor and scf">;
 def NormalizeInput : Stage<"normalize-input", onModule,
-    "Restate what front ends write in a few kinds of op, on integers without a sign">;
+    "Restate what front ends write in a few kinds of op, on integers without a sign",
+    [accumulate, sums]>;
 def SetPrecision : Stage<"set-precision", onModule,
     "Apply the options that change what float ops mean", [fastmath, matmul, accumulate, demoteF64]>;
 def CheckTypes : Stage<"check-types", onModule,
     "Refuse the types and constants that the target cannot hold", [emulateUnsupportedFloatTypes]>;
 def LowerToLoops : Stage<"lower-to-loops", onModule,
     "Leave only scf.for, scf.while and scf.if as control flow">;
+def SplitReductions : Stage<"split-reductions", onModule,
+    "Fix the order of each sum, and split the reductions that have too few results", [sums]> {
+  let statistics = [Statistic<"splitCount", "split", "Reductions that were split">];
+}
 def FormDispatches : Stage<"form-dispatches", onModule,
     "Decide what is stored, and make each tensor function a program of dispatches">;
 def PlanBuffers : Stage<"plan-buffers", onModule,
     "Drop needless copies, and free each buffer after its last use">;
 def GenerateKernels : Stage<"generate-kernels", onModule,
-    "Turn the function of each dispatch into a kernel", [denormals]>;
+    "Turn the function of each dispatch into a kernel", [denormals]> {
+  let statistics = [Statistic<"kernelCount", "kernels", "Kernels that were generated">];
+}
 def UnrollVectors : Stage<"unroll-vectors", onKernels,
     "Leave vectors only in contiguous loads and stores">;
 def FuseProducts : Stage<"fuse-products", onKernels,
@@ -213,7 +222,11 @@ def LowerKernels : Stage<"lower-kernels", onModule,
     "Turn arguments, memory, ids and collectives into SPIR-V on whole words">;
 def SplitComplex : Stage<"split-complex", onKernels, "Hold each complex number in two floats">;
 def WriteDescription : Stage<"write-description", onModule,
-    "Replace the programs by the launch description", [externalWeights]>;
+    "Replace the programs by the launch description", [externalWeights, denormals]>;
+def GuardArithmetic : Stage<"guard-arithmetic", onKernels,
+    "Run chains of f32 ops on the device's instructions, behind one test", [denormals]> {
+  let statistics = [Statistic<"chainCount", "chains", "Chains that got a test">];
+}
 def OutlineExpansions : Stage<"outline-expansions", onKernels,
     "Move repeated ops that are about to be expanded into shared functions", [denormals]>;
 def EmulateFloatsInKernels : Stage<"emulate-floats-in-kernels", onKernels,

@@ -62,6 +62,8 @@ static std::string takeAdditions(StringRef text, MLIRContext *context,
       else if (std::optional<Extension> extension =
                    symbolizeExtension(name.trim()))
         additions.insert(ExtensionAttr::get(context, *extension));
+      else if (std::optional<Fact> fact = symbolizeFact(name.trim()))
+        additions.insert(FactAttr::get(context, *fact));
       else
         kept.push_back(name);
     stock += (before + "[" + llvm::join(kept, ",") + "]").str();
@@ -157,6 +159,12 @@ bool Target::allows(Capability capability) const {
   return additions &&
          llvm::is_contained(additions, CapabilityAttr::get(
                                            additions.getContext(), capability));
+}
+
+bool Target::has(Fact fact) const {
+  return additions &&
+         llvm::is_contained(additions,
+                            FactAttr::get(additions.getContext(), fact));
 }
 
 bool Target::hasIeeeArithmetic() const {

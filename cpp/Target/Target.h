@@ -27,6 +27,7 @@ public:
   bool allows(spirv::Capability capability) const;
   /// The same, for a capability that the SPIR-V dialect does not know.
   bool allows(Capability capability) const;
+  bool has(Fact fact) const;
   bool isOpenCL() const { return allows(spirv::Capability::Kernel); }
   /// f32 arithmetic can be made to round to nearest even and to keep NaN,
   /// infinity and -0.
@@ -43,6 +44,16 @@ public:
            allows(spirv::Capability::Float16) &&
            allows(spirv::Capability::DenormPreserve);
   }
+  /// Whether f32 `fma` keeps subnormals. OpenCL has no mode for that, so there
+  /// the capability stands for the device's own report.
+  bool keepsSubnormalsInFma() const {
+    return isOpenCL() ? allows(spirv::Capability::DenormPreserve)
+                      : has(Fact::DenormPreserveF32);
+  }
+  /// Whether f32 `+`, `-`, `*` and comparisons do.
+  bool keepsSubnormalsInBasicOps() const {
+    return keepsSubnormalsInFma() || has(Fact::BasicOpsKeepSubnormals);
+  }
   /// Whether it is known to be one, as opposed to a driver for CPUs.
   bool isGpu() const { return limits().getMaxSubgroupSize().value_or(0) >= 32; }
   bool hasMatrixUnits() const {
@@ -57,7 +68,7 @@ private:
       : env(attr), additions(additions) {}
 
   spirv::TargetEnv env;
-  /// Capabilities and extensions of `spirv_ext`; null if there are none.
+  /// Capabilities, extensions and facts of `spirv_ext`; null if there are none.
   ArrayAttr additions;
 };
 
