@@ -24,14 +24,14 @@ test: drivers build .venv/.test
 # ONLY= runs all of KERNEL_TESTS, in place of this slice.
 ONLY ?= subgroup or shuffles or all_reduce or test_examples or f8E4M3FN-arithmetic or f32-ternary \
   or its_ties or sums_in_order
-KERNEL_TESTS := $(patsubst %,test/python/test_%.py,cases conformance corners examples gpu_kernels \
-  reduction_to_scalar runtime_devices sizes tensor_functions tiles)
+KERNEL_TESTS := $(addprefix test/python/,kernels tensors numerics/test_conformance.py \
+  numerics/test_known_answers.py runtime/test_devices.py tools/test_examples.py)
 pytest_on = TEST_DRIVERS='$(1)' $(BIN)/python tools/with_drivers.py $(BIN)/pytest -q
 
 test-drivers: drivers .tools/intel/.done .tools/debian/.done build .venv/.test
 	$(call pytest_on,4-lanes intel) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
 	$(call pytest_on,16-lanes small) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
-	$(call pytest_on,old-lavapipe) test/python/test_runtime_devices.py -k warns_of_a_fault
+	$(call pytest_on,old-lavapipe) test/python/runtime/test_devices.py -k warns_of_a_fault
 	$(call pytest_on,navi21) test/drivers
 	$(call pytest_on,polaris10) test/drivers -k 'not vulkan1.2'  # It lacks Float16.
 

@@ -1,46 +1,17 @@
-"""Sets up the test drivers in .tools/, and gives the tests devices to run on."""
+"""Gives the tests devices to run on."""
 
-import ctypes
 import os
-import runpy
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
+from support.drivers import IS_SMALL, IS_WIDE, VULKAN, is_opencl, spirv_tool, validate
 
-DRIVERS = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "with_drivers.py"))
-VULKAN = DRIVERS["VULKAN"]
-IS_WIDE = "16-lanes" in DRIVERS["chosen_variants"]()
-IS_SMALL = "small" in DRIVERS["chosen_variants"]()
-
-os.environ.update(DRIVERS["driver_environment"]())
-# This process has already read its library path. The validation layer also needs its own
-# libstdc++, which must load before NumPy or MLIR brings the system's.
-for library in ("libstdc++.so.6", "libvulkan.so.1"):
-    ctypes.CDLL(str(VULKAN / "lib" / library))
-
+# isort: split
+# The drivers must load before NumPy does.
 import numpy as np
 
 from mlir_spirv_runtime import Device
 from mlir_spirv_runtime._description import count_arrays
-
-
-def is_opencl(target):
-    return target == "opencl" or "Kernel" in target
-
-
-def validate(binary, target):
-    preset = target if target.startswith("vulkan") else "vulkan1.4"
-    environment = "opencl2.2" if is_opencl(target) else preset
-    command = [VULKAN / "bin/spirv-val", "--target-env", environment, "-"]
-    validation = subprocess.run(command, input=binary, capture_output=True, check=False)
-    assert validation.returncode == 0, (validation.stdout + validation.stderr).decode()
-
-
-def spirv_tool(name, *arguments, given):
-    command = [VULKAN / "bin" / name, *arguments, "-"]
-    return subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
 
 
 def has_round_even(program):
