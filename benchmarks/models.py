@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from mlir_spirv_runtime import Device, Kernel, Program
-from mlir_spirv_runtime._binary import read_preamble
+from mlir_spirv_runtime._format.binary import read_preamble
 
 from .product_sources import product
 

@@ -6,11 +6,11 @@ from typing import Any, final
 
 from numpy.typing import DTypeLike
 
-from ._connection import Connection
-from ._dlpack import HOST, to_capsule
 from ._errors import ArgumentValueError
-from ._resources import Lease
-from ._values import Array, DType, Shape, byte_count, device_dtype, storage_bits, to_sizes
+from ._execution.connection import Connection
+from ._execution.resources import Lease
+from ._format.dlpack import HOST, to_capsule
+from ._format.values import Array, DType, Shape, byte_count, device_dtype, storage_bits, to_sizes
 
 
 @final

@@ -8,16 +8,16 @@ from typing import Literal, TypeAlias, final
 
 from numpy.typing import DTypeLike
 
-from . import _llvm_isolation
 from ._array import DeviceArray
-from ._connection import Connection
-from ._dlpack import to_numpy
-from ._driver import Candidate, Driver
+from ._drivers import llvm_isolation
+from ._drivers.driver import Candidate, Driver
 from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError
+from ._execution.connection import Connection
+from ._execution.module import Module
+from ._format.dlpack import to_numpy
+from ._format.values import device_dtype, to_sizes
 from ._kernel import Kernel
-from ._module import Module
 from ._program import Program
-from ._values import device_dtype, to_sizes
 from ._weights import WeightSource, upload_weights
 
 _Api: TypeAlias = Literal["vulkan", "opencl"]
@@ -31,21 +31,21 @@ def _candidates(api: str) -> list[Candidate]:
     if not isinstance(api, str) or api not in _INSTALL_HINTS:
         raise ArgumentValueError(f'unknown API {api!r}: expected "vulkan" or "opencl"')
     try:
-        module = importlib.import_module(f"._{api}", __package__)
+        module = importlib.import_module(f"._drivers.{api}.driver", __package__)
     except (ImportError, OSError) as error:
         raise DeviceError(f"cannot load {api}, which needs {_INSTALL_HINTS[api]}") from error
-    if _llvm_isolation.is_needed_before(api):
+    if llvm_isolation.is_needed_before(api):
         if api == "opencl":  # Nothing else that contains LLVM can load safely after PoCL.
-            _llvm_isolation.preload_compiler()
+            llvm_isolation.preload_compiler()
             with contextlib.suppress(DeviceError):
                 _candidates("vulkan")
-        _llvm_isolation.prepare_for_drivers(api)
+        llvm_isolation.prepare_for_drivers(api)
     return sorted(module.candidates(), key=lambda candidate: candidate.rank)
 
 
 def _explain_absence(api: str) -> str:
     if api == "opencl":
-        from ._opencl import cache_trouble
+        from ._drivers.opencl.driver import cache_trouble
 
         if trouble := cache_trouble():
             return trouble

@@ -6,19 +6,19 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ._arena import MemoryUse
 from ._array import DeviceArray
-from ._cache import BoundedCache
-from ._description import KernelDescription, count_arrays
-from ._dlpack import exportable, to_numpy
-from ._elements import Value
 from ._errors import ArgumentTypeError, ArgumentValueError
-from ._executor import Executor, Plan
-from ._module import Module
-from ._profile import DispatchTime
-from ._resources import Lease
-from ._trace import Call, Result
-from ._values import DTYPES, Array, DType, Shape, native, scalar_bits, to_sizes
+from ._execution.arena import MemoryUse
+from ._execution.cache import BoundedCache
+from ._execution.executor import Executor, Plan
+from ._execution.module import Module
+from ._execution.profile import DispatchTime
+from ._execution.resources import Lease
+from ._execution.trace import Call, Result
+from ._format.description import KernelDescription, count_arrays
+from ._format.dlpack import exportable, to_numpy
+from ._format.elements import Value
+from ._format.values import DTYPES, Array, DType, Shape, native, scalar_bits, to_sizes
 
 _Measures = TypeVar("_Measures")
 _Grid: TypeAlias = int | Sequence[int] | None

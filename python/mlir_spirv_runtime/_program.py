@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _safetensors
-from ._binary import check_complete, read_preamble
-from ._blobs import Blob, BlobArrays, to_blob
-from ._description import parse_description
 from ._errors import ArgumentTypeError, ArgumentValueError, ProgramError
-from ._files import is_replaceable, write_files
+from ._format import safetensors
+from ._format.binary import check_complete, read_preamble
+from ._format.blobs import Blob, BlobArrays, to_blob
+from ._format.description import parse_description
+from ._format.files import is_replaceable, write_files
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -64,7 +64,7 @@ class Program:
         wanted, weights_path = program._description.weights, _weights_path(os.fsdecode(path))
         if wanted and os.path.exists(weights_path):
             try:
-                program._blobs = dict(_safetensors.read(weights_path, wanted))
+                program._blobs = dict(safetensors.read(weights_path, wanted))
             except (ArgumentTypeError, ArgumentValueError) as error:
                 raise ProgramError(f"{weights_path}: {error}") from None
         return program
@@ -82,7 +82,7 @@ class Program:
                 raise ArgumentValueError(
                     f"cannot save to {path}: the weights need a .safetensors file beside it"
                 )
-            files[_weights_path(path)] = _safetensors.encode(self._blobs)
+            files[_weights_path(path)] = safetensors.encode(self._blobs)
         write_files(files)
 
     @property

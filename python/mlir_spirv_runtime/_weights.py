@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from . import _safetensors
 from ._array import DeviceArray
-from ._blobs import check_weight, spell_weight, to_blob
-from ._connection import Connection
 from ._errors import ArgumentTypeError, ArgumentValueError
+from ._execution.connection import Connection
+from ._execution.resources import Lease
+from ._format import safetensors
+from ._format.blobs import check_weight, spell_weight, to_blob
 from ._program import Program
-from ._resources import Lease
 
 WeightSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | None
 _MAX_NAMED = 8  # In the message on missing weights.
@@ -35,7 +35,7 @@ def upload_weights(
             raise ArgumentValueError(f"{spell_weight(name, wanted[name])}: {error}") from None
 
     if isinstance(source, str | os.PathLike):
-        for name, blob in _safetensors.read(os.fsdecode(source), wanted):
+        for name, blob in safetensors.read(os.fsdecode(source), wanted):
             add(name, blob.content)
     elif isinstance(source, Mapping):
         for name in wanted:

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import mlir_spirv_ext
-from mlir_spirv_runtime._vulkan import physical_devices
-from mlir_spirv_runtime._vulkan_api import ffi, lib
-from mlir_spirv_runtime._vulkan_pipelines import create_module, create_pipeline
+from mlir_spirv_runtime._drivers.vulkan.api import ffi, lib
+from mlir_spirv_runtime._drivers.vulkan.driver import physical_devices
+from mlir_spirv_runtime._drivers.vulkan.pipelines import create_module, create_pipeline
 
 EXAMPLES = sorted(Path(__file__).parents[2].glob("examples/*.mlir"))
 

@@ -15,7 +15,7 @@ import mlir_spirv_ext
 from examples import generate, linking, packing, quantize_model
 from examples.catalog import WEIGHT_FORMATS
 from examples.language_model import LanguageModel
-from mlir_spirv_runtime._binary import read_preamble
+from mlir_spirv_runtime._format.binary import read_preamble
 
 WORDS = 50
 TOKENS = np.random.default_rng(0).integers(1, WORDS, 30).tolist()

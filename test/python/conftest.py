@@ -11,7 +11,7 @@ from support.drivers import IS_SMALL, IS_WIDE, VULKAN, is_opencl, spirv_tool, va
 import numpy as np
 
 from mlir_spirv_runtime import Device
-from mlir_spirv_runtime._description import count_arrays
+from mlir_spirv_runtime._format.description import count_arrays
 
 
 def has_round_even(program):

@@ -13,7 +13,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from mlir_spirv_runtime import Device
-from mlir_spirv_runtime._dlpack import exportable
+from mlir_spirv_runtime._format.dlpack import exportable
 
 from .._compile import compile
 from .._executable import CompileError

@@ -15,8 +15,8 @@ from support.drivers import validate
 from support.gpu_kernels import ONE, WIDTHS, kernel
 
 import mlir_spirv_ext as spirv_ext
-from mlir_spirv_runtime._binary import _instructions, read_preamble
-from mlir_spirv_runtime._slices import Slicer
+from mlir_spirv_runtime._format.binary import _instructions, read_preamble
+from mlir_spirv_runtime._format.entry_point_extractor import EntryPointExtractor
 
 
 @on_every_target
@@ -87,10 +87,10 @@ def test_a_driver_sees_only_the_buffers_of_one_kernel():
       return %y : tensor<64xi32>
     }"""
     spirv = spirv_ext.compile(source, "vulkan1.4").spirv
-    entry_points, slicer = read_preamble(spirv)[0].entry_points, Slicer(spirv)
-    assert slicer.is_needed
+    entry_points, extractor = read_preamble(spirv)[0].entry_points, EntryPointExtractor(spirv)
+    assert extractor.is_needed
     for name, entry_point in entry_points.items():
-        piece = slicer.slice(entry_point.function)
+        piece = extractor.extract(entry_point.function)
         validate(piece, "vulkan1.4")
         decorations = [words[1] for opcode, words in _instructions(piece) if opcode == 71]
         aliased, non_writable = 20, 24
@@ -112,7 +112,7 @@ def test_an_entry_point_is_given_no_workgroup_memory_of_another():
         kernel("%data: memref<?xf32>", body, (8, 1, 1), memory, name=f"k{n}") for n in range(20)
     )
     spirv = spirv_ext.compile("\n".join(kernels)).spirv
-    slicer, variable, workgroup = Slicer(spirv), 59, 4
+    extractor, variable, workgroup = EntryPointExtractor(spirv), 59, 4
     for entry_point in read_preamble(spirv)[0].entry_points.values():
-        piece = _instructions(slicer.slice(entry_point.function))
+        piece = _instructions(extractor.extract(entry_point.function))
         assert [words[2] for opcode, words in piece if opcode == variable].count(workgroup) == 1

@@ -17,7 +17,7 @@ from mlir_spirv_runtime import (
     DeviceArray,
     DeviceError,
 )
-from mlir_spirv_runtime._driver import OutOfMemoryError
+from mlir_spirv_runtime._drivers.driver import OutOfMemoryError
 
 SOURCE = """
 func.func @add(%x: tensor<?x?xf32>, %y: tensor<?x?xf32>) -> tensor<?x?xf32> {

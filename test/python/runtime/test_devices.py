@@ -11,7 +11,9 @@ import pytest
 from mlir import ir
 
 import mlir_spirv_ext
-from mlir_spirv_runtime import Device, DeviceError, UnfitDeviceError, _features, _opencl
+from mlir_spirv_runtime import Device, DeviceError, UnfitDeviceError
+from mlir_spirv_runtime._drivers import features as device_features
+from mlir_spirv_runtime._drivers.opencl import driver as opencl_driver
 
 SUM = """
 func.func @sum(%x: tensor<?xf32>) -> tensor<f32> {
@@ -82,8 +84,8 @@ def test_lavapipe_with_16_lanes_warns_of_its_ties(lanes, rounds_ties_away):
 
 
 def test_subgroup_ops_ask_for_full_subgroups_of_the_reported_size(vulkan, lanes, monkeypatch):
-    from mlir_spirv_runtime import _vulkan_pipelines
-    from mlir_spirv_runtime._vulkan_api import ffi, lib
+    from mlir_spirv_runtime._drivers.vulkan import pipelines
+    from mlir_spirv_runtime._drivers.vulkan.api import ffi, lib
 
     def create_pipelines(device, cache, count, info, *rest):
         required = ffi.cast(
@@ -94,7 +96,7 @@ def test_subgroup_ops_ask_for_full_subgroups_of_the_reported_size(vulkan, lanes,
 
     requests = []
     spy = Overlay(lib, vkCreateComputePipelines=create_pipelines)
-    monkeypatch.setattr(_vulkan_pipelines, "lib", spy)
+    monkeypatch.setattr(pipelines, "lib", spy)
     count_lanes = "gpu.subgroup_reduce add %one : (i32) -> i32"
     for x, y, op in [
         (2 * lanes, 1, count_lanes),
@@ -108,16 +110,16 @@ def test_subgroup_ops_ask_for_full_subgroups_of_the_reported_size(vulkan, lanes,
 
 
 def test_the_portability_subset_is_enabled_where_it_is_offered(monkeypatch):
-    from mlir_spirv_runtime import _vulkan_features
-    from mlir_spirv_runtime._vulkan_api import ffi
+    from mlir_spirv_runtime._drivers.vulkan import physical_device
+    from mlir_spirv_runtime._drivers.vulkan.api import ffi
 
     def refuse(kind, parent, enabledExtensionCount, ppEnabledExtensionNames, **fields):
         names = ppEnabledExtensionNames[0:enabledExtensionCount]
         raise DeviceError([ffi.string(name) for name in names])
 
     subset = "VK_KHR_portability_subset"
-    monkeypatch.setattr(_vulkan_features, "extension_names", lambda *_: {subset, "VK_KHR_unknown"})
-    monkeypatch.setattr(_vulkan_features, "create", refuse)
+    monkeypatch.setattr(physical_device, "extension_names", lambda *_: {subset, "VK_KHR_unknown"})
+    monkeypatch.setattr(physical_device, "create", refuse)
     with pytest.raises(DeviceError, match=re.escape(str([subset.encode()]))):
         Device.open("vulkan")
 
@@ -135,9 +137,9 @@ def test_the_target_has_subgroup_sizes_and_matrix_units(vulkan, lanes):
 def test_the_compiler_reads_a_target_with_every_feature(vulkan):
     everything = replace(
         vulkan._features,
-        capabilities=set(_features._CAPABILITY_NAMES.values()) - OPENCL_ONLY,
+        capabilities=set(device_features._CAPABILITY_NAMES.values()) - OPENCL_ONLY,
         matrix_products=(
-            _features.MatrixProduct((16, 8, 16), ("bf16", "bf16", "f32", "f32"), True),
+            device_features.MatrixProduct((16, 8, 16), ("bf16", "bf16", "f32", "f32"), True),
         ),
     )
     assert "BFloat16CooperativeMatrixKHR" in everything.target()
@@ -155,8 +157,8 @@ def test_a_target_implies_no_capability_that_the_device_lacks(vulkan):
 @pytest.fixture
 def few_allocations(monkeypatch):
     """A device that allows eight, and the count of those that its driver has made."""
-    from mlir_spirv_runtime import _vulkan_memory
-    from mlir_spirv_runtime._vulkan_api import lib
+    from mlir_spirv_runtime._drivers.vulkan import memory
+    from mlir_spirv_runtime._drivers.vulkan.api import lib
 
     def counted(function, change):
         def call(*arguments):
@@ -170,7 +172,7 @@ def few_allocations(monkeypatch):
     with Device.open("vulkan") as device:
         allocate, free = counted(lib.vkAllocateMemory, 1), counted(lib.vkFreeMemory, -1)
         spy = Overlay(lib, vkAllocateMemory=allocate, vkFreeMemory=free)
-        monkeypatch.setattr(_vulkan_memory, "lib", spy)
+        monkeypatch.setattr(memory, "lib", spy)
         device._connection.driver()._allocator._max_allocations = 8
         yield device
     assert live.count == 0
@@ -213,11 +215,13 @@ def test_a_sound_opencl_driver_warns_of_nothing():
 @pytest.fixture
 def open_opencl_as(opencl, monkeypatch):
     """Open the OpenCL device as if it gave these answers about itself."""
-    features = _opencl._features
+    features = opencl_driver._features
 
     def open_as(**answers):
         monkeypatch.setattr(
-            _opencl, "_features", lambda real, version: features(Overlay(real, **answers), version)
+            opencl_driver,
+            "_features",
+            lambda real, version: features(Overlay(real, **answers), version),
         )
         return Device.open("opencl")
 

@@ -119,8 +119,8 @@ def test_llvm_is_isolated_only_before_a_second_one(run, tmp_path, steps, manifes
     (tmp_path / manifest).write_text(content)
     script = f"""
 {steps}
-from mlir_spirv_runtime import _llvm_isolation
-assert bool(_llvm_isolation._isolated) == {acts}
+from mlir_spirv_runtime._drivers import llvm_isolation
+assert bool(llvm_isolation._isolated) == {acts}
 """
     run(script, VK_DRIVER_FILES=str(tmp_path / manifest), MLIR_SPIRV_ISOLATE_LLVM=switch)
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from support.descriptions import allocate, binary_of, dispatch, kernel
 
 from mlir_spirv_runtime import ArgumentTypeError, ArgumentValueError, Device, Program, ProgramError
-from mlir_spirv_runtime._elements import ELEMENTS
+from mlir_spirv_runtime._format.elements import ELEMENTS
 
 A, B = np.array([1, 2, 3], np.int32), np.array([10, 20, 30], np.int32)
 ZEROS = np.zeros(3, np.int32)

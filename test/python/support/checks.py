@@ -8,7 +8,7 @@ from conformance.formats import FORMATS
 from conformance.inputs import nearest, random_codes
 from conformance.oracle import bits_of, dtype_of
 from conformance.sweeps import TARGETS
-from mlir_spirv_runtime._binary import _instructions
+from mlir_spirv_runtime._format.binary import _instructions
 from support.drivers import spirv_tool
 
 on_every_target = pytest.mark.parametrize("target", TARGETS)

@@ -1,0 +1,1 @@
+"""What a device offers, and how it is given commands."""

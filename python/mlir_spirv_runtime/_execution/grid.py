@@ -1,0 +1,34 @@
+"""Chooses and checks the grid of a dispatch."""
+
+from .._errors import ArgumentTypeError, ArgumentValueError
+from .._format.description import KernelDescription
+from .._format.elements import INDEX_LIMIT
+from .._format.values import Shape
+
+
+def covering_grid(count: int, max_grid: Shape) -> Shape:
+    """Spread a count of workgroups over as few rows as hold it."""
+    if not 0 <= count <= max_grid[0] * max_grid[1]:
+        raise ArgumentValueError(f"the device cannot launch {count} workgroups")
+    rows = max(1, -(-count // max_grid[0]))
+    return (-(-count // rows), rows, 1)
+
+
+def chosen_grid(grid: Shape | None, kernel: KernelDescription, max_grid: Shape) -> Shape:
+    """Check the grid that the caller of a gpu.func gives."""
+    known, size = kernel.known_grid, kernel.entry_points[0].workgroup_size
+    if grid is None:
+        grid = known
+    if grid is None:
+        raise ArgumentTypeError("a gpu.func needs grid=(x, y, z), its count of workgroups")
+    if not 1 <= len(grid) <= 3 or min(grid) < 0:
+        raise ArgumentValueError(f"grid must have one to three sizes, none negative, not {grid}")
+    grid = (*grid, 1, 1)[:3]
+    if known not in (None, grid):
+        raise ArgumentValueError(f"grid {grid} differs from the known_grid_size {known}")
+    for count, limit, threads in zip(grid, max_grid, size, strict=True):
+        if count > limit:
+            raise ArgumentValueError(f"grid {grid} is past the device's limit of {max_grid}")
+        if count * threads > INDEX_LIMIT:
+            raise ArgumentValueError(f"grid {grid} has thread ids past the 32-bit index type")
+    return grid

@@ -1,0 +1,1 @@
+"""What crosses the runtime's border: binaries, launch descriptions, weights and arrays."""
