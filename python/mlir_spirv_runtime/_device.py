@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias, final
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ._array import DeviceArray
 from ._drivers import llvm_isolation
 from ._drivers.driver import Candidate, Driver
+from ._drivers.subnormal_probe import CASES, probe_binary
 from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError
 from ._execution.connection import Connection
 from ._execution.module import Module
@@ -59,6 +61,7 @@ class Device:
     def __init__(self, driver: Driver) -> None:
         self._connection = Connection(driver)
         self._features = driver.features
+        self._passed_probe: bool | None = None
 
     @staticmethod
     def names(api: _Api = "vulkan") -> list[str]:
@@ -100,7 +103,7 @@ class Device:
     @property
     def target(self) -> str:
         """A `#spirv.target_env` of what the device offers, for `mlir_spirv_ext.compile`."""
-        return self._features.target()
+        return self._features.target(self._keeps_subnormals)
 
     @property
     def max_array_bytes(self) -> int:
@@ -124,7 +127,7 @@ class Device:
         if not isinstance(program, Program):
             raise ArgumentTypeError(f"expected a Program, got {type(program).__name__}")
         program._check_complete()
-        self._features.check(program)
+        self._features.check(program, self._keeps_subnormals)
         connection = self._connection
         module = Module(connection, program.spirv, upload_weights(connection, program, weights))
         descriptions = program._description.kernels.items()
@@ -154,6 +157,19 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<Device {self.api}: {self.name}>"
+
+    def _keeps_subnormals(self) -> bool:
+        """Tell whether f32 sums, products and comparisons do when no mode asks for it."""
+        if self.api == "opencl":
+            return self._features.reports_subnormals
+        if self._passed_probe is None:
+            probe = self.load(Program(probe_binary(self._features.target_capabilities())))["probe"]
+            expected = np.array(CASES, np.uint32)
+            found = expected.copy()
+            found[:, 2:] = ~found[:, 2:]
+            probe(found)
+            self._passed_probe = np.array_equal(found, expected)
+        return self._passed_probe
 
 
 class _Kernels(Mapping[str, Kernel]):

@@ -1,7 +1,7 @@
 """What a device offers: as a target for the compiler, and checked against a program."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -66,6 +66,7 @@ _EXTENSIONS = {
     "StorageBuffer8BitAccess": "SPV_KHR_8bit_storage",
     "VariablePointersStorageBuffer": "SPV_KHR_variable_pointers",
     "DenormPreserve": "SPV_KHR_float_controls",
+    "DenormPreserveF32": "SPV_KHR_float_controls",
     "DenormFlushToZero": "SPV_KHR_float_controls",
     "SignedZeroInfNanPreserve": "SPV_KHR_float_controls",
     "RoundingModeRTE": "SPV_KHR_float_controls",
@@ -86,6 +87,8 @@ _PREREQUISITES = {
     "BFloat16DotProductKHR": {"BFloat16TypeKHR"},
     "BFloat16CooperativeMatrixKHR": {"BFloat16TypeKHR", "CooperativeMatrixKHR"},
 }
+# What a target lists among its capabilities, though SPIR-V has none for it.
+_FACTS = ("DenormPreserveF32", "BasicOpsKeepSubnormals")
 _API_NAMES = {"vulkan": "Vulkan", "opencl": "OpenCL"}
 
 
@@ -125,9 +128,10 @@ class Features:
     faults: tuple[str, ...]  # The ways in which it is known to give wrong results.
     subgroup_size_range: tuple[int, int] | None = None
     matrix_products: tuple[MatrixProduct, ...] = ()
+    reports_subnormals: bool = False  # That f32 keeps them with no mode, as only OpenCL can say.
 
-    def target(self) -> str:
-        """Spell the features as a `#spirv.target_env`."""
+    def target_capabilities(self) -> set[str]:
+        """Return what the compiler may use, by the device's own report."""
         # A target names a float mode without a width, so it must hold wherever the compiler asks.
         wide = [32, 64] if "Float64" in self.capabilities else [32]
         asked = {"SignedZeroInfNanPreserve": wide, "RoundingModeRTE": wide, "DenormPreserve": [16]}
@@ -142,8 +146,21 @@ class Features:
             for mode in ("SignedZeroInfNanPreserve", "RoundingModeRTE")
         ):
             capabilities -= {"Float16"}
-        capabilities -= {name for name, needs in _PREREQUISITES.items() if needs - capabilities}
-        names = ", ".join(name for name in _CAPABILITY_NAMES.values() if name in capabilities)
+        if self.reports_subnormals:
+            capabilities.add("DenormPreserve")
+        if ("DenormPreserve", 32) in self.float_modes:
+            capabilities.add("DenormPreserveF32")
+        return capabilities - {
+            name for name, needs in _PREREQUISITES.items() if needs - capabilities
+        }
+
+    def target(self, keeps_subnormals: Callable[[], bool] = lambda: False) -> str:
+        """Spell a `#spirv.target_env`. `keeps_subnormals` is asked if the report does not say."""
+        capabilities = self.target_capabilities()
+        if self.api == "vulkan" and "DenormPreserveF32" not in capabilities and keeps_subnormals():
+            capabilities.add("BasicOpsKeepSubnormals")
+        known = (*_CAPABILITY_NAMES.values(), *_FACTS)
+        names = ", ".join(name for name in known if name in capabilities)
         extensions = ", ".join(sorted(_extensions(capabilities)))
         limits = [
             f"max_compute_shared_memory_size = {self.max_workgroup_memory}",
@@ -164,16 +181,25 @@ class Features:
             f"api={_API_NAMES[self.api]}, #spirv.resource_limits<{', '.join(limits)}>>"
         )
 
-    def check(self, program: Program) -> None:
+    def check(self, program: Program, keeps_subnormals: Callable[[], bool]) -> None:
         """Raise, naming all that is lacking, unless the device can run the program."""
         if program.api != self.api:
             raise DeviceError(
                 f"the program is compiled for {program.api}, but {self.name} is open through "
                 f"{self.api}; compile with target=device.target"
             )
-        lacking = "; ".join(dict.fromkeys(self._lacking(program)))
+        lacking = list(dict.fromkeys(self._lacking(program)))
+        for need in program._description.needs:
+            if need != "f32_subnormals":
+                lacking.append(
+                    f"{need!r}, which this runtime does not know (upgrade mlir-spirv-ext)"
+                )
+            elif not keeps_subnormals():
+                lacking.append("f32 arithmetic that keeps subnormals (compile for device.target)")
         if lacking:
-            raise UnfitDeviceError(f"{self.name} lacks what the program needs: {lacking}")
+            raise UnfitDeviceError(
+                f"{self.name} lacks what the program needs: {'; '.join(lacking)}"
+            )
 
     def _lacking_for_matrices(self, entry: EntryPoint, name: str) -> Iterator[str]:
         if entry.subgroup_size not in (None, self.subgroup_size):

@@ -69,6 +69,7 @@ class Description(NamedTuple):
     api: str
     kernels: dict[str, KernelDescription]
     weights: dict[str, Value]  # Of all kernels.
+    needs: tuple[str, ...]  # What the code counts on in a device, and SPIR-V cannot state.
 
 
 def count_arrays(values: Sequence[Value]) -> int:
@@ -230,7 +231,8 @@ def parse_description(text: bytes) -> Description:
             f"the program has format version {version}, and this runtime reads up to version "
             f"{FORMAT_VERSION}: upgrade mlir-spirv-ext"
         )
-    description = Description(root["api"].choice(["vulkan", "opencl"]), {}, {})
+    needs = tuple(item.text() for item in root.list_field("needs"))
+    description = Description(root["api"].choice(["vulkan", "opencl"]), {}, {}, needs)
     for node in root["kernels"].items():
         kernel = _kernel(node, version)
         if description.kernels.setdefault(kernel.name, kernel) is not kernel:

@@ -141,6 +141,7 @@ def _features(device: Any, spirv_version: tuple[int, int]) -> Features:
         max_buffer_bytes=device.max_mem_alloc_size,
         offset_alignment=device.mem_base_addr_align // 8,
         faults=opencl_faults(device.single_fp_config, _ask(device, "atomic_memory_capabilities")),
+        reports_subnormals=bool(device.single_fp_config & cl.device_fp_config.DENORM),
     )
 
 
