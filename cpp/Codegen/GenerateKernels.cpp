@@ -2,6 +2,7 @@
 #include "Shapes/SizeGraph.h"
 #include "Support/Limits.h"
 #include "Support/Passes.h"
+#include "Target/SingleDispatch.h"
 
 namespace mlir::spirv_ext {
 
@@ -79,57 +80,23 @@ fillKernel(gpu::GPUFuncOp kernel, func::FuncOp function, ArrayRef<Value> given,
   return launch.workgroups;
 }
 
-/// If the program is no more than one dispatch, the buffers that format 1 of
-/// the description binds: the arguments, the results and the constants.
-static std::optional<SmallVector<Value>>
-buffersOfSingleDispatch(ProgramOp program) {
-  Block &steps = *program.getBody();
-  if (!llvm::hasSingleElement(steps.getOps<DispatchOp>()) ||
-      llvm::any_of(steps, [](Operation &op) {
-        return isa<CopyOp, FlagOp, ReadOp, memref::DeallocOp, scf::WhileOp,
-                   scf::IfOp>(op);
-      }))
-    return std::nullopt;
-  SmallVector<Value> buffers;
-  for (Value argument : steps.getArguments())
-    if (isa<MemRefType>(argument.getType()))
-      buffers.push_back(argument);
-  llvm::append_range(buffers,
-                     cast<ReturnOp>(steps.getTerminator()).getBuffers());
-  llvm::append_range(buffers, steps.getOps<DataOp>());
-  return buffers.size() < 16 ? std::optional(buffers) : std::nullopt;
-}
-
 static LogicalResult generateKernels(ModuleOp module, bool keepsSubnormals) {
   Target target = Target::of(module);
   gpu::GPUModuleOp kernelModule = kernelsOf(module);
   SymbolTable functions(module), kernels(kernelModule);
   DenseMap<Operation *, std::pair<gpu::GPUFuncOp, AffineExpr>> generated;
   for (auto program : module.getOps<ProgramOp>()) {
-    std::optional<SmallVector<Value>> allBuffers =
-        buffersOfSingleDispatch(program);
     WalkResult walk = program.walk([&](DispatchOp op) -> WalkResult {
       auto function =
           functions.lookup<func::FuncOp>(op.getCallee().getRootReference());
       if (!function)
         return op.emitOpError("must come from spirv-ext-form-dispatches");
-      SmallVector<Value> given(op.getArguments()),
-          arguments = allBuffers.value_or(given);
-      for (Value value : given)
-        if (!llvm::is_contained(arguments, value))
-          arguments.push_back(value);
-
+      SmallVector<Value> given(op.getArguments());
       auto &[kernel, workgroups] = generated[function];
       if (!kernel) {
-        kernel =
-            declareKernel(function.getLoc(),
-                          allBuffers ? program.getName() : function.getName(),
-                          ValueRange(arguments).getTypes(), kernels);
+        kernel = declareKernel(function.getLoc(), function.getName(),
+                               ValueRange(given).getTypes(), kernels);
         SmallVector<Value> own(kernel.getArguments());
-        if (allBuffers)
-          own = llvm::map_to_vector(given, [&](Value value) {
-            return own[llvm::find(arguments, value) - arguments.begin()];
-          });
         FailureOr<AffineExpr> count =
             fillKernel(kernel, function, own, target, keepsSubnormals);
         if (failed(count))
@@ -141,13 +108,13 @@ static LogicalResult generateKernels(ModuleOp module, bool keepsSubnormals) {
           createSize(b, workgroups, [&](AffineExpr symbol) {
             return given[cast<AffineSymbolExpr>(symbol).getPosition()];
           }));
-      op.getArgumentsMutable().assign(arguments);
       op.setCalleeAttr(SymbolRefAttr::get(kernelModule.getNameAttr(),
                                           FlatSymbolRefAttr::get(kernel)));
       return success();
     });
     if (walk.wasInterrupted())
       return failure();
+    bindSingleDispatch(program, kernels);
   }
   for (Operation *function : llvm::make_first_range(generated))
     function->erase();

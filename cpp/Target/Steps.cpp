@@ -1,5 +1,6 @@
 #include "Target/Steps.h"
 #include "Target/Layout.h"
+#include "Target/SingleDispatch.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/Support/Base64.h"
 #include "llvm/Support/Path.h"
@@ -65,7 +66,9 @@ public:
     int64_t fixed = bufferCount;
     json::Array steps = stepsOf(*program.getBody());
     describeResults();
-    if (isSingleDispatch(steps, fixed))
+    // Version 1 can spell neither a variable nor a weight.
+    if (isSingleDispatch(program) && variableCount == 0 &&
+        !kernel.get("weights"))
       return asVersionOne(std::move(steps));
     kernel["temporaries"] = bufferCount - fixed;
     kernel["variables"] = variableCount;
@@ -133,20 +136,6 @@ private:
       results.push_back(std::move(result));
     }
     kernel["results"] = std::move(results);
-  }
-
-  bool isSingleDispatch(const json::Array &steps, int64_t fixed) const {
-    int dispatches = 0;
-    for (const json::Value &step : steps) {
-      const json::Object &fields = *step.getAsObject();
-      const json::Array *bound = fields.getArray("buffers");
-      if (bound ? *bound != json::Array(llvm::seq(fixed))
-                : !fields.get("check") && !fields.get("allocate"))
-        return false;
-      dispatches += bound != nullptr;
-    }
-    return dispatches == 1 && bufferCount == fixed && !kernel.get("weights") &&
-           !kernel.get("assertions");
   }
 
   json::Object asVersionOne(json::Array steps) {
