@@ -1,3 +1,4 @@
+#include "Emit/Blocks.h"
 #include "Emit/ToArith.h"
 #include "Kernels/Threads.h"
 #include "Numerics/Formats/BitOps.h"
@@ -232,12 +233,7 @@ private:
   Value combine(gpu::AllReduceOp op, Value a, Value b) {
     if (op.getOp())
       return combine(*op.getOp(), a, b);
-    Block &body = op.getBody().front();
-    IRMapping mapping;
-    mapping.map(body.getArguments(), ValueRange{a, b});
-    for (Operation &nested : body.without_terminator())
-      e.clone(nested, mapping);
-    return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
+    return cloneBlock(e, op.getBody().front(), {a, b}).front();
   }
 
   /// A word or two for each thread, and one more for the result. The barriers

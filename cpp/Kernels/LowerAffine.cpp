@@ -2,6 +2,7 @@
 
 #include "Kernels/LowerAffine.h"
 
+#include "Emit/Blocks.h"
 #include "Emit/Emitter.h"
 #include "Numerics/Formats/Format.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -48,15 +49,9 @@ static void lowerParallel(affine::AffineParallelOp op) {
     initial.push_back(identity(e, kinds.back(), type));
   }
 
-  Block &block = *op.getBody();
   auto body = [&](OpBuilder &b, Location loc, ValueRange indices,
                   ValueRange totals) {
-    for (auto [old, index] : llvm::zip_equal(block.getArguments(), indices))
-      old.replaceAllUsesWith(index);
-    b.getInsertionBlock()->getOperations().splice(
-        b.getInsertionPoint(), block.getOperations(), block.begin(),
-        std::prev(block.end()));
-    scf::ValueVector next(block.getTerminator()->getOperands());
+    scf::ValueVector next = spliceBlock(b, *op.getBody(), indices);
     for (auto [kind, total, value] : llvm::zip_equal(kinds, totals, next)) {
       if (kind == Kind::assign)
         continue;

@@ -1,4 +1,5 @@
 #include "Dialect/Dialect.h"
+#include "Emit/Blocks.h"
 #include "Kernels/LowerAffine.h"
 #include "Support/Passes.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -11,24 +12,15 @@ namespace mlir::spirv_ext {
 #define GEN_PASS_DEF_LOWERTOLOOPS
 #include "Support/Passes.h.inc"
 
-/// Moves `block`, but for its terminator, to the builder's insertion point,
-/// and returns what it yields.
-static SmallVector<Value> splice(Block &block, OpBuilder &builder) {
-  builder.getInsertionBlock()->getOperations().splice(
-      builder.getInsertionPoint(), block.getOperations(), block.begin(),
-      std::prev(block.end()));
-  return block.getTerminator()->getOperands();
-}
-
 /// Picks among the cases `[first, last)` of a switch, the default being the
 /// last. Halving keeps the nesting shallow.
 static SmallVector<Value> lowerCases(scf::IndexSwitchOp op, Value choice,
                                      unsigned first, unsigned last,
                                      RewriterBase &rewriter) {
   if (last - first == 1)
-    return splice(first == op.getNumCases() ? op.getDefaultBlock()
-                                            : op.getCaseBlock(first),
-                  rewriter);
+    return spliceBlock(rewriter, first == op.getNumCases()
+                                     ? op.getDefaultBlock()
+                                     : op.getCaseBlock(first));
   Location loc = op.getLoc();
   unsigned middle = (first + last) / 2;
   Value isLow = arith::CmpIOp::create(
@@ -84,13 +76,10 @@ static void lowerCopy(memref::CopyOp op, RewriterBase &rewriter) {
 static void lowerParallel(scf::ParallelOp op, RewriterBase &rewriter) {
   auto body = [&](OpBuilder &b, Location, ValueRange indices,
                   ValueRange totals) {
-    rewriter.replaceAllUsesWith(op.getInductionVars(), indices);
-    SmallVector<Value> next = splice(*op.getBody(), b);
+    SmallVector<Value> next = spliceBlock(b, *op.getBody(), indices);
     for (auto [region, total, value] : llvm::zip_equal(
-             op.getBody()->getTerminator()->getRegions(), totals, next)) {
-      rewriter.replaceAllUsesWith(region.getArguments(), {total, value});
-      value = splice(region.front(), b).front();
-    }
+             op.getBody()->getTerminator()->getRegions(), totals, next))
+      value = spliceBlock(b, region.front(), {total, value}).front();
     return scf::ValueVector(next.begin(), next.end());
   };
   rewriter.replaceOp(op,
@@ -116,11 +105,11 @@ static void lowerRegionOps(ModuleOp module) {
   module.walk([&](Operation *op) {
     rewriter.setInsertionPoint(op);
     if (auto region = dyn_cast<scf::ExecuteRegionOp>(op))
-      return rewriter.replaceOp(op,
-                                splice(region.getRegion().front(), rewriter));
+      return rewriter.replaceOp(
+          op, spliceBlock(rewriter, region.getRegion().front()));
     if (auto scope = dyn_cast<memref::AllocaScopeOp>(op))
       return rewriter.replaceOp(
-          op, splice(scope.getBodyRegion().front(), rewriter));
+          op, spliceBlock(rewriter, scope.getBodyRegion().front()));
     if (auto atomic = dyn_cast<memref::GenericAtomicRMWOp>(op))
       return hoistInvariants(atomic);
     if (auto choice = dyn_cast<scf::IndexSwitchOp>(op))

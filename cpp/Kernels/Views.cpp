@@ -1,6 +1,7 @@
 #include "Kernels/Views.h"
 
 #include "Dialect/Program.h"
+#include "Emit/Blocks.h"
 #include "Target/Layout.h"
 
 namespace mlir::spirv_ext {
@@ -359,12 +360,7 @@ LogicalResult ViewLowering::atomic(Operation *op, Value memref,
     if (simple)
       return arith::getReductionOp(simple.getKind(), e, e.getLoc(), old,
                                    simple.getValue());
-    Block &body = op->getRegion(0).front();
-    IRMapping mapping;
-    mapping.map(body.getArgument(0), old);
-    for (Operation &nested : body.without_terminator())
-      e.clone(nested, mapping);
-    return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
+    return cloneBlock(e, op->getRegion(0).front(), old).front();
   };
   StringRef instruction =
       simple && type.isInteger(32) ? atomicInstruction(simple.getKind()) : "";

@@ -2,6 +2,7 @@
 // the top, and one gpu.module for all kernels.
 
 #include "Dialect/Program.h"
+#include "Emit/Blocks.h"
 #include "Emit/ToArith.h"
 #include "Input/Precision/CheckTypes.h"
 #include "Support/Limits.h"
@@ -176,20 +177,16 @@ private:
     Block &body = callees[call].getBody().front();
     OpBuilder builder(call);
     IRMapping mapping;
-    mapping.map(body.getArguments(), call.getOperands());
-    for (Operation &op : body.without_terminator()) {
-      Operation *copy = builder.clone(op, mapping);
-      if (copy->getNumRegions() != 0 || isa<func::CallOp>(copy))
-        pending.push_back(copy);
-    }
+    call->replaceAllUsesWith(
+        cloneBlock(builder, body, call.getOperands(), mapping));
+    for (Operation &op : body.without_terminator())
+      if (op.getNumRegions() != 0 || isa<func::CallOp>(op))
+        pending.push_back(mapping.lookup(&op));
     for (auto [original, copy] : mapping.getOperationMap())
       if (isa<func::CallOp>(copy)) {
         func::FuncOp callee = callees[original];
         callees[copy] = callee;
       }
-    call->replaceAllUsesWith(llvm::map_to_vector(
-        body.getTerminator()->getOperands(),
-        [&](Value value) { return mapping.lookup(value); }));
     call.erase();
   }
 

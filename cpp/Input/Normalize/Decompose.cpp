@@ -1,3 +1,4 @@
+#include "Emit/Blocks.h"
 #include "Input/Normalize/Normalize.h"
 #include "Input/Normalize/Scatter.h"
 #include "Input/Normalize/Simplify.h"
@@ -254,10 +255,9 @@ static Values forallAsLoops(TensorBuilder &b, scf::ForallOp op,
                   });
   }
   IRMapping mapping;
-  mapping.map(op.getInductionVars(), b.valuesOf(indices));
-  mapping.map(op.getRegionOutArgs(), outputs);
-  for (Operation &each : op.getBody()->without_terminator())
-    b.clone(each, mapping);
+  SmallVector<Value> arguments = b.valuesOf(indices);
+  llvm::append_range(arguments, outputs);
+  cloneBlock(b, *op.getBody(), arguments, mapping);
   Values next(outputs);
   for (Operation &each : op.getTerminator().getYieldingOps()) {
     auto insertion = cast<tensor::ParallelInsertSliceOp>(each);

@@ -1,5 +1,6 @@
 #include "Input/Normalize/TensorBuilder.h"
 #include "Dialect/Program.h"
+#include "Emit/Blocks.h"
 
 namespace mlir::spirv_ext {
 
@@ -203,11 +204,7 @@ void TensorBuilder::when(Bool condition, function_ref<void()> body) {
 }
 
 Value TensorBuilder::call(Block &body, ValueRange arguments) {
-  IRMapping mapping;
-  mapping.map(body.getArguments(), arguments);
-  for (Operation &op : llvm::drop_end(body))
-    clone(op, mapping);
-  return mapping.lookupOrDefault(body.back().getOperand(0));
+  return cloneBlock(*this, body, arguments).front();
 }
 
 } // namespace mlir::spirv_ext
