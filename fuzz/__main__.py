@@ -5,15 +5,16 @@ For the test drivers: python tools/with_drivers.py python -m fuzz --seed 1 --cou
 
 import argparse
 import sys
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from conformance.sweeps import TARGETS
+from conformance.workers import run_tasks
 
-from .campaign import Campaign
+from .campaign import Campaign, check_share
 from .worker import Worker
 
-_PROGRESS_STEP = 200
+_SHARE = 100
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -21,6 +22,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=1000, help="how many programs to check")
     parser.add_argument("--first", type=int, default=0, help="the number of the first program")
+    parser.add_argument("--jobs", type=int, default=1, help="worker processes")
     parser.add_argument(
         "--runs",
         type=int,
@@ -47,21 +49,28 @@ def main(arguments: list[str] | None = None) -> int:
         help="the folder for failing programs, shrunk (default: %(default)s)",
     )
     options = parser.parse_args(arguments)
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
     numbers = range(options.first, options.first + options.count)
-    with closing(Worker()) as worker:
-        campaign = Campaign(
-            options.seed,
-            worker.perform,
-            options.faults,
-            options.runs,
-            options.target or TARGETS,
-            compiles_for_all=not options.spread,
-            uses_stock_passes=not options.no_stock_passes,
-        )
-        for start in range(0, len(numbers), _PROGRESS_STEP):
-            campaign.check(numbers[start : start + _PROGRESS_STEP])
-            done = campaign.programs.total()
-            print(f"{done} programs, {len(campaign.faults)} faults", file=sys.stderr)
+    shares = [numbers[start : start + _SHARE] for start in range(0, len(numbers), _SHARE)]
+    worker = Worker()
+    begin = partial(
+        Campaign,
+        options.seed,
+        worker.perform,
+        options.faults,
+        options.runs,
+        options.target or TARGETS,
+        compiles_for_all=not options.spread,
+        uses_stock_passes=not options.no_stock_passes,
+    )
+    campaign = begin()
+    for _, share in run_tasks(partial(check_share, begin, worker), shares, options.jobs):
+        if isinstance(share, BaseException):
+            raise share
+        campaign.add(share)
+        done = campaign.programs.total()
+        print(f"{done} programs, {len(campaign.faults)} faults", file=sys.stderr)
     print(campaign.summary())
     return int(bool(campaign.faults) or not campaign.programs)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from conformance.sweeps import TARGETS
 from .generator import BATCH, generate
 from .program import Program, Verdict
 from .shrink import shrink
-from .worker import Call, Fault, Job, Outcome
+from .worker import Call, Fault, Job, Outcome, Worker
 
 
 def _suits(target: str, program: Program) -> bool:
@@ -44,6 +45,11 @@ class Campaign:
             self._check_batch(
                 batch, [generate(self.seed, n, self.uses_stock_passes) for n in range(first, last)]
             )
+
+    def add(self, other: "Campaign") -> None:
+        """Count what another process has checked."""
+        for name in "programs", "compiled", "ran", "elements", "compared", "faults":
+            getattr(self, name).update(getattr(other, name))
 
     def _check_batch(self, batch: int, programs: Sequence[Program]) -> None:
         """A whole batch runs on the same targets, since PoCL is slow to load a module."""
@@ -127,3 +133,11 @@ class Campaign:
         ]
         lines += [f"{path}: {fault.message.splitlines()[0]}" for path, fault in self.faults.items()]
         return "\n".join([*lines, f"{len(self.faults)} faults"])
+
+
+def check_share(begin: Callable[[], Campaign], worker: Worker, numbers: range) -> Campaign:
+    """Check `numbers` in a new campaign, which performs its jobs by `worker`."""
+    with closing(worker):
+        campaign = begin()
+        campaign.check(numbers)
+    return campaign
