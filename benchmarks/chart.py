@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from .job_table import JOBS
 from .timing import Result
 
 _PEERS = ("Triton", "PyTorch", "CUDA copy", "cuBLAS")
@@ -51,12 +52,12 @@ def draw(json_path: Path, image_path: Path) -> None:
         for title, rows in json.loads(json_path.read_text()).items()
     }
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(9.6, 6.4), layout="constrained", facecolor="white")
+        figure = Figure(figsize=(12, 6.4), layout="constrained", facecolor="white")
         panels = figure.subplot_mosaic(
             [
-                ["Encode", "Decode", "Block scales"],
-                ["Encode", "Decode", "Matrix x vector"],
-                ["Plain", "Units", "Models"],
+                ["Encode", "Decode", "Block scales", "Jobs"],
+                ["Encode", "Decode", "Matrix x vector", "Jobs"],
+                ["Plain", "Units", "Models", "Models"],
             ],
             height_ratios=(8, 5, 7),
             gridspec_kw={"wspace": 0.06, "hspace": 0.06},
@@ -74,8 +75,11 @@ def draw(json_path: Path, image_path: Path) -> None:
         plain, units = (tables[f"Products {how} matrix units"] for how in ("without", "on"))
         _draw_speeds(panels["Plain"], "Products, over cuBLAS f32", [plain])
         _draw_speeds(panels["Units"], "Matrix units, over cuBLAS f16", [units])
-        models = [table for table in tables.values() if "CUDA graph" in table[0].name]
-        _draw_speeds(panels["Models"], "Over a CUDA graph", models)
+        graphs = [table[:2] for table in tables.values() if "CUDA graph" in table[0].name]
+        jobs = [table for table in graphs if table[1].name in JOBS]
+        _draw_speeds(panels["Jobs"], "Jobs, over a CUDA graph", jobs)
+        models = [table for table in graphs if table not in jobs]
+        _draw_speeds(panels["Models"], "Models, over a CUDA graph", models)
         figure.legend(
             handles=[
                 Patch(color=_OUR_COLOR, label="mlir-spirv-ext"),

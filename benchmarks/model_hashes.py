@@ -1,10 +1,11 @@
-"""Hashes the outputs of exported models, to compare devices, and times `denormals="exact"`."""
+"""Hashes the outputs of exported models, to compare devices, and times what keeping subnormals costs."""
 
 import json
 import zlib
 from collections.abc import Iterator
-from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from conformance.formats import Array
 from conformance.hashes import digest, spread, uniform
 from mlir_spirv_runtime import Device, Program
 
-from .timing import Case, launcher, measure
+from .report import Settings, Table, print_profile
+from .timing import Case, launcher
 
 _TOKENS = {"minilm-f32": (32, 128), "minilm-row-f32": (1, 128), "smollm2-f32": (1, 16)}
 
@@ -26,21 +28,27 @@ def _weights(folder: Path, model: str) -> Iterator[tuple[str, Array]]:
         yield name, values + np.float32("norm.weight" in key.lower())
 
 
-def report(device: Device, folder: Path, only: str, times: bool) -> None:
-    print(device.name)
-    for model, shape in _TOKENS.items():
-        if not fnmatch(model, only):
-            continue
-        weights = dict(_weights(folder, model))
-        tokens = (spread(shape[0] * shape[1], 1) % 30000).astype(np.int64).reshape(shape)
-        cases, argument = [], device.to_device(tokens)
-        for denormals in ("exact", "preserve") if times else ("exact",):
-            source = folder / f"{model}.mlir"
-            binary = mlir_spirv_ext.compile(source, device.target, denormals=denormals)
-            kernel = device.load(Program(binary.spirv, weights))["main"]
-            out = kernel(tokens)
-            assert np.isfinite(out).all(), f"{model} overflows"
-            print(f"{model}, {denormals}: {digest(out)}, first row {digest(out[0])}", flush=True)
-            cases.append(Case(denormals, 0, launcher(kernel, argument)))
-        if times:
-            print(*(f"{each.name}: {each.seconds * 1e3:.3f} ms" for each in measure(cases)))
+def _cases(device: Device, folder: Path, model: str, settings: Settings, times: bool) -> list[Case]:
+    shape, weights = _TOKENS[model], dict(_weights(folder, model))
+    tokens = (spread(shape[0] * shape[1], 1) % 30000).astype(np.int64).reshape(shape)
+    cases, argument = [], device.to_device(tokens)
+    flushing: list[tuple[str, Any]] = (
+        [(f'{model}, denormals="flush"', {"denormals": "flush"})] if times else []
+    )
+    for name, options in [*flushing, *settings.variants(model)]:
+        binary = mlir_spirv_ext.compile(folder / f"{model}.mlir", device.target, **options)
+        kernel = device.load(Program(binary.spirv, weights))["main"]
+        out = kernel(argument)
+        values = out.numpy()
+        assert np.isfinite(values).all(), f"{model} overflows"
+        print(f"{name}: {digest(values)}, first row {digest(values[0])}", flush=True)
+        if settings.profiles:
+            print_profile(name, kernel, argument, out=out)
+        cases.append(Case(name, 0, launcher(kernel, argument, out=out)))
+    return cases
+
+
+def tables(device: Device, settings: Settings, folder: Path, times: bool) -> Iterator[Table]:
+    """Preparing a table prints its hashes. With `times`, its first row lets the device flush."""
+    for model in filter(settings.chooses, _TOKENS):
+        yield f"{model}, subnormals", partial(_cases, device, folder, model, settings, times)

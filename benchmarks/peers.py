@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from .timing import Case, measure
+from .timing import Case, by_the_clock, measure
 
 _jit: Callable[[Callable[..., None]], Any] = triton.jit
 
@@ -50,6 +50,26 @@ def cuda_case(name: str, work: Callable[[], object], *tensors: Any) -> Case:
         return [start.elapsed_time(end) / 1e3 for start, end in itertools.pairwise(events)]
 
     return Case(name, sum(tensor.nbytes for tensor in tensors), launch)
+
+
+def to_cuda(array: Any) -> Any:
+    if array.dtype.name == "bfloat16":
+        return to_cuda(array.view("i2")).view(torch.bfloat16)
+    return torch.from_numpy(array).cuda()
+
+
+def graph_case(work: Callable[[], object], error: float | None = None) -> Case:
+    """`work` as a CUDA graph, by the wall clock. It holds `work`, and so the graph's inputs."""
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            work()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        work()
+    replay = by_the_clock(lambda: (graph.replay(), torch.cuda.synchronize(), work))
+    return Case("PyTorch, CUDA graph", 0, replay, error=error)
 
 
 def copy(count: int) -> Case:

@@ -6,7 +6,7 @@ Shape = Sequence[int | str]
 
 
 def tensor(shape: Shape, element: str) -> str:
-    return f"tensor<{'x'.join(map(str, shape))}x{element}>"
+    return f"tensor<{'x'.join([*map(str, shape), element])}>"
 
 
 def _widened(name: str, element: str, total: str) -> str:
@@ -16,10 +16,13 @@ def _widened(name: str, element: str, total: str) -> str:
     return f"%wide_{name} = arith.{cast} %{name} : {element} to {total}"
 
 
-def product(m: int | str, n: int | str, k: int | str, first: str, second: str) -> str:
+def product(
+    m: int | str, n: int | str, k: int | str, first: str, second: str, fuses: bool = False
+) -> str:
     """A[m, k] times the transpose of B[n, k], as a linear layer has its weights.
 
-    `second` may be MXFP4, whose scales are then a third argument.
+    `second` may be MXFP4, whose scales are then a third argument. With `fuses`, each step is one
+    `math.fma`.
     """
     total, suffix = ("i32", "i") if first == "i8" else ("f32", "f")
     is_scaled = second == "MXFP4"
@@ -36,6 +39,10 @@ def product(m: int | str, n: int | str, k: int | str, first: str, second: str) -
     sizes = ", ".join(name for name, size in (("%m", m), ("%n", n)) if size == "?")
     arguments = ", ".join(f"%{name}: {type}" for name, type in inputs.items())
     all_maps = ", ".join(f"affine_map<(m, n, k) -> ({each})>" for each in (*maps, "m, n"))
+    step = f"""%product = arith.mul{suffix} %wide_x, %wide_y : {total}
+    %next = arith.add{suffix} %total, %product : {total}"""
+    if fuses:
+        step = f"%next = math.fma %wide_x, %wide_y, %total : {total}"
     return f"""func.func @main({arguments}) -> {result} {{
   %c0 = arith.constant 0 : index
   %m = tensor.dim %a, %c0 : {inputs["a"]}
@@ -49,8 +56,7 @@ def product(m: int | str, n: int | str, k: int | str, first: str, second: str) -
   ^step({", ".join(elements)}, %total: {total}):
     {_widened("x", first, total)}
     {widening}
-    %product = arith.mul{suffix} %wide_x, %wide_y : {total}
-    %next = arith.add{suffix} %total, %product : {total}
+    {step}
     linalg.yield %next : {total}
   }} -> {result}
   return %c : {result}

@@ -1,7 +1,6 @@
 """Times products, norms and transposes beside cuBLAS and PyTorch. Each is checked first."""
 
-from collections.abc import Callable, Iterator
-from fnmatch import fnmatch
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -9,15 +8,18 @@ import numpy as np
 import torch
 
 import mlir_spirv_ext
+from conformance.sums import add_product, fuse_product, ordered_product
 from examples.catalog import DTYPES, Array, mx_dequantize, mx_quantize
 from mlir_spirv_runtime import Device
 
 from . import product_sources
-from .peers import cuda_case
+from .peers import cuda_case, to_cuda
+from .report import Settings, Table, print_profile
 from .timing import Case, launcher
 
 _SIDE, _ROWS, _COLUMNS = 4096, 16384, 4096
 _CHECKED_LINES = 24
+_TINY, _TINY_SHARE = 1e-30, 1e-4
 _DTYPES: dict[str, Any] = DTYPES | {
     "f32": np.dtype("f4"),
     "f16": np.dtype("f2"),
@@ -35,12 +37,16 @@ class Product(NamedTuple):
     options: dict[str, Any]
     sizes: tuple[int, int, int] = (_SIDE, _SIDE, _SIDE)
     is_dynamic: bool = False
+    fuses: bool = False
+    has_tiny_operands: bool = False
 
 
 _ODD = 4097, 3001, 4099
 _TABLES = {
     ("Products without matrix units", torch.float32): [
         Product("f32, strict", "f32", "f32", {}),
+        Product("f32, strict fma", "f32", "f32", {}, fuses=True),
+        Product("f32, strict fma, tiny", "f32", "f32", {}, fuses=True, has_tiny_operands=True),
         Product("f32, contract", "f32", "f32", _CONTRACT),
         Product("f16, strict", "f16", "f16", {}),
         Product("fp8, strict", "f8E4M3FN", "f8E4M3FN", {}),
@@ -73,7 +79,9 @@ def _ends(array: Any) -> Array:
 
 
 @cache
-def _operand(element: str, shape: tuple[int, int], seed: int) -> tuple[list[Array], Array]:
+def _operand(
+    element: str, shape: tuple[int, int], seed: int, has_tiny: bool
+) -> tuple[list[Array], Array]:
     """Return the arguments, and the values of the first and last rows."""
     if element == "MXFP4":
         # The rows repeat, since NumPy is slow to quantize.
@@ -82,6 +90,10 @@ def _operand(element: str, shape: tuple[int, int], seed: int) -> tuple[list[Arra
         arrays = [np.tile(x.reshape(256, -1), (shape[0] // 256, 1)) for x in (codes, scales)]
         return arrays, _ends(mx_dequantize(codes, scales).reshape(256, -1))
     values = _normal(shape, seed)
+    if has_tiny:
+        values = values.copy()
+        count = round(values.size * _TINY_SHARE)
+        values.flat[np.random.default_rng(seed).choice(values.size, count, replace=False)] = _TINY
     array = (np.clip(32 * values, -128, 127) if element == "i8" else values).astype(
         _DTYPES[element]
     )
@@ -94,28 +106,33 @@ def _relative_error(got: Array, a: Array, b: Array) -> float:
     return float((np.abs(got - a @ b.T) / (np.abs(a) @ np.abs(b).T)).max())
 
 
-def _our_product(device: Device, product: Product) -> Case:
+def _our_product(
+    device: Device, name: str, product: Product, added: Mapping[str, Any], profiles: bool
+) -> Case:
     m, n, k = product.sizes
-    sizes = ("?", "?", "?") if product.is_dynamic else product.sizes
-    source = product_sources.product(sizes[0], sizes[1], sizes[2], product.first, product.second)
-    kernel = device.load(mlir_spirv_ext.compile(source, device.target, **product.options))["main"]
-    (first, a), (second, b) = (
-        _operand(product.first, (m, k), 1),
-        _operand(product.second, (n, k), 2),
+    rows, columns, depth = ("?" if product.is_dynamic else str(size) for size in product.sizes)
+    source = product_sources.product(
+        rows, columns, depth, product.first, product.second, product.fuses
     )
+    options = {**product.options, **added}
+    kernel = device.load(mlir_spirv_ext.compile(source, device.target, **options))["main"]
+    first, a = _operand(product.first, (m, k), 1, product.has_tiny_operands)
+    second, b = _operand(product.second, (n, k), 2, product.has_tiny_operands)
     arguments = [device.to_device(array) for array in (*first, *second)]
     out = kernel(*arguments)
     got = _ends(_ends(out.numpy()).T).T
     error = _relative_error(got, a, b)
-    if product.options:
-        assert error <= (k + 1) * 2.0**-22, f"{product.name}: the error is {error}"
-    elif product.first == "i8":
-        assert error == 0, f"{product.name} is not exact"
+    if product.first == "i8":
+        is_right = error == 0
+    elif options.keys() - {"sums"}:
+        is_right = error <= (k + 1) * 2.0**-22
     else:
-        in_order = np.add.accumulate(a[:, None, :] * b[None, :, :], axis=2)[:, :, -1]
-        np.testing.assert_array_equal(got, in_order, product.name)
+        order, step = options.get("sums", "tree"), fuse_product if product.fuses else add_product
+        is_right = np.array_equal(got, ordered_product(a, b.T, np.zeros_like(got), order, step))
+    if profiles:
+        print_profile(name, kernel, *arguments, out=out)
     moved = sum(array.nbytes for array in (*arguments, out))
-    return Case(product.name, moved, launcher(kernel, *arguments, out=out), 2 * m * n * k, error)
+    return Case(name, moved, launcher(kernel, *arguments, out=out), 2 * m * n * k, error, is_right)
 
 
 def _peer_product(dtype: Any, sizes: tuple[int, int, int]) -> Case:
@@ -135,44 +152,53 @@ def _peer_product(dtype: Any, sizes: tuple[int, int, int]) -> Case:
     return Case(name, case.bytes_moved, case.launch, 2 * m * n * k, error)
 
 
-def _rows(device: Device, only: str) -> Iterator[tuple[str, list[Case]]]:
-    functional = torch.nn.functional
-    table: dict[str, tuple[Callable[[int, int], str], Callable[..., Any], int]] = {
-        "Softmax": (product_sources.softmax, lambda x: x.softmax(1), 0),
-        "Layer norm": (
-            product_sources.layer_norm,
-            lambda x, gain, shift: functional.layer_norm(x, [_COLUMNS], gain, shift),
-            2,
-        ),
-        "Transpose": (product_sources.transpose, lambda x: x.T.contiguous(), 0),
-    }
-    for title, (write, peer, vectors) in table.items():
-        if not fnmatch(title, only):
-            continue
-        inputs = [_normal((_ROWS, _COLUMNS)), *(_normal((_COLUMNS,), n) for n in range(vectors))]
-        tensors = [torch.tensor(array).cuda() for array in inputs]
-        arguments, expected = [device.to_device(array) for array in inputs], peer(*tensors)
-        cases = [cuda_case("PyTorch", partial(peer, *tensors), tensors[0], expected)]
-        for name, options in [("reassoc", _REASSOC), ("strict", {})][title == "Transpose" :]:
-            program = mlir_spirv_ext.compile(write(_ROWS, _COLUMNS), device.target, **options)
-            kernel = device.load(program)["main"]
-            out = kernel(*arguments)
-            torch.testing.assert_close(
-                torch.tensor(out.numpy()).cuda(),
-                expected,
-                rtol=1e-4,
-                atol=1e-4 * float(expected.std()),
-            )
-            cases.append(Case(name, 2 * out.nbytes, launcher(kernel, *arguments, out=out)))
-        yield title, cases
+def _layer_norm(x: Any, gain: Any, shift: Any) -> Any:
+    return torch.nn.functional.layer_norm(x, [_COLUMNS], gain, shift)
 
 
-def tables(device: Device, only: str) -> Iterator[tuple[str, list[Case]]]:
-    """Each table starts with its peer. `only` is a pattern for the names of our rows."""
+# The source, the peer, and how many vectors follow the matrix.
+_ROW_WORK: dict[str, tuple[Callable[[int, int], str], Callable[..., Any], int]] = {
+    "Softmax": (product_sources.softmax, lambda x: x.softmax(1), 0),
+    "Layer norm": (product_sources.layer_norm, _layer_norm, 2),
+    "Transpose": (product_sources.transpose, lambda x: x.T.contiguous(), 0),
+}
+
+
+def _rows(device: Device, title: str) -> list[Case]:
+    write, peer, vectors = _ROW_WORK[title]
+    inputs = [_normal((_ROWS, _COLUMNS)), *(_normal((_COLUMNS,), n) for n in range(vectors))]
+    tensors = [to_cuda(array) for array in inputs]
+    arguments, expected = [device.to_device(array) for array in inputs], peer(*tensors)
+    cases = [cuda_case("PyTorch", partial(peer, *tensors), tensors[0], expected)]
+    for name, options in [("reassoc", _REASSOC), ("strict", {})][title == "Transpose" :]:
+        program = mlir_spirv_ext.compile(write(_ROWS, _COLUMNS), device.target, **options)
+        kernel = device.load(program)["main"]
+        out = kernel(*arguments)
+        is_right = torch.allclose(
+            to_cuda(out.numpy()), expected, 1e-4, 1e-4 * float(expected.std())
+        )
+        launch = launcher(kernel, *arguments, out=out)
+        cases.append(Case(name, 2 * out.nbytes, launch, is_right=is_right))
+    return cases
+
+
+def _products(
+    device: Device, dtype: Any, products: list[Product], settings: Settings
+) -> list[Case]:
+    dtypes = [dtype, torch.float8_e4m3fn] if dtype == torch.float16 else [dtype]
+    return [_peer_product(each, products[0].sizes) for each in dtypes] + [
+        _our_product(device, name, product, added, settings.profiles)
+        for product in products
+        if settings.chooses(product.name)
+        for name, added in settings.variants(product.name)
+    ]
+
+
+def tables(device: Device, settings: Settings) -> Iterator[Table]:
+    """Each table starts with its peer."""
     torch.backends.cuda.matmul.allow_tf32 = False
     for (title, dtype), products in _TABLES.items():
-        if chosen := [product for product in products if fnmatch(product.name, only)]:
-            dtypes = [dtype, torch.float8_e4m3fn] if dtype == torch.float16 else [dtype]
-            peers = [_peer_product(each, products[0].sizes) for each in dtypes]
-            yield title, [*peers, *(_our_product(device, product) for product in chosen)]
-    yield from _rows(device, only)
+        if any(settings.chooses(product.name) for product in products):
+            yield title, partial(_products, device, dtype, products, settings)
+    for title in filter(settings.chooses, _ROW_WORK):
+        yield title, partial(_rows, device, title)

@@ -2,16 +2,51 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from examples.catalog import DTYPES, MX_FORMATS
-from mlir_spirv_runtime import Device
+from mlir_spirv_runtime import Device, Kernel
 
 from .programs import FLAG_TYPES
 from .timing import Case, Result, measure
 from .workloads import Workloads
+
+Table = tuple[str, Callable[[], list[Case]]]
+"""A title, and what prepares the rows. The others are compared with the first."""
+
+_DISPATCHES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the commands that compare have in common."""
+
+    only: Sequence[str]
+    also: Sequence[Mapping[str, Any]]
+    profiles: bool
+
+    def chooses(self, name: str) -> bool:
+        return any(fnmatch(name, pattern) for pattern in self.only)
+
+    def variants(self, name: str) -> list[tuple[str, Mapping[str, Any]]]:
+        """The name of each row for one piece of work, and the options that it adds."""
+        return [(name, {}), *((f"{name}, {json.dumps(each)}", each) for each in self.also)]
+
+
+def print_profile(name: str, kernel: Kernel, *arguments: Any, out: Any) -> None:
+    microseconds, counts = Counter[str](), Counter[str]()
+    for dispatch in kernel.profile(*arguments, out=out):
+        microseconds[dispatch.name] += round(dispatch.seconds * 1e6)
+        counts[dispatch.name] += 1
+    print(f"\n{name}: {counts.total()} dispatches")
+    for each, total in microseconds.most_common(_DISPATCHES_SHOWN):
+        print(f"  {each}: {counts[each]} x {total / counts[each]:.0f} µs")
 
 
 def _print_table(title: str, results: Sequence[Result], by_bandwidth: bool) -> None:
@@ -37,17 +72,34 @@ def _write(tables: dict[str, list[Result]], output: Path | None) -> None:
         output.write_text(json.dumps(rows, indent=1))
 
 
-def compare(tables: Iterable[tuple[str, list[Case]]], output: Path | None) -> None:
-    """Time each table, whose first row is the peer. Speed is by operations, where those differ."""
-    for title, cases in tables:
-        results = measure(cases)
-        print(f"\n{title}\n\n| Kernel | ms | TFLOP/s | Speed | Error |\n|---|---|---|---|---|")
-        for result in results:
-            flops = f"{result.rate / 1e12:,.1f}" if result.operations else ""
-            error = f"2^{math.log2(result.error):.1f}" if result.error else result.error
-            cells = f"{result.seconds * 1e3:.3f} | {flops} | {result.rate / results[0].rate:.2f}"
-            print(f"| {result.name} | {cells} | {'' if error is None else error} |", flush=True)
-        _write({title: results}, output)
+def _compare(title: str, cases: Sequence[Case], warm_up: float, output: Path | None) -> bool:
+    results = measure(cases, warm_up)
+    print(f"\n{title}\n\n| Kernel | ms | TFLOP/s | Speed | Error |\n|---|---|---|---|---|")
+    for case, result in zip(cases, results, strict=True):
+        flops = f"{result.rate / 1e12:,.1f}" if result.operations else ""
+        error = f"2^{math.log2(result.error):.1f}" if result.error else result.error
+        verdict = f"{'' if error is None else error}{'' if case.is_right else ' WRONG'}"
+        cells = f"{result.seconds * 1e3:.3f} | {flops} | {result.rate / results[0].rate:.3f}"
+        print(f"| {result.name} | {cells} | {verdict} |", flush=True)
+    _write({title: results}, output)
+    return all(case.is_right for case in cases)
+
+
+def compare(tables: Iterable[Table], warm_up: float, output: Path | None) -> list[str]:
+    """Time each table, and give the titles of those that failed or had a wrong result.
+
+    Speed is by operations, where those differ.
+    """
+    failed = []
+    for title, prepare in tables:
+        try:
+            is_right = _compare(title, prepare(), warm_up, output)
+        except Exception:  # noqa: BLE001 (the other tables still get their turn)
+            traceback.print_exc()
+            is_right = False
+        if not is_right:
+            failed.append(title)
+    return failed
 
 
 def run(device: Device, folder: Path, side: int, with_peers: bool, output: Path | None) -> None:

@@ -1,7 +1,9 @@
 """Timing kernels against one another."""
 
+import math
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +11,8 @@ from typing import Any
 WARM_UP_SECONDS = 2
 ROUNDS = 5
 LAUNCHES = 20
+TURN_SECONDS = 0.05
+"""A kernel that is too slow for LAUNCHES in this time gets fewer, so that it holds up no other."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Case:
     """Launches it so many times, back to back, and returns the seconds of each."""
     operations: int = 0
     error: float | None = None
+    is_right: bool = True
 
 
 @dataclass(frozen=True)
@@ -46,18 +51,23 @@ def launcher(kernel: Any, *arguments: Any, out: Any = None) -> Callable[[int], S
     return lambda count: kernel.time(*arguments, out=out, repeat=count)
 
 
-def measure(cases: Sequence[Case]) -> list[Result]:
+def by_the_clock(work: Callable[[], object]) -> Callable[[int], Sequence[float]]:
+    """The `launch` of a `Case` for work that waits for its device."""
+    return lambda count: timeit.repeat(work, number=1, repeat=count)
+
+
+def measure(cases: Sequence[Case], warm_up: float = WARM_UP_SECONDS) -> list[Result]:
     """Take the cases in turn, several times, so that a drifting clock favours none."""
-    for case in cases:
-        case.launch(1)  # Compiling leaves the device idle, so it comes before the warm-up.
-    end = time.monotonic() + WARM_UP_SECONDS
+    # Compiling leaves the device idle, so it comes before the warm-up.
+    counts = [min(LAUNCHES, math.ceil(TURN_SECONDS / min(case.launch(2)))) for case in cases]
+    end = time.monotonic() + warm_up
     while time.monotonic() < end:
-        for case in cases:
-            case.launch(LAUNCHES)
+        for case, count in zip(cases, counts, strict=True):
+            case.launch(count)
     samples: list[list[float]] = [[] for _ in cases]
     for _ in range(ROUNDS):
-        for case, seconds in zip(cases, samples, strict=True):
-            seconds += case.launch(LAUNCHES)
+        for case, count, seconds in zip(cases, counts, samples, strict=True):
+            seconds += case.launch(count)
     return [
         Result(case.name, case.bytes_moved, statistics.median(seconds), case.operations, case.error)
         for case, seconds in zip(cases, samples, strict=True)

@@ -28,6 +28,13 @@ def _assert_same(actual: Any, expected: Array) -> None:
     np.testing.assert_array_equal(_ends(actual).astype(np.float32), expected.astype(np.float32))
 
 
+def polynomial(x: Array, a: Any, b: Any) -> Array:
+    """What examples/polynomial.mlir gives without flags."""
+    for _ in range(256):
+        x = ((x * a + b) * x + a) * x + b
+    return x
+
+
 class Workloads:
     """The cases for `side` x `side` normally distributed elements."""
 
@@ -124,9 +131,7 @@ class Workloads:
         dtype = DTYPES.get(element) or np.dtype(element.replace("f", "float"))
         host = self._random.uniform(-0.5, 0.5, self._side**2 // 64).astype(dtype)
         a, b = dtype.type(0.25), dtype.type(0.125)
-        expected = _ends(host)
-        for _ in range(256):
-            expected = ((expected * a + b) * expected + a) * expected + b
+        expected = polynomial(_ends(host), a, b)
         x = self._device.to_device(host)
         cases = []
         for flags in FLAG_SETS:
