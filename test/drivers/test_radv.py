@@ -27,7 +27,7 @@ def radv(validation_log):
 def test_an_example_compiles(radv, example, target):
     physical, device, features = radv
     program = mlir_spirv_ext.compile(example, features.target() if target == "its own" else target)
-    features.check(program)
+    features.check(program, keeps_subnormals=lambda: False)
     module = create_module(device, program.spirv)
     for kernel in program._description.kernels.values():
         for entry_point in kernel.entry_points:

@@ -29,9 +29,9 @@ from mlir_spirv_runtime import (
     KernelAssertionError,
     Program,
     ProgramError,
-    _driver,
-    _trace,
 )
+from mlir_spirv_runtime._drivers import driver as base_driver
+from mlir_spirv_runtime._execution import trace
 
 X = np.arange(5, dtype=np.int32)
 K = ["value", 1]
@@ -170,7 +170,7 @@ def test_a_repeated_call_allocates_and_records_nothing(load, device, monkeypatch
     f, x = load(chain(50), temporaries=50), device.to_device(X)
     f(x)
     driver = device._connection.resources.driver
-    spied = [(driver, "create_buffer"), (driver, "_record"), (_trace.Trace, "run")]
+    spied = [(driver, "create_buffer"), (driver, "_record"), (trace.Trace, "run")]
     calls = [count_calls(monkeypatch, owner, name) for owner, name in spied]
     for _ in range(3):
         assert_array_equal(f(x).numpy(), X + 51)
@@ -188,7 +188,7 @@ def test_a_scalar_that_decides_no_size_is_not_traced_again(load, monkeypatch):
         dispatch("offset", [1, 1], ["var", 2], count=V1),
     ]
     f = load(steps, arguments=[VECTOR, SCALAR, SCALAR], variables=3)
-    traces = count_calls(monkeypatch, _trace.Trace, "run")
+    traces = count_calls(monkeypatch, trace.Trace, "run")
     for k, size in [(1, 2), (-4, 2), (10, 2), (10, 4), (0, 4)]:
         assert f(X, k, size).tolist() == [7 + 3 * k] * size + [7] * (5 - size)
     with pytest.raises(ArgumentValueError, match=r"checked \(33 <= 30"):
@@ -237,8 +237,8 @@ INCREMENT = [allocate(3), dispatch("offset", [2, 3], 1), {"free": 2}, {"move": [
 
 
 def test_a_long_loop_runs_in_pieces_after_all_its_checks(load, device, monkeypatch):
-    monkeypatch.setattr(_trace, "MAX_SEGMENT_COMMANDS", 64)
-    monkeypatch.setattr(_driver, "_MAX_RECORDED_COMMANDS", 200)
+    monkeypatch.setattr(trace, "MAX_SEGMENT_COMMANDS", 64)
+    monkeypatch.setattr(base_driver, "_MAX_RECORDED_COMMANDS", 200)
     body = [allocate(3), dispatch("offset", [2, 3], V0), {"move": [[2, 3]]}]
     steps = [{"copy": 0, "to": 2}, *counted_loop(K, body), check(K, "<=", 1000)]
     steps.append({"copy": 2, "to": 1})
