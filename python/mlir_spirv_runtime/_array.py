@@ -1,5 +1,6 @@
 """An array that stays in a device's memory."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, final
@@ -12,6 +13,8 @@ from ._execution.resources import Lease
 from ._format.dlpack import HOST, to_capsule
 from ._format.values import Array, DType, Shape, byte_count, device_dtype, storage_bits, to_sizes
 
+_serials = itertools.count()
+
 
 @final
 class DeviceArray:
@@ -20,13 +23,14 @@ class DeviceArray:
     Its memory is released when it and all its views are closed or garbage collected.
     """
 
-    __slots__ = ("__weakref__", "_connection", "_dtype", "_lease", "_shape")
+    __slots__ = ("__weakref__", "_connection", "_dtype", "_lease", "_serial", "_shape")
 
     def __init__(self, connection: Connection, lease: Lease, shape: Shape, dtype: DType) -> None:
         self._connection = connection
         self._lease: Lease | None = lease
         self._shape = shape
         self._dtype = dtype
+        self._serial = next(_serials)  # Names the array in a cache, and does not keep it alive.
 
     @property
     def shape(self) -> Shape:

@@ -110,6 +110,11 @@ class Device:
         """The size of the largest array that the device can give a kernel."""
         return self._connection.max_array_bytes
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether the driver has given the device up, so that it must be opened again."""
+        return self._connection.resources.driver.is_lost
+
     def load(self, program: Program, weights: WeightSource = None) -> Mapping[str, Kernel]:
         """Return a program's kernels by name. The driver compiles each at its first launch.
 

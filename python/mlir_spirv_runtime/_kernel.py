@@ -1,7 +1,8 @@
 """Calls a kernel: checks its arguments, gives it buffers, launches it and returns its results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from ._array import DeviceArray
 from ._errors import ArgumentTypeError, ArgumentValueError
 from ._execution.arena import MemoryUse
 from ._execution.cache import BoundedCache
-from ._execution.executor import Executor, Plan
+from ._execution.executor import Executor, Plan, Rerun
 from ._execution.module import Module
 from ._execution.profile import DispatchTime
 from ._execution.resources import Lease
@@ -23,6 +24,7 @@ from ._format.values import DTYPES, Array, DType, Shape, native, scalar_bits, to
 _Measures = TypeVar("_Measures")
 _Grid: TypeAlias = int | Sequence[int] | None
 _Out: TypeAlias = DeviceArray | Sequence[DeviceArray | None] | None
+_lease_of, _serial_of = attrgetter("_lease"), attrgetter("_serial")
 
 
 class Kernel:
@@ -42,6 +44,8 @@ class Kernel:
         }
         # Planning also checks dtypes and shapes, so a launch that finds its plan here skips both.
         self._plans: BoundedCache[Plan] = BoundedCache()
+        # Calls that had only device arrays, for all results too. The same arrays need no checks.
+        self._reruns: BoundedCache[Rerun] = BoundedCache()
 
     @property
     def name(self) -> str:
@@ -74,11 +78,38 @@ class Kernel:
             KernelAssertionError: A `cf.assert` failed on the data.
             DeviceError: The device is closed, out of memory, or failed.
         """
+        key = None
+        if out is not None and grid is None and len(arguments) == self._array_count:
+            outputs = out if isinstance(out, (tuple, list)) else (out,)
+            try:
+                key = (len(outputs), *map(_serial_of, arguments), *map(_serial_of, outputs))
+            except AttributeError:  # One is no device array.
+                pass
+            else:
+                rerun = self._reruns.get(key)
+                if rerun and self._rerun(rerun, (*arguments, *outputs)):
+                    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+        return self._call(arguments, grid, out, key)
+
+    def _rerun(self, rerun: Rerun, arrays: tuple[object, ...]) -> bool:
+        leases = [*map(_lease_of, arrays)]  # Another thread may close an array.
+        try:
+            with self._connection.lock:
+                return None not in leases and self._executor.rerun(rerun)
+        except ArgumentValueError as error:
+            raise self._locate(error) from None
+
+    def _call(
+        self, arguments: tuple[object, ...], grid: _Grid, out: _Out, rerun_key: Hashable | None
+    ) -> Any:
         connection = self._connection
         plan, leases, host_arrays = self._bind(arguments, grid, out)
         try:
             with connection.lock:
                 produced = self._executor.run(plan, leases)
+                if rerun_key and plan.segment:
+                    rerun = self._executor.rerun_of(plan.segment, leases)
+                    self._reruns.add(rerun_key, rerun, cost=len(rerun.launch.commands))
         except ArgumentValueError as error:
             raise self._locate(error) from None
         if out is not None and plan.results is None:

@@ -28,7 +28,7 @@ def test_an_example_compiles(radv, example, target):
     physical, device, features = radv
     program = mlir_spirv_ext.compile(example, features.target() if target == "its own" else target)
     features.check(program, keeps_subnormals=lambda: False)
-    module = create_module(device, program.spirv)
+    module = create_module(program.spirv)
     for kernel in program._description.kernels.values():
         for entry_point in kernel.entry_points:
             create_pipeline(physical, device, module, entry_point).destroy()

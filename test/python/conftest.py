@@ -51,6 +51,7 @@ def validation_log(tmp_path_factory):
         patch.setenv("VK_KHRONOS_VALIDATION_REPORT_FLAGS", "error,warn")
         patch.setenv("VK_KHRONOS_VALIDATION_ENABLE_MESSAGE_LIMIT", "false")
         patch.setenv("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "true")
+        patch.setenv("VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "true")
         assert Device.names("vulkan"), "lavapipe did not load"
     assert path.exists(), "the validation layer did not load"
     with path.open(errors="replace") as log:

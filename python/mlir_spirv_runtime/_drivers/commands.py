@@ -1,8 +1,10 @@
 """What a driver is given to do: a flat list of commands on regions of buffers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
+
+from .._format.description import EntryPoint
 
 FETCH_BYTES = 8
 
@@ -14,6 +16,14 @@ class Resource:
     handle: Any
     destroy: Callable[[], None]
     size: int = 0  # In bytes for a buffer, which is never empty.
+
+
+@dataclass(eq=False, slots=True)
+class Pipeline:
+    """An entry point as commands name it. It is compiled before the first of them is launched."""
+
+    entry_point: EntryPoint
+    handle: Any = None
 
 
 class Region(NamedTuple):
@@ -28,12 +38,11 @@ OpenRegion: TypeAlias = tuple[Resource | int, int, int]
 
 # Commands name regions by their positions in the launch.
 class Dispatch(NamedTuple):
-    pipeline: Resource
+    pipeline: Pipeline
     regions: tuple[int, ...]
     words: tuple[int, ...]  # The parameters that are passed directly.
     grid: tuple[int, ...]
-    name: str  # These two are for profiles.
-    place: str | None
+    place: str | None  # In the source, for profiles.
 
 
 class Copy(NamedTuple):
@@ -70,6 +79,8 @@ class Launch:
 
     commands: Sequence[Command]
     regions: Sequence[OpenRegion]
+    # The driver's, for what holds whatever the parameters are. Launches that differ in no more share it.
+    notes: dict[object, Any] = field(default_factory=dict)
 
     def resolve(self, buffers: Sequence[Resource]) -> list[Region]:
         return [

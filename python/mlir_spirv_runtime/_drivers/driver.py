@@ -21,15 +21,33 @@ class OutOfMemoryError(DeviceError):
 class Driver(ABC):
     """An open device. Calls are made one at a time, and return when their work is done.
 
-    Only `Resource.destroy` may be called during another call, for a resource that it does not use,
-    and never during `create_buffer`.
+    Two things may come during another call: `create_pipeline`, if `compiles_in_parallel`; and
+    `Resource.destroy`, for a resource that the call does not use, but never during `create_buffer`.
+
+    Ctrl-C may end a call between any two lines. So state changes in an order that leaves it sound
+    at each step, and the worst outcome is an object that lives until the device is closed.
     """
 
     features: Features
+    compiles_in_parallel = False
 
     def __init__(self) -> None:
         self._recordings: dict[tuple[object, ...], Any] = {}  # By launch and buffers.
         self._recorded_commands = 0
+
+    @property
+    @abstractmethod
+    def is_lost(self) -> bool:
+        """Whether the device has failed for good."""
+
+    @property
+    @abstractmethod
+    def is_busy(self) -> bool:
+        """Whether work may still run, as it does after Ctrl-C, so that nothing may be destroyed."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Wait until the device is not busy."""
 
     @abstractmethod
     def create_buffer(self, size: int) -> Resource: ...

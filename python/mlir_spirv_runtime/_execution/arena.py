@@ -22,6 +22,7 @@ class Arena:
         self.alignment = connection.alignment
         self.block_limit = connection.max_array_bytes
         self._blocks: dict[int, Lease] = {}
+        self.generation = 0  # It changes whenever a block is replaced.
         self._live_peak = 0
         # A new value of a scalar seldom changes any size.
         self._placements: BoundedCache[Placement] = BoundedCache()
@@ -47,6 +48,7 @@ class Arena:
         return blocks
 
     def _grow(self, number: int, size: int, *, keep_content: bool) -> None:
+        self.generation += 1
         old = self._blocks.pop(number, None)
         old_size = old.resource.size if old else 0
         if not keep_content:

@@ -13,14 +13,14 @@ class BoundedCache(dict[Hashable, _T]):
 
     def __init__(self) -> None:
         self._costs: dict[Hashable, int] = {}
-        self._budget = _MAX_COST
 
     def add(self, key: Hashable, value: _T, cost: int) -> _T:
-        """Keep and return a value whose key is not there yet."""
-        self._budget -= cost
-        while self and (self._budget < 0 or len(self) >= _MAX_ENTRIES):
-            oldest = next(iter(self))
-            self._budget += self._costs.pop(oldest)
-            del self[oldest]
-        self[key], self._costs[key] = value, cost
+        """Keep and return a value. Wherever Ctrl-C ends this, each entry has a cost."""
+        costs = self._costs
+        while costs and (len(costs) >= _MAX_ENTRIES or sum(costs.values()) + cost > _MAX_COST):
+            oldest = next(iter(costs))
+            self.pop(oldest, None)
+            del costs[oldest]
+        costs[key] = cost
+        self[key] = value
         return value

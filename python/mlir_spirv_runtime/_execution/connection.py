@@ -1,7 +1,5 @@
 """An open device as its arrays and kernels use it: the driver, its lock and its memory."""
 
-import weakref
-
 import numpy as np
 
 from .._drivers.driver import Driver
@@ -21,15 +19,17 @@ class Connection:
         # Of the offsets at which a buffer can be bound.
         self.alignment = max(_PADDING, self.features.offset_alignment)
         self.max_array_bytes = self.features.max_buffer_bytes // self.alignment * self.alignment
-        self.resources = Resources(driver)
+        self.resources = Resources(driver, user=self)
         self.lock = self.resources.driver_lock
-        weakref.finalize(self, self.resources.close)
 
     def driver(self) -> Driver:
         """Return the driver, to a caller that holds the lock."""
+        driver = self.resources.driver
         if self.resources.closed:
             raise DeviceError(f"{self.name} is closed, or was opened before a fork")
-        return self.resources.driver
+        if driver.is_lost:
+            raise DeviceError(f"{self.name} is lost, with all its arrays: open it again")
+        return driver
 
     def buffer_size(self, shape: Shape, dtype: DType) -> int:
         """Return the padded size of an array, or raise if the device cannot hold it."""

@@ -28,6 +28,14 @@ class Plan(NamedTuple):
     results: list[Result] | None  # None if they may depend on data.
 
 
+class Rerun(NamedTuple):
+    """A whole call, with the buffers that it had."""
+
+    launch: Launch
+    buffers: Sequence[Resource]
+    arena_generation: int
+
+
 class Executor:
     """Its user holds the connection's lock.
 
@@ -80,6 +88,21 @@ class Executor:
         self._launch(segment, leases, runner)
         return results
 
+    def rerun_of(self, segment: Segment, leases: list[Any]) -> Rerun:
+        buffers = self._buffers(segment, leases, continues=False)
+        return Rerun(segment.launch, buffers, self.arena.generation)
+
+    def rerun(self, rerun: Rerun) -> bool:
+        """Run a call again, unless its temporaries have moved. The caller keeps its arrays alive."""
+        launch, buffers, generation = rerun
+        if generation != self.arena.generation:
+            return False
+        driver = self._connection.driver()
+        driver.run(launch, buffers)
+        if self._description.assertions:
+            self._check_assertions(driver)
+        return True
+
     def time(self, plan: Plan, leases: list[Any], repeat: int) -> tuple[list[Result], list[float]]:
         """Return the seconds of each run too. Those of a run in segments are their sum."""
         seconds: list[float] = []
@@ -102,9 +125,7 @@ class Executor:
     def _prepare(self) -> PreparedKernel:
         if self._prepared is None:
             kernel, module, connection = self._description, self._module, self._connection
-            used = [n for n in range(len(kernel.entry_points)) if n not in kernel.undispatched]
-            compiled = module.pipelines([kernel.entry_points[number] for number in used])
-            pipelines = dict(zip(used, compiled, strict=True))
+            pipelines = list(map(module.pipeline, kernel.entry_points))
             constants = (np.frombuffer(content, np.uint8) for content in kernel.constants)
             self._constants = list(map(connection.upload, constants))
             leases = [*self._constants, *(module.weights[name] for name, _ in kernel.weights)]
@@ -112,7 +133,9 @@ class Executor:
                 number: Storage(lease.resource.size, lease.resource)
                 for number, lease in enumerate(leases, self._first_result + len(kernel.results))
             }
-            self._prepared = PreparedKernel(kernel, connection, self.arena, pipelines, fixed)
+            self._prepared = PreparedKernel(
+                kernel, connection, module, self.arena, pipelines, fixed
+            )
         return self._prepared
 
     def _stream(self, call: Call, leases: list[Any], runner: _Runner | None) -> list[Result]:
@@ -141,6 +164,13 @@ class Executor:
                 position = slot - self._first_result
                 raise ArgumentValueError(f"out is too small for result {position}, of {size} bytes")
 
+    def _buffers(self, segment: Segment, leases: list[Any], *, continues: bool) -> list[Resource]:
+        self._provide(segment.result_sizes, leases)
+        buffers = [lease and lease.resource for lease in leases]
+        if segment.placement:
+            buffers += self.arena.reserve(segment.placement, keep_content=continues)
+        return buffers
+
     def _launch(
         self,
         segment: Segment,
@@ -150,13 +180,13 @@ class Executor:
         continues: bool = False,
     ) -> None:
         driver = self._connection.driver()
-        launch, placement, result_sizes = segment
-        self._provide(result_sizes, leases)
-        buffers = [lease and lease.resource for lease in leases]
-        if placement:
-            buffers += self.arena.reserve(placement, keep_content=continues)
-        (runner or type(driver).run)(driver, launch, buffers)
+        buffers = self._buffers(segment, leases, continues=continues)
+        (runner or type(driver).run)(driver, segment.launch, buffers)
+        if self._description.assertions:
+            self._check_assertions(driver)
+
+    def _check_assertions(self, driver: Driver) -> None:
         assertions = self._description.assertions
-        if assertions and (failed := driver.fetched(0) & NO_FAILURE) != NO_FAILURE:
+        if (failed := driver.fetched(0) & NO_FAILURE) != NO_FAILURE:
             is_known = failed < len(assertions)
             raise KernelAssertionError(assertions[failed] if is_known else "an assertion failed")

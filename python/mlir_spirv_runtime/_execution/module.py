@@ -1,39 +1,67 @@
 """What the kernels of a program share on one device: the code and the weights."""
 
 import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from queue import SimpleQueue
 
-from .._drivers.commands import Resource
+from .._drivers.commands import Pipeline
 from .._format.description import EntryPoint
 from .connection import Connection
 from .resources import Lease
 
 
 class Module:
+    """Its user holds the connection's lock."""
+
     def __init__(self, connection: Connection, spirv: bytes, weights: Mapping[str, Lease]) -> None:
         self.connection = connection
         self.weights = weights
         with connection.lock:
             self._code = connection.resources.adopt(connection.driver().create_module(spirv))
-        self._pipelines: dict[EntryPoint, Lease] = {}
+        self._pipelines: dict[EntryPoint, Pipeline] = {}
+        self._compiled: list[Lease] = []
 
-    def pipelines(self, entry_points: Sequence[EntryPoint]) -> list[Resource]:
-        """Compile each entry point, once. The caller holds the connection's lock."""
-        driver = self.connection.driver()
-        made: dict[EntryPoint, Resource] = {}
+    def pipeline(self, entry_point: EntryPoint) -> Pipeline:
+        return self._pipelines.setdefault(entry_point, Pipeline(entry_point))
 
-        def compile(entry_point: EntryPoint) -> None:
-            made[entry_point] = driver.create_pipeline(self._code.resource, entry_point)
+    def compile(self, pipelines: Iterable[Pipeline]) -> None:
+        """Have the driver compile those that it has not yet."""
+        missing = [each for each in pipelines if each.handle is None]
+        if len(missing) > 1 and self.connection.driver().compiles_in_parallel:
+            self._compile_in_threads(missing)
+        else:
+            for pipeline in missing:
+                self._compile(pipeline)
 
-        missing = [each for each in dict.fromkeys(entry_points) if each not in self._pipelines]
+    def _compile(self, pipeline: Pipeline) -> None:
+        made = self.connection.driver().create_pipeline(self._code.resource, pipeline.entry_point)
+        self._compiled.append(self.connection.resources.adopt(made))
+        pipeline.handle = pipeline.handle or made.handle
+
+    def _compile_in_threads(self, pipelines: Sequence[Pipeline]) -> None:
+        """After Ctrl-C, this ends at once, and each thread when its current pipeline is done."""
+        waiting, locks = deque(pipelines), self.connection.resources.compiler_locks
+        outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+
+        def work() -> None:
+            with (lock := threading.Lock()), suppress(IndexError):
+                locks.add(lock)
+                while pipeline := waiting.popleft():
+                    try:
+                        self._compile(pipeline)
+                        outcomes.put(None)
+                    except Exception as error:  # noqa: BLE001  # The caller raises it.
+                        outcomes.put(error)
+            locks.discard(lock)
+
         try:
-            if len(missing) > 2 and driver.features.api == "vulkan":
-                with ThreadPoolExecutor(os.cpu_count()) as pool:
-                    list(pool.map(compile, missing))
-            else:
-                list(map(compile, missing))
-        finally:  # On this thread, which has the lock.
-            for entry_point, pipeline in made.items():
-                self._pipelines[entry_point] = self.connection.resources.adopt(pipeline)
-        return [self._pipelines[each].resource for each in entry_points]
+            for _ in range(min(len(pipelines), os.cpu_count() or 1)):
+                threading.Thread(target=work, daemon=True).start()
+            for _ in pipelines:
+                if error := outcomes.get():
+                    raise error
+        finally:
+            waiting.clear()

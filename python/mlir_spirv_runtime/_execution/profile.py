@@ -26,5 +26,6 @@ def profile(driver: Driver, launch: Launch, buffers: Sequence[Resource]) -> list
         for command in commands:
             if isinstance(command, Dispatch):
                 (seconds,) = driver.time(Launch([command], launch.regions), buffers, 1)
-                times.append(DispatchTime(command.name, command.place, seconds))
+                name = command.pipeline.entry_point.name
+                times.append(DispatchTime(name, command.place, seconds))
     return times

@@ -56,7 +56,7 @@ def replay(launch: commands.Launch, tape: Tape, facts: Sequence[Any]) -> command
             arithmetic.check(step)
         elif (words := arithmetic.words(step)) != adapted[position].words:
             adapted[position] = adapted[position]._replace(words=words)
-    return commands.Launch(adapted, launch.regions)
+    return commands.Launch(adapted, launch.regions, launch.notes)
 
 
 def _actions(block: steps.Steps) -> Iterator[steps.Action]:

@@ -5,10 +5,13 @@ import sys
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from .._drivers.commands import Resource
 from .._drivers.driver import Driver, OutOfMemoryError
 
+_T = TypeVar("_T")
 # Allocating costs far more than a small launch, so small results must not need it.
 _MAX_SPARE_BUFFERS = 32
 _MAX_SPARE_BYTES = 64 << 20
@@ -24,37 +27,43 @@ class Lease:
         self.resource = resource
 
     def __del__(self) -> None:
-        self._owner.give_back(self.resource)
+        if hasattr(self, "resource"):  # Ctrl-C may come before `__init__` is done.
+            self._owner.give_back(self.resource)
 
 
 class Resources:
-    """Owns a driver and all that it has created."""
+    """Owns a driver and all that it has created.
 
-    def __init__(self, driver: Driver) -> None:
+    A resource leaves one list before it joins the next. So Ctrl-C may strand it until the device is
+    closed, but can never give it two users.
+    """
+
+    def __init__(self, driver: Driver, user: object) -> None:
+        """All is closed once `user` is collected."""
         self.driver = driver
+        self._user = weakref.ref(user)
         self.driver_lock = threading.RLock()  # Held around each use of the driver.
         self.closed = False
-        self._lock = threading.Lock()  # Guards `_live`, `_spares` and `_spare_bytes`.
+        # Each thread that compiles holds one of these, in place of the driver's lock.
+        self.compiler_locks: set[Any] = set()
+        self._lock = threading.RLock()  # Guards `_spares`, and the driver's allocator.
+        self._is_locked = False
         self._live: set[Resource] = set()
         self._spares: list[Resource] = []  # Oldest first.
-        self._spare_bytes = 0
         self._returned: deque[Resource] = deque()
         _all_resources.add(self)
+        weakref.finalize(user, self.close)
 
     def adopt(self, resource: Resource) -> Lease:
-        with self._lock:
-            self._live.add(resource)
-        self._settle()
+        self._live.add(resource)
         return Lease(self, resource)
 
     def buffer(self, size: int) -> Lease:
+        """The caller holds the driver's lock."""
         try:
-            # Under the lock nothing is destroyed, so a driver's allocator needs none of its own.
-            with self._lock:
-                return Lease(self, self._take_spare(size) or self._create_buffer(size))
+            return self._locked(self._lease_buffer, size)
         finally:
-            if self._returned:
-                self._settle()
+            self._settle()
 
     def give_back(self, resource: Resource) -> None:
         if not self.closed:
@@ -64,63 +73,70 @@ class Resources:
     def close(self) -> None:
         if self.closed:
             return
-        with self.driver_lock, self._lock:
+        with self.driver_lock:
             if not self.closed:
+                self.driver.finish()
                 self.closed = True
-                self._spares.clear()
-                while self._live:
-                    self._live.pop().destroy()
-                self.driver.close()
+                for lock in list(self.compiler_locks):
+                    with lock:
+                        pass
+                self._locked(self._destroy_all)
 
-    def _take_spare(self, size: int) -> Resource | None:
+    def _locked(self, action: Callable[..., _T], *arguments: object) -> _T:
+        with self._lock:
+            try:
+                self._is_locked = True
+                return action(*arguments)
+            finally:
+                self._is_locked = False
+
+    def _settle(self) -> None:
+        # The garbage collector can call this anywhere, even under the lock. Whoever holds that
+        # settles after releasing it. What a busy device may be using waits for a later call.
+        while self._returned and not (self._is_locked or self.closed or self.driver.is_busy):
+            self._locked(self._take_back)
+
+    def _take_back(self) -> None:
+        _user = self._user()  # Held, so that the garbage collector cannot close all in between.
+        while self._returned and not self.closed:
+            resource = self._returned.popleft()
+            if 0 < resource.size <= _MAX_SPARE_BYTES:
+                self._spares.append(resource)
+                self._trim(_MAX_SPARE_BUFFERS)
+            else:
+                self._destroy(resource)
+
+    def _lease_buffer(self, size: int) -> Lease:
+        if self._returned:
+            self.driver.finish()
+            self._take_back()
         # The newest first, so that a loop meets the same buffers and its recorded commands again.
         for spare in reversed(self._spares):
             if spare.size == size:
                 self._spares.remove(spare)
-                self._spare_bytes -= size
-                return spare
-        return None
-
-    def _create_buffer(self, size: int) -> Resource:
+                return Lease(self, spare)
         try:
-            buffer = self.driver.create_buffer(size)
+            return self.adopt(self.driver.create_buffer(size))
         except OutOfMemoryError:
-            while self._returned:
-                self._destroy(self._returned.popleft())
+            self.driver.finish()
+            self._take_back()
             self._trim(max_buffers=0)
-            buffer = self.driver.create_buffer(size)
-        self._live.add(buffer)
-        return buffer
-
-    def _settle(self) -> None:
-        # The garbage collector can call this anywhere, even under the lock, so it never waits.
-        # Whoever holds the lock settles after releasing it.
-        while self._returned and self._lock.acquire(False):
-            try:
-                if self.closed:
-                    self._returned.clear()
-                elif self._returned:
-                    self._keep_or_destroy(self._returned.popleft())
-            finally:
-                self._lock.release()
-
-    def _keep_or_destroy(self, resource: Resource) -> None:
-        if 0 < resource.size <= _MAX_SPARE_BYTES:
-            self._spares.append(resource)
-            self._spare_bytes += resource.size
-            self._trim(_MAX_SPARE_BUFFERS)
-        else:
-            self._destroy(resource)
+            return self.adopt(self.driver.create_buffer(size))
 
     def _trim(self, max_buffers: int) -> None:
-        while len(self._spares) > max_buffers or self._spare_bytes > _MAX_SPARE_BYTES:
-            oldest = self._spares.pop(0)
-            self._spare_bytes -= oldest.size
-            self._destroy(oldest)
+        spares = self._spares
+        while len(spares) > max_buffers or sum([each.size for each in spares]) > _MAX_SPARE_BYTES:
+            self._destroy(spares.pop(0))
 
     def _destroy(self, resource: Resource) -> None:
         self._live.remove(resource)
         resource.destroy()
+
+    def _destroy_all(self) -> None:
+        self._spares.clear()
+        while self._live:
+            self._live.pop().destroy()
+        self.driver.close()
 
 
 _all_resources: weakref.WeakSet[Resources] = weakref.WeakSet()

@@ -1,7 +1,7 @@
 """Interprets a kernel's steps for one call, and turns them into segments of commands."""
 
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._drivers import commands
@@ -15,6 +15,7 @@ from .arena import Arena
 from .arithmetic import Arithmetic
 from .connection import Connection
 from .grid import chosen_grid, covering_grid
+from .module import Module
 from .replay import Tape
 from .segments import Segment, SegmentBuilder, Storage
 
@@ -28,8 +29,9 @@ class PreparedKernel(NamedTuple):
 
     description: KernelDescription
     connection: Connection
+    module: Module
     arena: Arena
-    pipelines: Mapping[int, commands.Resource]  # By entry point.
+    pipelines: Sequence[commands.Pipeline]  # By entry point.
     fixed: Mapping[int, Storage]  # The constants and the weights, by buffer number.
 
 
@@ -69,6 +71,7 @@ class Trace:
         self._result_sizes: dict[int, int] = {}
         self._temporaries: dict[int, Storage] = {}
         self._builder = SegmentBuilder(kernel.arena, self._results.stop)
+        self._dispatched: set[commands.Pipeline] = set()  # In this segment.
         self._flag: Storage | None = None
         if kernel.description.assertions:
             self._flag = self._written([NO_FAILURE])
@@ -80,7 +83,7 @@ class Trace:
         values = enumerate(self._kernel.description.results)
         results = [self._result(position, value) for position, value in values]
         self._fetch(self._flag)
-        return self._builder.finish((), self._result_sizes), results
+        return self._end_segment(()), results
 
     def _run(self, block: steps.Steps) -> None:
         for action, path in block:
@@ -97,9 +100,14 @@ class Trace:
     def _flush(self, wanted: Storage | None = None) -> int:
         self._fetch(self._flag)
         self._fetch(wanted)
-        segment = self._builder.finish(self._temporaries.values(), self._result_sizes)
+        segment = self._end_segment(self._temporaries.values())
         self._builder = SegmentBuilder(self._kernel.arena, self._results.stop)
         return self._submit(segment)
+
+    def _end_segment(self, kept: Iterable[Storage]) -> Segment:
+        self._kernel.module.compile(self._dispatched)
+        self._dispatched.clear()
+        return self._builder.finish(kept, self._result_sizes)
 
     def _note(self, step: steps.Set | steps.Check | steps.Dispatch) -> None:
         if self.tape is not None and len(self.tape) < _MAX_TAPE_STEPS:
@@ -190,8 +198,8 @@ class Trace:
             self._note(step)
         regions = tuple(map(builder.use, storages))
         pipeline = kernel.pipelines[step.entry_point]
-        name = kernel.description.entry_points[step.entry_point].name
-        builder.commands.append(commands.Dispatch(pipeline, regions, words, grid, name, step.place))
+        self._dispatched.add(pipeline)
+        builder.commands.append(commands.Dispatch(pipeline, regions, words, grid, step.place))
 
     def _read(self, step: steps.Read) -> None:
         code, bits = self._flush(self._storage(step.buffer)), step.element.bits

@@ -33,6 +33,7 @@ _LEAST_OPERANDS = {
 }
 _APIS = {5: "vulkan", 6: "opencl"}  # By execution model: GLCompute and Kernel.
 _LOCAL_SIZE = 17
+_NON_WRITABLE = 24
 _BINDING = 33
 FLOAT_MODES = {
     4459: "DenormPreserve",
@@ -117,6 +118,19 @@ def read_preamble(spirv: bytes) -> tuple[Preamble, bytes]:
             "or its debug instructions were stripped"
         )
     return found, b"".join(pieces)
+
+
+def writable_bindings(spirv: bytes) -> frozenset[int]:
+    """Return the bindings that have a variable without `NonWritable`."""
+    bindings, read_only = {}, set()
+    for opcode, operands in _instructions(spirv):
+        if opcode == _OP_FUNCTION:
+            break
+        if opcode == _OP_DECORATE and operands[1] == _BINDING:
+            bindings[operands[0]] = operands[-1]
+        elif opcode == _OP_DECORATE and operands[1] == _NON_WRITABLE:
+            read_only.add(operands[0])
+    return frozenset(number for variable, number in bindings.items() if variable not in read_only)
 
 
 def check_complete(spirv: bytes, preamble: Preamble, bindings: int) -> None:

@@ -45,7 +45,6 @@ class KernelDescription(NamedTuple):
     assertions: tuple[str, ...] = ()
     updates: tuple[tuple[int, int], ...] = ()  # A result, and the argument that it may overwrite.
     has_reads: bool = False
-    undispatched: frozenset[int] = frozenset()  # Entry points, whose interfaces are thus unknown.
     known_grid: tuple[int, ...] | None = None
 
     @property
@@ -192,7 +191,6 @@ def _with_steps(node: Node, kernel: KernelDescription) -> KernelDescription:
             if "updates" in item
         ),
         has_reads=parser.has_reads,
-        undispatched=frozenset(range(len(entry_points))).difference(parser.interfaces),
     )
 
 

@@ -65,7 +65,6 @@ class EntryPointExtractor:
                 self._owners[instruction[2]] = current
         variables = [each for opcode, each in self._preamble if opcode == _VARIABLE]
         self._arrays = {each[2] for each in variables if each[3] in (_WORKGROUP, _STORAGE_BUFFER)}
-        self.is_needed = sum(opcode == _ENTRY_POINT for opcode, _ in self._preamble) > 1
 
     def extract(self, function: int) -> bytes:
         reached = [function]

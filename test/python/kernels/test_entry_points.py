@@ -88,7 +88,7 @@ def test_a_driver_sees_only_the_buffers_of_one_kernel():
     }"""
     spirv = spirv_ext.compile(source, "vulkan1.4").spirv
     entry_points, extractor = read_preamble(spirv)[0].entry_points, EntryPointExtractor(spirv)
-    assert extractor.is_needed
+    assert len(entry_points) > 1
     for name, entry_point in entry_points.items():
         piece = extractor.extract(entry_point.function)
         validate(piece, "vulkan1.4")

@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl
 import pytest
 from mlir import ir
+from support.overlay import Overlay
 
 import mlir_spirv_ext
 from mlir_spirv_runtime import Device, DeviceError, UnfitDeviceError
@@ -42,16 +43,6 @@ gpu.module @m {{
 """
 OPENCL_ONLY = {"Addresses", "Float16Buffer", "GenericPointer", "Kernel", "Linkage", "Vector16"}
 FULL_SUBGROUPS = 2  # The flag of a pipeline's stage.
-
-
-class Overlay:
-    """An object with some of its attributes replaced."""
-
-    def __init__(self, base, **attributes):
-        vars(self).update(attributes, _base=base)
-
-    def __getattr__(self, name):
-        return getattr(self._base, name)
 
 
 @pytest.mark.parametrize(
@@ -203,6 +194,64 @@ def test_the_last_allocation_gives_an_error_until_an_array_is_freed(few_allocati
     with pytest.raises(DeviceError, match="all 8 allocations"):
         device.empty(80 << 20, np.uint8)
     anchor.close()
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_an_array_that_the_local_heap_cannot_hold_takes_another(is_discrete, monkeypatch):
+    """The local heap has 32 MiB and is full. lavapipe's one heap stands for the host's."""
+    from mlir_spirv_runtime._drivers.vulkan import memory, physical_device
+    from mlir_spirv_runtime._drivers.vulkan.api import lib, vk
+
+    def describe(_, properties):
+        properties.memoryTypeCount, properties.memoryTypes[0] = 2, (0xE, 0)
+        properties.memoryTypes[1] = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 1
+        properties.memoryHeaps[0].size, properties.memoryHeaps[1].size = 96 << 20, 32 << 20
+
+    def identify(handle, properties):
+        lib.vkGetPhysicalDeviceProperties(handle, properties)
+        if is_discrete:
+            properties.deviceType = vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+
+    def require(device, buffer, needs):
+        lib.vkGetBufferMemoryRequirements(device, buffer, needs)
+        needs.memoryTypeBits = 0b11
+
+    def allocate(device, info, *rest):
+        tried.append(info.memoryTypeIndex)
+        if info.memoryTypeIndex:
+            return vk.VK_ERROR_OUT_OF_DEVICE_MEMORY
+        return lib.vkAllocateMemory(device, info, *rest)
+
+    tried = []
+    spy = Overlay(
+        lib,
+        vkGetPhysicalDeviceMemoryProperties=describe,
+        vkGetPhysicalDeviceProperties=identify,
+        vkGetBufferMemoryRequirements=require,
+        vkAllocateMemory=allocate,
+    )
+    for module in (memory, physical_device):
+        monkeypatch.setattr(module, "lib", spy)
+    with Device.open("vulkan") as device:
+        tried.clear()
+        assert device.max_array_bytes == (32 if is_discrete else 96) << 20
+        if is_discrete:
+            with pytest.raises(DeviceError, match="OUT_OF_DEVICE_MEMORY"):
+                device.empty(1, np.uint8)
+        else:
+            assert device.to_device(np.int32([7])).numpy() == 7
+            device.empty(40 << 20, np.uint8)
+            assert tried == [1, 0, 0]
+
+
+def test_a_queue_without_graphics_is_preferred(monkeypatch):
+    from mlir_spirv_runtime._drivers.vulkan import driver, physical_device
+
+    graphics, compute, transfer = 1, 2, 4
+    kinds = [(graphics | compute, 64), (transfer, 64), (compute, 0), (compute, 64)]
+    families = [SimpleNamespace(queueFlags=flags, timestampValidBits=bits) for flags, bits in kinds]
+    monkeypatch.setattr(physical_device, "enumerate_all", lambda *_: families)
+    assert driver.physical_devices()[0].compute_queues == [(3, 64), (0, 64), (2, 0)]
 
 
 @pytest.mark.filterwarnings("error")

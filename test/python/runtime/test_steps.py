@@ -324,7 +324,7 @@ def test_the_first_failed_assertion_raises_and_the_kernel_stays_usable(load, dev
         assert_array_equal(f(X + 10), X)
     if device.api == "vulkan":
         x = device.to_device(X + 10)
-        submissions = count_calls(monkeypatch, device._connection.resources.driver, "_submit")
+        submissions = count_calls(monkeypatch, device._connection.resources.driver._queue, "run")
         f(x)
         assert len(submissions) == 1
 

@@ -16,14 +16,14 @@ from ..._errors import DeviceError, ProgramError
 from ..._format.description import MAX_DIRECT_PARAMETERS, EntryPoint
 from ..._format.elements import INDEX_LIMIT
 from ..._format.values import Bytes, Shape
-from ..commands import FETCH_BYTES, Copy, Dispatch, Launch, Region, Resource, Write
+from ..commands import FETCH_BYTES, Copy, Dispatch, Launch, Pipeline, Region, Resource, Write
 from ..driver import Candidate, Driver, OutOfMemoryError
 from ..faults import opencl_faults
 from ..features import Features
 
 cl: Any = pyopencl
 _Enqueue: TypeAlias = Callable[[], Any]  # Enqueues one command, and returns its event.
-_Binding: TypeAlias = tuple[Resource, tuple[Region, ...], tuple[int, ...]]  # With a pipeline.
+_Binding: TypeAlias = tuple[Pipeline, tuple[Region, ...], tuple[int, ...]]
 
 _MAX_BOUND_KERNELS = 4096  # Making one takes as long as setting a hundred arguments.
 _MAX_QUEUED_COMMANDS = 2048  # A driver keeps kilobytes for each.
@@ -156,7 +156,6 @@ class _Buffer(NamedTuple):
 
 class _Pipeline(NamedTuple):
     module: Resource
-    entry_point: EntryPoint
     idle_kernels: list[Any]
 
 
@@ -167,15 +166,29 @@ class OpenCLDriver(Driver):
         self._bound_kernels: dict[_Binding, Any] = {}
         self._split_buffers: set[Resource] = set()
         self._fetched: dict[int, bytearray] = {}
+        self._has_failed = False
         with _translated_errors("open the device"):
             self.features = _features(device, spirv_version)
             self._context = cl.Context([device])
             profiling = cl.command_queue_properties.PROFILING_ENABLE
             self._queue = cl.CommandQueue(self._context, properties=profiling)
 
+    @property
+    def is_lost(self) -> bool:
+        return self._has_failed
+
+    @property
+    def is_busy(self) -> bool:
+        return False  # OpenCL itself keeps what a command uses, and the queue runs in order.
+
+    def finish(self) -> None:
+        pass
+
     def close(self) -> None:
         self._recordings.clear()
         self._bound_kernels.clear()
+        with suppress(cl.Error):
+            self._queue.finish()  # Ctrl-C may have left commands in it.
         del self._queue, self._context
 
     def create_buffer(self, size: int) -> Resource:
@@ -199,7 +212,7 @@ class OpenCLDriver(Driver):
                 "the binary and its launch description differ on the arguments of "
                 f"{entry_point.name!r}"
             )
-        return Resource(_Pipeline(module, entry_point, kernels), kernels.clear)
+        return Resource(_Pipeline(module, kernels), kernels.clear)
 
     def write(self, buffer: Resource, source: Bytes) -> None:
         if source.size:
@@ -234,12 +247,22 @@ class OpenCLDriver(Driver):
                     events = [enqueue() for enqueue in recording[:_MAX_QUEUED_COMMANDS]]
                     first = events[0]
                     for start in range(len(events), len(recording), _MAX_QUEUED_COMMANDS):
-                        cl.wait_for_events(events)
+                        self._wait(events)
                         batch = recording[start : start + _MAX_QUEUED_COMMANDS]
                         events = [enqueue() for enqueue in batch]
                     runs.append((first, events[-1]))
-                cl.wait_for_events(events)  # Unlike finish(), this reports a failed dispatch.
+                self._wait(events)
         return runs
+
+    def _wait(self, events: Sequence[Any]) -> None:
+        try:
+            cl.wait_for_events(events)  # Unlike clFinish, this reports a failed dispatch.
+        except cl.Error as error:
+            # After that, OpenCL promises nothing about the context.
+            self._has_failed = (
+                error.code == cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
+            )
+            raise
 
     def _record(self, launch: Launch, buffers: Sequence[Resource]) -> list[_Enqueue]:
         regions = launch.resolve(buffers)
@@ -262,14 +285,14 @@ class OpenCLDriver(Driver):
         return recording
 
     def _recycle(self) -> None:
-        for (pipeline, _, _), kernel in self._bound_kernels.items():
+        while self._bound_kernels:
+            (pipeline, _, _), kernel = self._bound_kernels.popitem()
             pipeline.handle.idle_kernels.append(kernel)
-        self._bound_kernels.clear()
         while self._split_buffers:
             self._split_buffers.pop().handle.parts.clear()
 
     def _record_dispatch(self, dispatch: Dispatch, regions: Sequence[Region]) -> _Enqueue:
-        size = dispatch.pipeline.handle.entry_point.workgroup_size
+        size = dispatch.pipeline.entry_point.workgroup_size
         threads = tuple(count * each for count, each in zip(dispatch.grid, size, strict=True))
         bound = tuple(map(regions.__getitem__, dispatch.regions))
         key = (dispatch.pipeline, bound, dispatch.words)
@@ -280,10 +303,10 @@ class OpenCLDriver(Driver):
         kernel = self._bound_kernels[key]
         return partial(cl.enqueue_nd_range_kernel, self._queue, kernel, threads, size)
 
-    def _bind(self, pipeline: Resource, regions: Sequence[Region], words: Sequence[int]) -> Any:
+    def _bind(self, pipeline: Pipeline, regions: Sequence[Region], words: Sequence[int]) -> Any:
         """Take an idle kernel object or make one, and set its arguments."""
-        module, entry_point, idle = pipeline.handle
-        kernel = idle.pop() if idle else cl.Kernel(module.handle[0], entry_point.name)
+        module, idle = pipeline.handle
+        kernel = idle.pop() if idle else cl.Kernel(module.handle[0], pipeline.entry_point.name)
         arguments = [*map(self._memory_of, regions), *(struct.pack("<I", word) for word in words)]
         for position, argument in enumerate(arguments):
             kernel.set_arg(position, argument)

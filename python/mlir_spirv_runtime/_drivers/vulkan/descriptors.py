@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..commands import Region, Resource
+from ..commands import Pipeline, Region
 from .api import check, create, destroy, ffi, lib, structure, vk
 from .physical_device import MAX_BUFFERS
 
@@ -15,9 +15,9 @@ class DescriptorSets:
 
     def __init__(self, device: Any) -> None:
         self._device = device
-        self._sets: dict[tuple[Resource, tuple[Region, ...]], Any] = {}
-        self._used_pools: list[Any] = []
-        self._idle_pools: list[Any] = []
+        self._sets: dict[tuple[Pipeline, tuple[Region, ...]], Any] = {}
+        self._pools: list[Any] = []
+        self._used_pools = 0
         self._free_sets = self._free_descriptors = 0  # In the last used pool.
         # Filling in a structure takes less time than making one.
         self._layout = ffi.new("VkDescriptorSetLayout*")
@@ -26,7 +26,7 @@ class DescriptorSets:
         )
         self._write = structure("VkWriteDescriptorSet", descriptorType=_STORAGE_BUFFER)
 
-    def get(self, pipeline: Resource, regions: tuple[Region, ...]) -> Any:
+    def get(self, pipeline: Pipeline, regions: tuple[Region, ...]) -> Any:
         """Return a pointer to a set that binds the regions in order."""
         found = self._sets.get((pipeline, regions))
         if found is None:
@@ -35,17 +35,13 @@ class DescriptorSets:
 
     def reset(self) -> None:
         self._sets.clear()
-        self._free_sets = 0
-        while self._used_pools:
-            self._idle_pools.append(self._used_pools.pop())
-            lib.vkResetDescriptorPool(self._device, self._idle_pools[-1], 0)
+        self._free_sets = self._used_pools = 0
 
     def close(self) -> None:
-        self.reset()
-        while self._idle_pools:
-            destroy("DescriptorPool", self._device, self._idle_pools.pop())
+        while self._pools:
+            destroy("DescriptorPool", self._device, self._pools.pop())
 
-    def _create(self, pipeline: Resource, regions: tuple[Region, ...]) -> Any:
+    def _create(self, pipeline: Pipeline, regions: tuple[Region, ...]) -> Any:
         if not self._free_sets or self._free_descriptors < len(regions):
             self._start_pool()
         self._free_sets -= 1
@@ -66,10 +62,11 @@ class DescriptorSets:
         return descriptors
 
     def _start_pool(self) -> None:
-        if not self._idle_pools:
+        if self._used_pools == len(self._pools):
             sizes = ffi.new("VkDescriptorPoolSize*", [_STORAGE_BUFFER, MAX_BUFFERS])
             fields = {"maxSets": _SETS_IN_A_POOL, "poolSizeCount": 1, "pPoolSizes": sizes}
-            self._idle_pools.append(create("DescriptorPool", self._device, **fields))
-        self._used_pools.append(self._idle_pools.pop())
-        self._allocation.descriptorPool = self._used_pools[-1]
+            self._pools.append(create("DescriptorPool", self._device, **fields))
+        pool = self._allocation.descriptorPool = self._pools[self._used_pools]
+        lib.vkResetDescriptorPool(self._device, pool, 0)
+        self._used_pools += 1
         self._free_sets, self._free_descriptors = _SETS_IN_A_POOL, MAX_BUFFERS

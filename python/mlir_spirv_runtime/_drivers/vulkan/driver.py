@@ -1,23 +1,25 @@
 """The Vulkan driver."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._errors import DeviceError
 from ..._format.description import EntryPoint
 from ..._format.values import Bytes
-from ..commands import FETCH_BYTES, Copy, Dispatch, Launch, Resource, Write
+from ..commands import FETCH_BYTES, Launch, Resource
 from ..driver import Candidate, Driver
 from .api import check, create_for, enumerate_all, extension_names, ffi, lib, structure, vk
 from .descriptors import DescriptorSets
 from .memory import Allocator
-from .physical_device import API_VERSION, PhysicalDevice
+from .physical_device import API_VERSION, DEVICE_MEMORY, PhysicalDevice
 from .pipelines import create_module, create_pipeline
+from .queue import Queue
+from .recorder import CommandPool, Recorder
 
 _DEVICE_TYPES_BY_SPEED = [
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
@@ -27,13 +29,10 @@ _DEVICE_TYPES_BY_SPEED = [
     vk.VK_PHYSICAL_DEVICE_TYPE_CPU,
 ]
 _STAGING_BYTES = 16 << 20
-_MAX_UPDATE_BYTES = 1 << 16  # The limit of vkCmdUpdateBuffer.
-_MAX_TIMED_LAUNCHES = 1024  # In one submission.
+_MAX_TIMED_LAUNCHES = 1024  # In one run.
 _MAX_TIMED_COMMANDS = 1 << 14  # Likewise.
-_GPU_POLLS = 256  # Some hundred microseconds: a short kernel ends sooner than a thread wakes.
-_FOREVER = (1 << 64) - 1
-_COMPUTE_STAGE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
-_TRANSFER_STAGE = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+# What one submission may touch. At the arithmetic of a large product, that is about half a second.
+_SUBMITTED_BYTES, _SUBMITTED_BYTES_IF_DISCRETE = 256 << 20, 4 << 30
 _HOST_MEMORY = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 
 
@@ -73,40 +72,26 @@ def candidates() -> Iterator[Candidate]:
             yield Candidate(rank, physical.name, partial(VulkanDriver, physical))
 
 
-class _Commands(NamedTuple):
-    """A command buffer, and the VkSubmitInfo that submits it."""
-
-    buffer: Any
-    submission: Any
-    storage: Any  # What the submission points to.
-
-
 class VulkanDriver(Driver):
+    compiles_in_parallel = True
+
     def __init__(self, physical: PhysicalDevice) -> None:
         super().__init__()
         family, self._timestamp_bits = physical.compute_queues[0]
         self._tick_seconds: float = physical.properties.limits.timestampPeriod * 1e-9
         is_cpu = physical.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
-        self._polls = range(0 if is_cpu else _GPU_POLLS)  # A CPU driver needs the core itself.
+        self._submitted_bytes = (
+            _SUBMITTED_BYTES_IF_DISCRETE if physical.is_discrete else _SUBMITTED_BYTES
+        )
         self._physical = physical
         self._device, self.features = physical.open(family)
-        max_allocations = physical.properties.limits.maxMemoryAllocationCount
-        self._allocator = Allocator(physical.handle, self._device, max_allocations)
+        self._allocator = Allocator(physical, self._device)
 
         with ExitStack() as cleanup:
             cleanup.callback(lib.vkDestroyDevice, self._device, ffi.NULL)
-            queue = ffi.new("VkQueue*")
-            lib.vkGetDeviceQueue(self._device, family, 0, queue)
-            self._queue = queue[0]
-            self._fence = create_for(cleanup, "Fence", self._device)
-            self._fences = ffi.new("VkFence[]", [self._fence])
-            self._command_pool = create_for(
-                cleanup,
-                "CommandPool",
-                self._device,
-                flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
-                queueFamilyIndex=family,
-            )
+            self._queue = Queue(cleanup, self._device, family, is_cpu=is_cpu)
+            self._kept_commands = CommandPool(cleanup, self._device, family)
+            self._scratch_commands = CommandPool(cleanup, self._device, family)
             self._descriptor_sets = DescriptorSets(self._device)
             cleanup.callback(self._descriptor_sets.close)
             self._timestamps = create_for(
@@ -123,11 +108,18 @@ class VulkanDriver(Driver):
             address = ffi.new("void**")
             check(lib.vkMapMemory(self._device, memory, 0, _STAGING_BYTES, 0, address), "map")
             self._staged = np.frombuffer(ffi.buffer(address[0], _STAGING_BYTES), np.uint8)
-            self._scratch = self._allocate_commands()
             self._cleanup = cleanup.pop_all()
 
-        self._used_commands: list[_Commands] = []
-        self._idle_commands: list[_Commands] = []
+    @property
+    def is_lost(self) -> bool:
+        return self._queue.is_lost
+
+    @property
+    def is_busy(self) -> bool:
+        return self._queue.is_busy
+
+    def finish(self) -> None:
+        self._queue.finish()
 
     def close(self) -> None:
         self._recordings.clear()
@@ -136,58 +128,51 @@ class VulkanDriver(Driver):
     def create_buffer(self, size: int) -> Resource:
         with ExitStack() as cleanup:
             buffer, _ = self._create_buffer(
-                cleanup, size, 0, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+                cleanup, size, self._physical.array_memory, DEVICE_MEMORY
             )
             return Resource(buffer, cleanup.pop_all().close, size)
 
     def create_module(self, spirv: bytes) -> Resource:
-        return create_module(self._device, spirv)
+        return create_module(spirv)
 
     def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource:
         return create_pipeline(self._physical, self._device, module, entry_point)
 
     def write(self, buffer: Resource, source: Bytes) -> None:
         for offset in range(0, source.size, _STAGING_BYTES):
-            piece = source[offset : offset + _STAGING_BYTES]
+            piece, recorder = source[offset : offset + _STAGING_BYTES], self._scratch_recorder()
             self._staged[: piece.size] = piece
-            region = ffi.new("VkBufferCopy*", [0, offset, piece.size])
-            with self._recording(self._scratch) as commands:
-                lib.vkCmdCopyBuffer(commands, self._staging, buffer.handle, 1, region)
-            self._submit(self._scratch)
+            recorder.upload(buffer, offset, piece.size)
+            self._queue.run(recorder.finish())
 
     def read(self, buffer: Resource, destination: Bytes) -> None:
         for offset in range(0, destination.size, _STAGING_BYTES):
-            piece = destination[offset : offset + _STAGING_BYTES]
-            region = ffi.new("VkBufferCopy*", [offset, 0, piece.size])
-            with self._recording(self._scratch) as commands:
-                lib.vkCmdCopyBuffer(commands, buffer.handle, self._staging, 1, region)
-                _barrier(commands, _TRANSFER_STAGE, vk.VK_PIPELINE_STAGE_HOST_BIT)
-            self._submit(self._scratch)
+            piece, recorder = (
+                destination[offset : offset + _STAGING_BYTES],
+                self._scratch_recorder(),
+            )
+            recorder.download(buffer, offset, piece.size)
+            self._queue.run(recorder.finish())
             piece[:] = self._staged[: piece.size]
 
     def run(self, launch: Launch, buffers: Sequence[Resource]) -> None:
-        self._submit(self._recording_of(launch, buffers))
+        self._queue.run(self._recording_of(launch, buffers))
 
     def time(self, launch: Launch, buffers: Sequence[Resource], repeat: int) -> list[float]:
         if not self._timestamp_bits:
             raise DeviceError(f"{self.features.name} has no timers")
         self._recording_of(launch, buffers)  # This makes the descriptor sets, within their budget.
         batch = min(_MAX_TIMED_LAUNCHES, 1 + _MAX_TIMED_COMMANDS // (1 + len(launch.commands)))
-        stages = _COMPUTE_STAGE | _TRANSFER_STAGE
-        if all(isinstance(command, Dispatch) for command in launch.commands):
-            stages = _COMPUTE_STAGE
         finished = vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         seconds: list[float] = []
         while len(seconds) < repeat:
-            count = min(repeat - len(seconds), batch) + 1
-            with self._recording(self._scratch) as commands:
-                lib.vkCmdResetQueryPool(commands, self._timestamps, 0, count)
-                lib.vkCmdWriteTimestamp(commands, finished, self._timestamps, 0)
-                for query in range(1, count):
-                    _barrier(commands, stages, stages)
-                    self._record_launch(commands, launch, buffers)
-                    lib.vkCmdWriteTimestamp(commands, finished, self._timestamps, query)
-            self._submit(self._scratch)
+            count, recorder = min(repeat - len(seconds), batch) + 1, self._scratch_recorder()
+            lib.vkCmdResetQueryPool(recorder.buffer, self._timestamps, 0, count)
+            for query in range(count):
+                if query:
+                    recorder.launch(launch, buffers)
+                lib.vkCmdWriteTimestamp(recorder.buffer, finished, self._timestamps, query)
+            self._queue.run(recorder.finish())
             ticks = ffi.new("uint64_t[]", count)
             flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
             result = lib.vkGetQueryPoolResults(
@@ -211,119 +196,29 @@ class VulkanDriver(Driver):
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
         buffer = create_for(cleanup, "Buffer", self._device, size=size, usage=usage)
-        span = self._allocator.allocate(buffer, required, preferred)
-        cleanup.callback(self._allocator.free, span)
-        memory = span.block.handle
-        check(lib.vkBindBufferMemory(self._device, buffer, memory, span.offset), "bind memory")
+        allocation = self._allocator.allocate(buffer, required, preferred)
+        cleanup.callback(self._allocator.free, allocation)
+        memory = allocation.block.handle
+        check(
+            lib.vkBindBufferMemory(self._device, buffer, memory, allocation.offset), "bind memory"
+        )
         return buffer, memory
 
-    def _allocate_commands(self) -> _Commands:
-        info = structure(
-            "VkCommandBufferAllocateInfo", commandPool=self._command_pool, commandBufferCount=1
-        )
-        handle = ffi.new("VkCommandBuffer*")
-        check(lib.vkAllocateCommandBuffers(self._device, info, handle), "allocate commands")
-        submission = structure("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=handle)
-        return _Commands(handle[0], submission, handle)
+    def _recorder(self, pool: CommandPool) -> Recorder:
+        return Recorder(pool, self._descriptor_sets, self._staging, self._submitted_bytes)
 
-    def _record(self, launch: Launch, buffers: Sequence[Resource]) -> _Commands:
-        recording = self._idle_commands.pop() if self._idle_commands else self._allocate_commands()
-        self._used_commands.append(recording)
-        with self._recording(recording) as commands:
-            self._record_launch(commands, launch, buffers)
-        return recording
+    def _scratch_recorder(self) -> Recorder:
+        """Start on commands that run once. The staging buffer is then free too."""
+        self.finish()
+        self._scratch_commands.reset(release_memory=False)
+        return self._recorder(self._scratch_commands)
+
+    def _record(self, launch: Launch, buffers: Sequence[Resource]) -> list[Any]:
+        recorder = self._recorder(self._kept_commands)
+        recorder.launch(launch, buffers)
+        return recorder.finish()
 
     def _recycle(self) -> None:
-        self._idle_commands += self._used_commands
-        self._used_commands.clear()
-        release = vk.VK_COMMAND_POOL_RESET_RELEASE_RESOURCES_BIT
-        lib.vkResetCommandPool(self._device, self._command_pool, release)
+        self.finish()
+        self._kept_commands.reset(release_memory=True)
         self._descriptor_sets.reset()
-
-    def _record_launch(self, commands: Any, launch: Launch, buffers: Sequence[Resource]) -> None:
-        regions = launch.resolve(buffers)
-        last_stage = fetched_bytes = 0
-        for command in launch.commands:
-            stage = _COMPUTE_STAGE if isinstance(command, Dispatch) else _TRANSFER_STAGE
-            if isinstance(command, Copy) and command.is_in_place(regions):
-                continue
-            if last_stage:
-                _barrier(commands, last_stage, stage)
-            last_stage = stage
-
-            if isinstance(command, Dispatch):
-                bound = tuple(map(regions.__getitem__, command.regions))
-                descriptors = self._descriptor_sets.get(command.pipeline, bound)
-                _record_dispatch(commands, command, descriptors)
-            elif isinstance(command, Copy):
-                source, target = regions[command.source], regions[command.target]
-                span = ffi.new("VkBufferCopy*", [source.offset, target.offset, source.size])
-                lib.vkCmdCopyBuffer(commands, source.buffer.handle, target.buffer.handle, 1, span)
-            elif isinstance(command, Write):
-                buffer, offset, _ = regions[command.target]
-                for start in range(0, len(command.content), _MAX_UPDATE_BYTES):
-                    piece = command.content[start : start + _MAX_UPDATE_BYTES]
-                    lib.vkCmdUpdateBuffer(
-                        commands, buffer.handle, offset + start, len(piece), ffi.from_buffer(piece)
-                    )
-            else:
-                buffer, offset, _ = regions[command.source]
-                span = ffi.new("VkBufferCopy*", [offset, fetched_bytes, FETCH_BYTES])
-                lib.vkCmdCopyBuffer(commands, buffer.handle, self._staging, 1, span)
-                fetched_bytes += FETCH_BYTES
-        if fetched_bytes:
-            _barrier(commands, _TRANSFER_STAGE, vk.VK_PIPELINE_STAGE_HOST_BIT)
-
-    @contextmanager
-    def _recording(self, commands: _Commands) -> Iterator[Any]:
-        check(lib.vkBeginCommandBuffer(commands.buffer, _BEGIN), "record commands")
-        try:
-            yield commands.buffer
-        finally:
-            check(lib.vkEndCommandBuffer(commands.buffer), "record commands")
-
-    def _submit(self, commands: _Commands) -> None:
-        """Submit and wait, which also makes the writes visible to every later submission."""
-        device, fence = self._device, self._fence
-        try:
-            result = lib.vkQueueSubmit(self._queue, 1, commands.submission, fence)
-            if not result:
-                for _ in self._polls:
-                    if not lib.vkGetFenceStatus(device, fence):
-                        break
-                else:
-                    result = lib.vkWaitForFences(device, 1, self._fences, 1, _FOREVER)
-        except BaseException:
-            # After Ctrl-C, the buffers must not be freed while the device still uses them.
-            lib.vkQueueWaitIdle(self._queue)
-            raise
-        finally:
-            lib.vkResetFences(device, 1, self._fences)
-        if result:
-            check(result, "run the kernel")
-
-
-_BEGIN = structure("VkCommandBufferBeginInfo")
-_MEMORY_BARRIER = structure(
-    "VkMemoryBarrier",
-    srcAccessMask=vk.VK_ACCESS_MEMORY_WRITE_BIT,
-    dstAccessMask=vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT,
-)
-
-
-def _barrier(commands: Any, before: int, after: int) -> None:
-    lib.vkCmdPipelineBarrier(
-        commands, before, after, 0, 1, _MEMORY_BARRIER, 0, ffi.NULL, 0, ffi.NULL
-    )
-
-
-def _record_dispatch(commands: Any, dispatch: Dispatch, descriptors: Any) -> None:
-    _, layout, compiled = dispatch.pipeline.handle
-    compute = vk.VK_PIPELINE_BIND_POINT_COMPUTE
-    lib.vkCmdBindPipeline(commands, compute, compiled)
-    lib.vkCmdBindDescriptorSets(commands, compute, layout, 0, 1, descriptors, 0, ffi.NULL)
-    if dispatch.words:
-        words = ffi.new("uint32_t[]", dispatch.words)
-        stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-        lib.vkCmdPushConstants(commands, layout, stage, 0, 4 * len(dispatch.words), words)
-    lib.vkCmdDispatch(commands, *dispatch.grid)

@@ -3,17 +3,19 @@
 from bisect import bisect
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 from ..driver import OutOfMemoryError
 from .api import check, ffi, lib, structure
+from .physical_device import PhysicalDevice
 
 _SHARED_BLOCK_BYTES = 64 << 20
 
 
 @dataclass(eq=False)
 class _Block:
-    """One allocation."""
+    """What one vkAllocateMemory gave."""
 
     handle: Any
     memory_type: int
@@ -40,7 +42,9 @@ class _Block:
         self.gaps.insert(position, (start, end))
 
 
-class Span(NamedTuple):
+class Allocation(NamedTuple):
+    """The part of a block that one buffer has."""
+
     block: _Block
     offset: int
     size: int
@@ -52,40 +56,44 @@ class Allocator:
     A device may allow just 4,096, so once half of them are in use, small buffers share blocks.
     """
 
-    def __init__(self, physical_device: Any, device: Any, max_allocations: int) -> None:
+    def __init__(self, physical: PhysicalDevice, device: Any) -> None:
         self._device = device
-        self._max_allocations = max_allocations
+        self._memory_types = cache(physical.memory_types)
+        self._max_allocations = physical.properties.limits.maxMemoryAllocationCount
         self._allocations = 0
         self._shared: list[_Block] = []
-        self._properties = ffi.new("VkPhysicalDeviceMemoryProperties*")
-        lib.vkGetPhysicalDeviceMemoryProperties(physical_device, self._properties)
 
-    def allocate(self, buffer: Any, required: int, preferred: int) -> Span:
-        """Find memory for a buffer, with the `required` properties."""
+    def allocate(self, buffer: Any, required: int, preferred: int) -> Allocation:
+        """Find memory for a buffer, in the best type with the `required` properties that has room."""
         needs = ffi.new("VkMemoryRequirements*")
         lib.vkGetBufferMemoryRequirements(self._device, buffer, needs)
-        # Vulkan orders memory types so that the first that fits is the best.
-        memory_type = next(
-            number
-            for wanted in (required | preferred, required)
-            for number in range(self._properties.memoryTypeCount)
-            if needs.memoryTypeBits >> number & 1
-            and self._properties.memoryTypes[number].propertyFlags & wanted == wanted
-        )
-        size = needs.size
+        problem = f"Vulkan cannot allocate {needs.size} bytes: no heap is so large"
+        types = sorted(self._memory_types(required), key=lambda each: ~each.properties & preferred)
+        for number, _, heap_size in types:
+            if needs.memoryTypeBits >> number & 1 and needs.size <= heap_size:
+                try:
+                    return self._allocate_in(number, heap_size, needs.size, needs.alignment)
+                except OutOfMemoryError as error:
+                    problem = str(error)
+        raise OutOfMemoryError(problem)
+
+    def _allocate_in(
+        self, memory_type: int, heap_size: int, size: int, alignment: int
+    ) -> Allocation:
         for block in self._shared:
             if block.memory_type == memory_type:
-                offset = block.take(size, needs.alignment)
+                offset = block.take(size, alignment)
                 if offset is not None:
-                    return Span(block, offset, size)
-        if 2 * self._allocations >= self._max_allocations and 2 * size <= _SHARED_BLOCK_BYTES:
+                    return Allocation(block, offset, size)
+        is_short = 2 * self._allocations >= self._max_allocations
+        if is_short and 2 * size <= _SHARED_BLOCK_BYTES <= heap_size:
             with suppress(OutOfMemoryError):  # There may still be room for the buffer alone.
                 self._shared.append(self._new_block(memory_type, _SHARED_BLOCK_BYTES, size))
-                return Span(self._shared[-1], 0, size)
-        return Span(self._new_block(memory_type, size, size), 0, size)
+                return Allocation(self._shared[-1], 0, size)
+        return Allocation(self._new_block(memory_type, size, size), 0, size)
 
-    def free(self, span: Span) -> None:
-        block, offset, size = span
+    def free(self, allocation: Allocation) -> None:
+        block, offset, size = allocation
         block.give_back(offset, offset + size)
         if block.gaps == [(0, block.size)]:
             if block in self._shared:
@@ -102,6 +110,11 @@ class Allocator:
             )
         info = structure("VkMemoryAllocateInfo", allocationSize=size, memoryTypeIndex=memory_type)
         memory = ffi.new("VkDeviceMemory*")
-        check(lib.vkAllocateMemory(self._device, info, ffi.NULL, memory), action)
+        try:
+            result = lib.vkAllocateMemory(self._device, info, ffi.NULL, memory)
+        except KeyboardInterrupt:  # The call is slow, so this is a likely moment, and a large loss.
+            lib.vkFreeMemory(self._device, memory[0], ffi.NULL)
+            raise
+        check(result, action)
         self._allocations += 1
         return _Block(memory[0], memory_type, size, [(taken, size)] if taken < size else [])

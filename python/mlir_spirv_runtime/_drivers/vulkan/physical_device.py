@@ -1,7 +1,7 @@
 """Finds what a Vulkan device offers, and opens it with those features enabled."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._format.binary import FLOAT_MODES
 from ..faults import vulkan_faults, vulkan_unusable
@@ -16,6 +16,8 @@ from .feature_groups import (
 
 API_VERSION = (1, 4)  # The newest that the tables of features know.
 MAX_BUFFERS = 8192
+DEVICE_MEMORY = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+_PLAIN_MEMORY = 0xF  # Local, visible, coherent and cached. Any other property has a special use.
 _REQUIRE_FULL_SUBGROUPS = 2  # A flag of a shader stage. The `vulkan` package has None for it.
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6), (1, 4): (1, 6)}
 # MLIR's name for each VkComponentTypeKHR.
@@ -24,6 +26,12 @@ _COMPONENT_TYPES = {
     **dict(enumerate(["ui8", "ui16", "ui32", "ui64"], start=7)),
     1000141000: "bf16",
 }
+
+
+class MemoryType(NamedTuple):
+    number: int
+    properties: int
+    heap_size: int
 
 
 class PhysicalDevice:
@@ -38,12 +46,19 @@ class PhysicalDevice:
         families = enumerate_all(
             "VkQueueFamilyProperties", lib.vkGetPhysicalDeviceQueueFamilyProperties, handle
         )
-        # The number of each queue family that computes, and the bits of its timestamps.
-        self.compute_queues: list[tuple[int, int]] = [
-            (number, family.timestampValidBits)
-            for number, family in enumerate(families)
-            if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
+        # The number of each queue family that computes, and the bits of its timestamps. One without
+        # graphics comes first: a long job there holds up no display, and is given more time.
+        ranked = sorted(
+            (not each.timestampValidBits, each.queueFlags & vk.VK_QUEUE_GRAPHICS_BIT, number)
+            for number, each in enumerate(families)
+            if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
+        )
+        self.compute_queues = [
+            (number, families[number].timestampValidBits) for *_, number in ranked
         ]
+        self.is_discrete = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+        # What an array's memory must be. Across a bus, the host's would be tens of times as slow.
+        self.array_memory = DEVICE_MEMORY if self.is_discrete else 0
         self._enabled: set[str] = set()  # The optional features, once it is open.
 
     def open(self, queue_family: int) -> tuple[Any, Features]:
@@ -101,6 +116,16 @@ class PhysicalDevice:
             ppEnabledExtensionNames=ffi.new("char*[]", names),
         )
         return device, features
+
+    def memory_types(self, required: int) -> list[MemoryType]:
+        """List those with some properties, in Vulkan's order, which has the best first."""
+        memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
+        lib.vkGetPhysicalDeviceMemoryProperties(self.handle, memory)
+        return [
+            MemoryType(number, each.propertyFlags, memory.memoryHeaps[each.heapIndex].size)
+            for number, each in enumerate(memory.memoryTypes[0 : memory.memoryTypeCount])
+            if each.propertyFlags & (required | ~_PLAIN_MEMORY) == required
+        ]
 
     def subgroup_request(self, workgroup_size: tuple[int, ...]) -> tuple[int, int | None]:
         """Return a pipeline's flags and required size, for full subgroups of the reported size.
@@ -190,7 +215,9 @@ class PhysicalDevice:
                 MAX_BUFFERS,
             ),
             max_buffer_bytes=min(
-                limits.maxStorageBufferRange, self._query("Maintenance3").maxMemoryAllocationSize
+                limits.maxStorageBufferRange,
+                self._query("Maintenance3").maxMemoryAllocationSize,
+                max(each.heap_size for each in self.memory_types(self.array_memory)),
             ),
             offset_alignment=limits.minStorageBufferOffsetAlignment,
             faults=vulkan_faults(driver, release, subgroups.subgroupSize),
