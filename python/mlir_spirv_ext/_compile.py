@@ -1,6 +1,5 @@
 """From MLIR to a binary, and back."""
 
-import json
 from typing import TYPE_CHECKING, TextIO
 
 from mlir_spirv_runtime import Program
@@ -9,18 +8,13 @@ from ._declared_options import Options
 from ._executable import CompileError, run
 from ._options import Target, as_text, checked, lists_options, spell
 from ._sources import Source
+from ._weight_stream import program_from
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 # The tests turn this on, to check the IR after every stage.
 verifies_stages = False
-
-
-def _blobs_in(safetensors: memoryview) -> dict[str, memoryview]:
-    origin = 8 + int.from_bytes(safetensors[:8], "little")
-    entries = json.loads(bytes(safetensors[8:origin])).items()
-    return {name: safetensors[origin:][slice(*entry["data_offsets"])] for name, entry in entries}
 
 
 @lists_options
@@ -52,7 +46,7 @@ def compile(
     flags += ["--mlir-print-ir-after-all"] * (print_stages_to is not None)
     flags += ["--verify-each"] * verifies_stages
     binary, weights = run("compile", source, flags, report_to=print_stages_to)
-    return Program(binary, None if weights is None else _blobs_in(weights))
+    return program_from(binary, weights)
 
 
 def serialize(source: Source) -> bytes:

@@ -19,6 +19,7 @@ from ._sources import Source, name_of, open_source
 
 _NAME = "spirv-ext-compile"
 _STREAM_COUNT = 5  # Source, output, diagnostics, report and weights: see cpp/Tools/Commands.h.
+WEIGHTS_DESCRIPTOR = 4
 _MFD_CLOEXEC = 1
 
 
@@ -132,7 +133,11 @@ def run(
             raise CompileError(message)
         if message:
             warnings.warn(message, stacklevel=stacklevel)
-        weights = streams[4].fileno()
-        if not os.fstat(weights).st_size:
-            return Outcome(output, None)
-        return Outcome(output, memoryview(mmap.mmap(weights, 0, access=mmap.ACCESS_READ)))
+        return Outcome(output, map_file(streams[WEIGHTS_DESCRIPTOR].fileno()))
+
+
+def map_file(descriptor: int) -> memoryview | None:
+    """Return a file's content with no copy, or None if it is empty."""
+    if not os.fstat(descriptor).st_size:
+        return None
+    return memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))

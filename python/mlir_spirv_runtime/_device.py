@@ -120,14 +120,15 @@ class Device:
 
         Args:
             program: What to load.
-            weights: Arrays by name, or the path of a .safetensors file. They add
-                to `program.weights` or override them. Names that it does not use are ignored.
+            weights: Arrays by name, or the path of a .safetensors file, of an index of shards or
+                of a folder. They add to `program.weights` or override them. Names that it does
+                not use are ignored, unless all are.
 
         Raises:
             UnfitDeviceError: The device lacks something that the program needs.
             ProgramError: The program or the file of weights is truncated.
             ArgumentTypeError: A weight has the wrong dtype.
-            ArgumentValueError: A weight is missing, or has the wrong shape.
+            ArgumentValueError: A weight is missing or has the wrong shape, or no name matches.
         """
         if not isinstance(program, Program):
             raise ArgumentTypeError(f"expected a Program, got {type(program).__name__}")

@@ -312,7 +312,9 @@ class Kernel:
 def _host_array(argument: object, written: bool) -> Array:
     array = to_numpy(argument)
     if written and (isinstance(argument, np.generic) or not array.flags.writeable):
-        raise ArgumentValueError("the kernel writes this array, but it is read-only")
+        raise ArgumentValueError(
+            "the kernel writes this array, but it is read-only, or crosses only as a copy"
+        )
     return array
 
 

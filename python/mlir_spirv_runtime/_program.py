@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ._errors import ArgumentTypeError, ArgumentValueError, ProgramError
-from ._format import safetensors
-from ._format.binary import check_complete, read_preamble
-from ._format.blobs import Blob, BlobArrays, to_blob
+from ._errors import ArgumentTypeError, ProgramError
+from ._format.binary import check_complete, read_preamble, split_weights_digest
+from ._format.blobs import Blob, BlobArrays, to_blob, unmatched_error
 from ._format.description import parse_description
-from ._format.files import is_replaceable, write_files
+from ._format.files import append_to, write_files
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,7 +21,7 @@ class Program:
     Args:
         spirv: The binary.
         weights: Some or all of its named weights, as NumPy arrays or as the bytes of such arrays.
-            They are not copied. Names that the program does not use are ignored.
+            They are not copied. Names that the program does not use are ignored, unless all are.
 
     Raises:
         ProgramError: The bytes are not such a binary, or come from a newer version.
@@ -45,6 +45,8 @@ class Program:
             for name, weight in self._description.weights.items()
             if weights and name in weights
         }
+        if weights and not self._blobs:
+            raise unmatched_error("the given weights", self._description.weights)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Program":
@@ -52,38 +54,37 @@ class Program:
 
         Raises:
             OSError: The file cannot be read.
-            ProgramError: It is not a whole program, or comes from a newer version.
+            ProgramError: It is not a whole program, or comes from a newer version; or the weights
+                are not those that it was saved with.
         """
         with open(os.fspath(path), "rb") as file:
             spirv = file.read()
         try:
             program = cls(spirv)
             program._check_complete()
+            program._spirv, digest = split_weights_digest(spirv)
         except ProgramError as error:
             raise ProgramError(f"{os.fspath(path)}: {error}") from None
-        wanted, weights_path = program._description.weights, _weights_path(os.fsdecode(path))
-        if wanted and os.path.exists(weights_path):
-            try:
-                program._blobs = dict(safetensors.read(weights_path, wanted))
-            except (ArgumentTypeError, ArgumentValueError) as error:
-                raise ProgramError(f"{weights_path}: {error}") from None
+        if wanted := program._description.weights:
+            from ._format.saved_weights import load_weights  # Only weights need packages.
+
+            program._blobs = load_weights(os.fsdecode(path), digest, wanted)
         return program
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the binary to a file, and any weights to a .safetensors file of the same stem.
 
         If that fails, existing files are left as they were.
+
+        Raises:
+            ArgumentValueError: The file for the weights exists, and is not this program's.
         """
-        path = os.fsdecode(path)
-        files: dict[str, list[bytes | memoryview]] = {path: [self._spirv]}
         if self._blobs:
-            is_stream = not is_replaceable(path) and not os.path.isdir(path)
-            if is_stream or _weights_path(path) == path:
-                raise ArgumentValueError(
-                    f"cannot save to {path}: the weights need a .safetensors file beside it"
-                )
-            files[_weights_path(path)] = safetensors.encode(self._blobs)
-        write_files(files)
+            from ._format.saved_weights import save_with_weights
+
+            save_with_weights(os.fsdecode(path), self._spirv, self._blobs)
+        else:
+            write_files({os.fsdecode(path): partial(append_to, content=self._spirv)})
 
     @property
     def spirv(self) -> bytes:
@@ -125,7 +126,3 @@ class Program:
             counts = (kernel.max_bindings for kernel in self._description.kernels.values())
             check_complete(self._spirv, self._preamble, bindings=max(counts, default=0))
             self._known_complete = True
-
-
-def _weights_path(path: str) -> str:
-    return os.path.splitext(path)[0] + ".safetensors"

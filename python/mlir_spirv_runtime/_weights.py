@@ -8,8 +8,7 @@ from ._array import DeviceArray
 from ._errors import ArgumentTypeError, ArgumentValueError
 from ._execution.connection import Connection
 from ._execution.resources import Lease
-from ._format import safetensors
-from ._format.blobs import check_weight, spell_weight, to_blob
+from ._format.blobs import check_weight, spell_weight, to_blob, unmatched_error
 from ._program import Program
 
 WeightSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -35,12 +34,18 @@ def upload_weights(
             raise ArgumentValueError(f"{spell_weight(name, wanted[name])}: {error}") from None
 
     if isinstance(source, str | os.PathLike):
-        for name, blob in safetensors.read(os.fsdecode(source), wanted):
+        from ._format.safetensors import read_checkpoint  # Only files need the library.
+
+        for name, blob in read_checkpoint(os.fsdecode(source), wanted):
             add(name, blob.content)
+        if not leases:
+            raise unmatched_error(os.fsdecode(source), wanted)
     elif isinstance(source, Mapping):
         for name in wanted:
             if name in source:
                 add(name, source[name])
+        if source and not leases:
+            raise unmatched_error("the given weights", wanted)
     elif source is not None:
         raise ArgumentTypeError(
             "weights must be a mapping or the path of a .safetensors file, not "

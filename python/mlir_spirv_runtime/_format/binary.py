@@ -1,5 +1,6 @@
 """Reads the few parts of a SPIR-V binary that a host needs."""
 
+import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,7 +9,9 @@ from .._errors import ProgramError
 _MAGIC = b"\x03\x02\x23\x07"
 HEADER_WORDS = 5
 _DESCRIPTION_START = b'{"mlir_spirv_ext":'
+_DIGEST_START = b"mlir_spirv_ext.weights="
 
+_OP_SOURCE_EXTENSION = 4
 _OP_STRING = 7
 _OP_EXTENSION = 10
 _OP_ENTRY_POINT = 15
@@ -58,6 +61,11 @@ class Preamble(NamedTuple):
     float_modes: set[tuple[str, int]]  # An execution mode and the float width that it is set for.
     entry_points: dict[str, EntryPoint]
     workgroup_sizes: dict[int, tuple[int, ...]]  # By function.
+
+
+def is_spirv(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
 
 
 def _instructions(spirv: bytes) -> Iterator[tuple[int, memoryview]]:
@@ -118,6 +126,32 @@ def read_preamble(spirv: bytes) -> tuple[Preamble, bytes]:
             "or its debug instructions were stripped"
         )
     return found, b"".join(pieces)
+
+
+def split_weights_digest(spirv: bytes) -> tuple[bytes, str | None]:
+    """Return a binary without the digest of its weights, and that digest if it has one."""
+    start = end = 4 * HEADER_WORDS
+    for opcode, operands in _instructions(spirv):
+        start, end = end, end + 4 + operands.nbytes
+        if opcode == _OP_SOURCE_EXTENSION and _string(operands).startswith(_DIGEST_START):
+            digest = _string(operands).removeprefix(_DIGEST_START).decode(errors="replace")
+            return spirv[:start] + spirv[end:], digest
+        if opcode not in _PREAMBLE_OPS:
+            break
+    return spirv, None
+
+
+def with_weights_digest(spirv: bytes, digest: str) -> bytes:
+    """Put a digest before the first string, in an instruction that means nothing to a driver."""
+    spirv, position = split_weights_digest(spirv)[0], 4 * HEADER_WORDS
+    for opcode, operands in _instructions(spirv):
+        if opcode == _OP_STRING:
+            break
+        position += 4 + operands.nbytes
+    text = _DIGEST_START + digest.encode()
+    text += bytes(4 - len(text) % 4)
+    head = struct.pack("<HH", _OP_SOURCE_EXTENSION, 1 + len(text) // 4)
+    return spirv[:position] + head + text + spirv[position:]
 
 
 def writable_bindings(spirv: bytes) -> frozenset[int]:

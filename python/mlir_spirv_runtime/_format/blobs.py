@@ -59,6 +59,17 @@ def spell_weight(name: str, weight: Value) -> str:
     return f"weight {name!r} ({weight.spell('tensor')})"
 
 
+def unmatched_error(source: str, wanted: Mapping[str, Value]) -> ArgumentValueError:
+    """For weights of which a program uses none. It would run with others than its user thinks."""
+    if not wanted:
+        return ArgumentValueError(
+            f"the program takes no weights, so it cannot use {source}: compile it with "
+            "external_weights=True"
+        )
+    names = ", ".join(map(repr, list(wanted)[:3])) + ", ..." * (len(wanted) > 3)
+    return ArgumentValueError(f"no name in {source} is that of a weight; the program has {names}")
+
+
 def check_weight(name: str, weight: Value, dtype: str, shape: tuple[int, ...]) -> None:
     if dtype not in weight.element.dtypes:
         expected = " or ".join(weight.element.dtypes)

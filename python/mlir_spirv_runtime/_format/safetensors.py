@@ -1,20 +1,25 @@
-"""Reads and writes .safetensors files: the length of a JSON header, the header, and the bytes.
+"""Reads and writes weights in .safetensors files, and in checkpoints of several such files.
 
-The `safetensors` library gives fp8 only to PyTorch, and a `Program` needs no package at all.
+The `safetensors` library writes the files, and parses and validates their headers. It gives fp8 and
+narrower types only to PyTorch, so the bytes of a weight are read here.
 """
 
+import errno
+import glob
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO
+from typing import NamedTuple
 
-from .._errors import ProgramError
-from .blobs import ITEM_BYTES, Blob, check_weight
+import numpy as np
+import safetensors
+
+from .._errors import ArgumentValueError, ProgramError
+from .blobs import ITEM_BYTES, Blob, check_weight, spell_weight
 from .elements import Value
 
-_METADATA = "__metadata__"
-_MAX_HEADER_BYTES = 100_000_000  # The library's own limit.
 _CODES = {
     "bool": "BOOL",
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
@@ -29,101 +34,165 @@ _CODES = {
     "float8_e8m0fnu": "F8_E8M0",
 }
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
-_PACKED_F4 = "F4"  # Read only: it cannot hold an odd count of elements.
+# These are only read: they cannot hold a count of elements that leaves a byte part filled.
+_PACKED = {"F4": "float4_e2m1fn", "F6_E2M3": "float6_e2m3fn", "F6_E3M2": "float6_e3m2fn"}
 # The complex dtypes that the format lacks are stored as their parts, along one more dimension.
 _PARTS = {"complex128": "float64", "complex32": "float16", "bcomplex32": "bfloat16"}
 
 
-def _stored_as(dtype: str, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
-    if dtype in _PARTS:
-        return _CODES[_PARTS[dtype]], (*shape, 2)
-    return _CODES.get(dtype, "U8"), shape
+class _Entry(NamedTuple):
+    code: str
+    shape: tuple[int, ...]
+    start: int  # From the end of the file, so it is not positive.
+    size: int
 
 
-def encode(blobs: Mapping[str, Blob]) -> list[bytes | memoryview]:
-    """Return the pieces of a file. Its metadata names each dtype that the format lacks."""
-    # The widest first, so that each is aligned with no gaps, which the format forbids.
-    names = sorted(blobs, key=lambda name: -ITEM_BYTES[blobs[name].dtype])
-    header: dict[str, Any] = {}
-    stand_ins = {name: blob.dtype for name, blob in blobs.items() if blob.dtype not in _CODES}
-    if stand_ins:
-        header[_METADATA] = stand_ins
-    end = 0
-    for name in names:
-        if name == _METADATA:
-            raise ProgramError(f"a .safetensors file cannot hold a weight named {name!r}")
-        code, shape = _stored_as(blobs[name].dtype, blobs[name].shape)
-        start, end = end, end + len(blobs[name].content)
-        header[name] = {"dtype": code, "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    return [len(text).to_bytes(8, "little"), text, *(blobs[name].content for name in names)]
-
-
-def read(path: str, wanted: Mapping[str, Value]) -> Iterator[tuple[str, Blob]]:
-    """Yield those of the wanted weights that a file has, one at a time.
+class WeightFile:
+    """The header of one file.
 
     Raises:
-        ProgramError: The file is damaged.
-        ArgumentTypeError, ArgumentValueError: A weight has another dtype or shape.
+        ProgramError: The file is damaged, here or in `read`.
     """
-    with open(path, "rb") as file:
-        header, metadata = _read_header(file, path)
-        origin, file_size = file.tell(), os.fstat(file.fileno()).st_size
-        for name, weight in wanted.items():
-            if name not in header:
-                continue
-            try:
-                entry = header[name]
-                code, shape = entry["dtype"], tuple(entry["shape"])
-                start, end = entry["data_offsets"]
-                is_whole = isinstance(code, str) and all(
-                    type(number) is int for number in (start, end, *shape)
-                )
-            except (KeyError, TypeError, ValueError):
-                is_whole = False
-            if not is_whole or not 0 <= start <= end <= file_size - origin:
-                raise ProgramError(f"{path} is truncated or damaged at the weight {name!r}")
 
-            dtype, shape = _interpret(code, shape, metadata.get(name), weight)
-            check_weight(name, weight, dtype, shape)
-            item_bits = 4 if code == _PACKED_F4 else 8 * ITEM_BYTES[dtype]
-            if 8 * (end - start) != math.prod(shape) * item_bits:
-                raise ProgramError(f"{path} has the wrong count of bytes for the weight {name!r}")
-            file.seek(origin + start)
-            content = file.read(end - start)
-            yield name, Blob(dtype, shape, _nibbles(content) if code == _PACKED_F4 else content)
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with open(path, "rb") as file:  # Its errors name the path and have a number.
+            self._identity = os.fstat(file.fileno())
+        self.entries: dict[str, _Entry] = {}
+        try:
+            with safetensors.safe_open(path, "numpy") as header:
+                self.metadata: dict[str, str] = header.metadata() or {}
+                start = 0
+                for name in reversed(header.offset_keys()):  # The format allows no gaps.
+                    tensor = header.get_slice(name)
+                    code, shape = tensor.get_dtype(), tuple(tensor.get_shape())
+                    size = math.prod(shape) * _bits(code) // 8
+                    start -= size
+                    self.entries[name] = _Entry(code, shape, start, size)
+        except safetensors.SafetensorError as error:
+            raise ProgramError(f"{path} is not a whole .safetensors file: {error}") from None
 
+    def read(self, wanted: Mapping[str, Value]) -> Iterator[tuple[str, Blob]]:
+        """Yield those of the wanted weights that the file has, one at a time.
 
-def _read_header(file: BinaryIO, path: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the entries and the metadata."""
-    size = int.from_bytes(file.read(8), "little")
-    try:
-        header = json.loads(file.read(size)) if size <= _MAX_HEADER_BYTES else None
-    except (ValueError, RecursionError):
-        header = None
-    if not isinstance(header, dict):
-        raise ProgramError(f"{path} is not a .safetensors file, or is truncated")
-    metadata = header.pop(_METADATA, None)
-    return header, metadata if isinstance(metadata, dict) else {}
+        Raises:
+            ArgumentTypeError, ArgumentValueError: A weight has another dtype or shape.
+        """
+        with open(self.path, "rb") as file:
+            for name in filter(self.entries.__contains__, wanted):
+                (code, _, start, size), weight = self.entries[name], wanted[name]
+                dtype, shape = self.check(name, weight)
+                file.seek(self._identity.st_size + start)
+                content: bytes | memoryview = file.read(size)
+                if len(content) < size or not os.path.samestat(
+                    self._identity, os.fstat(file.fileno())
+                ):
+                    raise ProgramError(f"{self.path} changed while it was read")
+                if code in _PACKED:
+                    content = _unpack(content, _bits(code))
+                elif 1 < weight.element.bits < 8 and name not in self.metadata:
+                    _check_high_bits(name, weight, content)
+                yield name, Blob(dtype, shape, content)
 
-
-def _interpret(
-    code: str, shape: tuple[int, ...], noted: object, weight: Value
-) -> tuple[str, tuple[int, ...]]:
-    """Return the dtype and shape that an entry stands for. `noted` is its name's metadata."""
-    if code == _PACKED_F4:
-        return "float4_e2m1fn", shape
-    # Tools that rewrite a file drop its metadata, and then the weight's own type decides.
-    dtype = noted if isinstance(noted, str) and noted in ITEM_BYTES else weight.element.dtypes[0]
-    logical = shape[:-1] if dtype in _PARTS else shape
-    if _stored_as(dtype, logical) == (code, shape):
+    def check(self, name: str, weight: Value) -> tuple[str, tuple[int, ...]]:
+        """Return the dtype and shape that an entry stands for, or raise unless they fit."""
+        code, shape, _, _ = self.entries[name]
+        # Tools that rewrite a file drop its metadata, and then the weight's own type decides.
+        noted = self.metadata.get(name, "")
+        dtype = noted if noted in ITEM_BYTES else weight.element.dtypes[0]
+        logical = shape[:-1] if dtype in _PARTS else shape
+        if _stored_as(dtype, logical) != (_DTYPES.get(code), shape):
+            dtype, logical = _PACKED.get(code) or _DTYPES.get(code, code), shape
+        check_weight(name, weight, dtype, logical)
         return dtype, logical
-    return _DTYPES.get(code, code), shape
 
 
-def _nibbles(packed: bytes) -> memoryview:
-    codes = bytearray(2 * len(packed))
-    codes[0::2] = packed.translate(bytes(byte & 0xF for byte in range(256)))
-    codes[1::2] = packed.translate(bytes(byte >> 4 for byte in range(256)))
-    return memoryview(codes).toreadonly()
+def read_checkpoint(path: str, wanted: Mapping[str, Value]) -> Iterator[tuple[str, Blob]]:
+    """Read the wanted weights from a file, an index of shards, or a folder with either."""
+    if os.path.isdir(path):
+        path = _checkpoint_in(path)
+    if not path.endswith(".json"):
+        yield from WeightFile(path).read(wanted)
+        return
+    with open(path, "rb") as file:
+        try:
+            shard_of = json.load(file)["weight_map"]
+            places = {
+                name: os.path.join(os.path.dirname(path), shard) for name, shard in shard_of.items()
+            }
+        except (ValueError, RecursionError, TypeError, KeyError, AttributeError):
+            raise ProgramError(
+                f'{path} is no index: it needs a "weight_map" from names to files'
+            ) from None
+    for place in dict.fromkeys(places[name] for name in wanted if name in places):
+        shard = WeightFile(place)
+        its_own = {name: weight for name, weight in wanted.items() if places.get(name) == place}
+        if lacking := its_own.keys() - shard.entries.keys():
+            raise ProgramError(f"{place} lacks {min(lacking)!r}, which {path} says that it has")
+        yield from shard.read(its_own)
+
+
+def write(path: str, blobs: Mapping[str, Blob], metadata: Mapping[str, str]) -> None:
+    """Write a file. Its metadata also names each dtype that the format lacks."""
+    if "__metadata__" in blobs:
+        raise ProgramError("a .safetensors file cannot hold a weight named '__metadata__'")
+    tensors = {}
+    for name, (dtype, shape, content) in blobs.items():
+        stored, sizes = _stored_as(dtype, shape)
+        address = np.frombuffer(content, np.uint8).ctypes.data
+        tensors[name] = safetensors.TensorSpec(
+            dtype=stored, shape=sizes, data_ptr=address, data_len=len(content)
+        )
+    stand_ins = {name: blob.dtype for name, blob in blobs.items() if blob.dtype not in _CODES}
+    try:
+        safetensors.serialize_file(tensors, path, {**stand_ins, **metadata})
+    except safetensors.SafetensorError as error:
+        if number := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(number[1]), os.strerror(int(number[1]))) from None
+        raise OSError(errno.EIO, str(error)) from None
+
+
+def _checkpoint_in(folder: str) -> str:
+    for pattern in ("*.safetensors.index.json", "*.safetensors"):
+        found = sorted(glob.glob(pattern, root_dir=folder))
+        if len(found) > 1:
+            raise ArgumentValueError(f"{folder} holds {', '.join(found)}: pass the path of one")
+        if found:
+            return os.path.join(folder, found[0])
+    raise FileNotFoundError(errno.ENOENT, "No .safetensors file in the folder", folder)
+
+
+def _bits(code: str) -> int:
+    width = re.search(r"\d+", code)
+    return int(width[0]) if width else 8
+
+
+def _stored_as(dtype: str, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
+    if dtype in _PARTS:
+        return _PARTS[dtype], (*shape, 2)
+    return dtype if dtype in _CODES else "uint8", shape
+
+
+def _unpack(packed: bytes | memoryview, bits: int) -> memoryview:
+    """Give each element a byte. The first lies in the lowest bits, and may run into the next byte."""
+    group = math.lcm(bits, 8)
+    rows = np.frombuffer(packed, np.uint8).reshape(-1, group // 8)
+    codes = np.empty((len(rows), group // bits), np.uint8)
+    for lane in range(group // bits):
+        byte, shift = divmod(lane * bits, 8)
+        codes[:, lane] = rows[:, byte] >> shift
+        if shift + bits > 8:
+            codes[:, lane] |= rows[:, byte + 1] << 8 - shift
+    codes &= (1 << bits) - 1
+    return codes.reshape(-1).data.toreadonly()
+
+
+def _check_high_bits(name: str, weight: Value, content: bytes | memoryview) -> None:
+    """Bytes that hold more than one narrow element are some other data. A sign may fill them."""
+    codes, limit = np.frombuffer(content, np.uint8), 1 << weight.element.bits
+    end = 256 - limit // 2 if weight.element.integers and weight.element.integers.start else 256
+    if (stray := codes[(codes >= limit) & (codes <= end - 1)]).size:
+        raise ArgumentValueError(
+            f"{spell_weight(name, weight)}: the file has the byte {stray[0]}, which is no "
+            f"{weight.element.name}"
+        )

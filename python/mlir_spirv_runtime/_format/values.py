@@ -69,6 +69,8 @@ def pack(array: Array) -> Bytes:
     dtype = native(array.dtype)
     codes: Bytes = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
     bits = storage_bits(dtype)
+    if dtype.kind == "b" and codes.max(initial=0) > 1:  # To NumPy, any byte but 0 is true.
+        codes = np.minimum(codes, 1)
     if bits >= 8:
         return codes
     per_byte, mask = 8 // bits, np.uint8((1 << bits) - 1)

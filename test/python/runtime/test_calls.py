@@ -341,6 +341,18 @@ def test_arrays_round_trip(device, name):
     assert resident.numpy().tobytes() == array.T.tobytes()
 
 
+def test_any_byte_but_zero_is_true(build, target):
+    source = """func.func @f(%x: tensor<?xi1>, %y: i1) -> (tensor<?xi8>, i8) {
+      %a = arith.extui %x : tensor<?xi1> to tensor<?xi8>
+      %b = arith.extui %y : i1 to i8
+      return %a, %b : tensor<?xi8>, i8
+    }"""
+    x = np.uint8([0, 1, 2, 128, 255]).view(bool)
+    array, scalar = build(source, target)["f"](x, x[2:3].reshape(()))
+    assert (array.tolist(), scalar) == ([0, 1, 1, 1, 1], 1)
+    assert x.view(np.uint8).tolist() == [0, 1, 2, 128, 255]
+
+
 def test_packs_two_bit_elements_low_bits_first(device):
     array = np.array([1, -2, -1, 0, -1, 1, 1, -2], ml_dtypes.int2)
     assert device.to_device(array).view(np.uint8).numpy().tolist() == [0b00111001, 0b10010111]

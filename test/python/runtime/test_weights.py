@@ -3,8 +3,6 @@
 import json
 import os
 import pickle
-import subprocess
-import sys
 
 import ml_dtypes
 import numpy as np
@@ -117,17 +115,39 @@ def test_a_program_wraps_its_weights_read_only():
         program.weights["b"] = B
 
 
-def test_blobs_save_and_load_without_numpy(tmp_path):
-    (tmp_path / "bare.spv").write_bytes(sum_binary())
-    script = """
-import sys
-from mlir_spirv_runtime import Program
-Program(Program.load("bare.spv").spirv, {"a": bytes(12)}).save("m.spv")
-assert "a" in Program.load("m.spv").weights
-assert "numpy" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    assert_array_equal(safetensors.numpy.load_file(tmp_path / "m.safetensors")["a"], ZEROS)
+def test_names_that_match_nothing_are_refused(vulkan, tmp_path):
+    program, others = Program(sum_binary(), {"a": A, "b": B}), {"linear.weight": B}
+    safetensors.numpy.save_file(others, tmp_path / "w")
+    for use in (
+        lambda: vulkan.load(program, others),
+        lambda: vulkan.load(program, tmp_path / "w"),
+        lambda: Program(sum_binary(), others),
+    ):
+        with pytest.raises(ArgumentValueError, match="no name in .* the program has 'a', 'b'"):
+            use()
+    with pytest.raises(ArgumentValueError, match="takes no weights.*external_weights=True"):
+        vulkan.load(Program(binary_of()), others)
+    assert_array_equal(vulkan.load(program, {})["f"](ZEROS), A + B)
+
+
+def test_a_sharded_checkpoint_loads_by_its_index_or_its_folder(vulkan, tmp_path):
+    program, index = Program(sum_binary()), tmp_path / "model.safetensors.index.json"
+    safetensors.numpy.save_file({"a": A, "b": ZEROS}, tmp_path / "1.safetensors")
+    assert_array_equal(vulkan.load(program, tmp_path)["f"](ZEROS), A)
+    safetensors.numpy.save_file({"b": B}, tmp_path / "2.safetensors")
+    with pytest.raises(ArgumentValueError, match="holds 1.safetensors, 2.safetensors: pass"):
+        vulkan.load(program, tmp_path)
+    shards = {"a": "1.safetensors", "b": "2.safetensors", "unused": "absent.safetensors"}
+    index.write_text(json.dumps({"weight_map": shards}))
+    for path in (index, tmp_path):
+        assert_array_equal(vulkan.load(program, path)["f"](ZEROS), A + B)
+    for text, message in [
+        (json.dumps({"weight_map": shards | {"a": "2.safetensors"}}), "2.safetensors lacks 'a'"),
+        *((text, "is no index") for text in ["", "[]", '{"weight_map": {"a": 1}}']),
+    ]:
+        index.write_text(text)
+        with pytest.raises(ProgramError, match=message):
+            vulkan.load(program, index)
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (), (0, 2)])
@@ -162,9 +182,24 @@ def test_reads_narrow_types_that_other_tools_wrote(vulkan, tmp_path):
     assert kernels["get f4E2M1FN"]().tolist() == [0.5, 1, 2, -6]
     assert_array_equal(kernels["get i4"](), np.array([1, 2, -1, -8], ml_dtypes.int4))
 
+    write_safetensors(tmp_path / "w", header, bytes([0, 0, 0xFF, 0xF8, 7, 0]))  # Signs may spread.
+    assert vulkan.load(program, tmp_path / "w")["get i4"]().tolist() == [-1, -8, 7, 0]
+    write_safetensors(tmp_path / "w", header, bytes([0, 0, 1, 2, 0x73, 4]))
+    with pytest.raises(ArgumentValueError, match="'i4'.*the byte 115, which is no i4"):
+        vulkan.load(program, tmp_path / "w")
     write_safetensors(tmp_path / "w", header | {"__metadata__": {"i4": "int2"}}, bytes(6))
     with pytest.raises(ArgumentTypeError, match="'i4'.*got int2"):
         vulkan.load(program, tmp_path / "w")
+
+
+@pytest.mark.parametrize("element", ["f6E2M3FN", "f6E3M2FN"])
+def test_reads_packed_six_bit_floats(vulkan, tmp_path, element):
+    codes = np.random.default_rng(0).permutation(64).tolist()
+    packed = sum(code << 6 * position for position, code in enumerate(codes)).to_bytes(48, "little")
+    entry = {"dtype": f"F6_{element[2:6]}", "shape": [8, 8], "data_offsets": [0, 48]}
+    write_safetensors(tmp_path / "w", {element: entry}, packed)
+    kernels = vulkan.load(Program(binary_of(getter(element, [8, 8]))), tmp_path / "w")
+    assert list(kernels[f"get {element}"]().tobytes()) == codes
 
 
 def test_load_refuses_damaged_weights(tmp_path):
