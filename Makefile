@@ -11,7 +11,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 CPP := $(shell find cpp -name '*.cpp' -o -name '*.h')
 TABLEGEN := $(shell find cpp -name '*.td')
 
-.PHONY: demo test test-drivers test-frontends lint build drivers clean
+.PHONY: demo test test-drivers test-frontends lint setup build drivers clean
 .DELETE_ON_ERROR:
 
 demo: .tools/vulkan/.done build
@@ -40,11 +40,14 @@ test-frontends: drivers build .venv/.test .tools/frontends/.done
 	.tools/frontends/bin/python test/frontends/export.py
 	GALLIVM_PERF=nopt .tools/frontends/bin/python -m pytest $(JOBS) test/frontends
 
-lint: .venv/.lint .venv/.test build
+lint: .venv/.lint .venv/.test .venv/.dependencies
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run -Werror $(CPP)
+
+# All that the tests need. With --jobs=2, the rest downloads while the passes compile.
+setup: build drivers .tools/intel/.done .tools/debian/.done .tools/frontends/.done
 
 build: .venv/.installed
 
@@ -55,7 +58,7 @@ clean:
 
 .venv/.created:
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --quiet 'pip>=25.1'
+	$(INSTALL) --quiet 'pip>=26.3'
 	@touch $@
 
 # The dependency groups of pyproject.toml.
@@ -63,15 +66,21 @@ clean:
 	$(INSTALL) --quiet --group $*
 	@touch $@
 
+# What the package imports, which mypy reads; nothing is compiled.
+.venv/.dependencies: .venv/.build
+	$(INSTALL) --quiet --no-build-isolation --only-deps '.[opencl]'
+	@touch $@
+
 .venv/build-requirements.txt: .venv/.build
 	$(BIN)/python -m scikit_build_core.build requires --type static | \
 	  $(BIN)/python -c 'import json, sys; print(*json.load(sys.stdin), sep="\n")' > $@
 	$(INSTALL) --quiet --requirement $@
 
-# Without isolation MLIR's headers keep their paths, so build/ stays valid.
+# Without isolation MLIR's headers keep their paths, so build/ stays valid. Without make's
+# flags, Ninja takes every core.
 .venv/.installed: .venv/build-requirements.txt CMakeLists.txt cpp/CMakeLists.txt $(CPP) $(TABLEGEN)
 	@echo 'Compiling the passes. The first time takes about six minutes on two cores.'
-	$(INSTALL) --no-build-isolation --editable '.[opencl]'
+	MAKEFLAGS= $(INSTALL) --no-build-isolation --editable '.[opencl]'
 	@touch $@
 
 # PyTorch and JAX stay out of .venv/, so that nothing else comes to need them. They see all of it.

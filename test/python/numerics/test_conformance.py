@@ -10,7 +10,7 @@ import mlir_spirv_ext
 from conformance.check import check
 from conformance.function import Function
 from conformance.support import support_tables
-from conformance.sweeps import SWEEPS, TARGETS
+from conformance.sweeps import EIGHT_BITS_OR_LESS, SWEEPS, TARGETS
 
 REFUSED = [
     (name, target)
@@ -33,6 +33,11 @@ def test_sweep(build, name):
         for target in TARGETS
         if not sweep.is_refused(target)
     }
+    if sweep.type in EIGHT_BITS_OR_LESS:
+        # These formats share their code, and two of the targets all but their float controls. So
+        # the formats take turns on those two, which spares lavapipe a third of its compiling.
+        turn = EIGHT_BITS_OR_LESS.index(sweep.type) + len(sweep.topic)
+        del kernels[("vulkan1.2", "vulkan1.4")[turn % 2]]
     outcomes = check(sweep, kernels)
     assert outcomes
     faults = [f"[{target}] {fault}" for target, x in outcomes.items() for fault in x.faults]

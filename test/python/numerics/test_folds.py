@@ -40,10 +40,16 @@ def function_text(name, source, chain, flags):
     return "\n".join([*lines, f"return %{len(chain)} : {type}", "}"])
 
 
+@cache
+def context():
+    """A new one takes longer than the pass does."""
+    return ir.Context()
+
+
 def run_pass(source, chains, options="", flags=("", "")):
     """A module with one function for each chain, after the pass."""
     text = "\n".join(function_text(f"f{i}", source, chain, flags) for i, chain in enumerate(chains))
-    with ir.Context():
+    with context():
         module = ir.Module.parse(text)
         pipeline = f"builtin.module(spirv-ext-fold-casts{{{options}}})"
         PassManager.parse(pipeline).run(module.operation)
@@ -85,8 +91,18 @@ def evaluator(source, types, overflow):
     x = Value(source, np.concatenate([telling_values(source, type) for type in types]))
 
     @lru_cache(32)
+    def distinct(chain):
+        """After a narrow type few values are left, and the next cast need see each only once."""
+        bits, places = np.unique(value(chain).data.view(np.int64), return_inverse=True)
+        return Value(value(chain).type, bits.view(np.float64)), places
+
+    @lru_cache(32)
     def value(chain):
-        return evaluate(chain[-1], [value(chain[:-1])], Options(overflow))[0] if chain else x
+        if not chain:
+            return x
+        operand, places = distinct(chain[:-1]) if chain[1:] else (x, ...)
+        (result,) = evaluate(chain[-1], [operand], Options(overflow))
+        return Value(result.type, result.data[places])
 
     return value
 
