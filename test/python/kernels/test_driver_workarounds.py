@@ -230,3 +230,22 @@ def test_a_buffer_that_is_read_back_shares_no_type_with_a_constant_one(build, ty
     want = start.copy()
     np.add.at(want, rows[:, 0], x[:, 0])
     assert_all_same([build(source)["scatter"](start, rows, x)], [want])
+
+
+def test_a_loaded_value_outlives_its_place_in_workgroup_memory(build):
+    """PoCL would load it again where it is used."""
+    tile = "memref<64xindex, #gpu.address_space<workgroup>>"
+    body = f"""memref.store %t, %tile[%t] : {tile}
+      gpu.barrier
+      %other = arith.xori %t, %c1 : index
+      %kept = memref.load %tile[%other] : {tile}
+      gpu.barrier
+      memref.store %c64, %tile[%t] : {tile}
+      gpu.barrier
+      %later = memref.load %tile[%c3] : {tile}
+      %sum = arith.addi %kept, %later : index
+      memref.store %sum, %out[%t] : memref<64xindex>"""
+    source = kernel("%out: memref<64xindex>", body, (64, 1, 1), f"workgroup(%tile: {tile})")
+    out = zeros("index", 64)
+    build(source, "opencl")["k"](out, grid=ONE)
+    assert_same(out, (np.arange(64, dtype=out.dtype) ^ 1) + 64)

@@ -77,6 +77,8 @@ def _spirv_version(device: Any) -> tuple[int, int] | None:
 def candidates() -> Iterator[Candidate]:
     # Otherwise PoCL adds barriers to the loops of a kernel that has none, and can abort on them.
     os.environ.setdefault("POCL_FORCE_PARALLEL_OUTER_LOOP", "0")
+    # Otherwise it repeats a load after a barrier, when the memory may hold something else.
+    os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
     devices = []
     with suppress(cl.Error):  # OpenCL reports an empty list as an error.
         for platform in cl.get_platforms():
