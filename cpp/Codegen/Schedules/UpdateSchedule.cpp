@@ -1,4 +1,5 @@
 #include "Codegen/Schedule.h"
+#include "Input/Normalize/Workgroups.h"
 
 namespace mlir::spirv_ext {
 
@@ -22,10 +23,7 @@ Launch emitUpdate(KernelContext &context, Indexer &outer,
   auto update = dyn_cast<UpdateOp>(op);
   AffineExpr count = update ? sizeOf(update.getLanes(), e.getContext())
                             : countOf(op->getOperand(0));
-  int32_t threads =
-      count == 1 ? 1 : threadsFor(context.target, update ? 64 : 256);
-  Int lane = workgroupNumber(e) * threads + threadNumber(e);
-  when(unsignedLess(lane, outer.toInt(outer.evaluate(count))), [&] {
+  auto runLane = [&](Int lane) {
     Indexer indexer = outer;
     Value buffer = outputs.front().buffer;
     if (auto slice = dyn_cast<tensor::InsertSliceOp>(op))
@@ -49,7 +47,16 @@ Launch emitUpdate(KernelContext &context, Indexer &outer,
       mapping.map(argument, output.buffer);
     for (Operation &step : body)
       evaluator.cloneAsScalar(&step, mapping, {});
-  });
+  };
+  if (auto threads = op->getAttrOfType<IntegerAttr>(kThreadsNote)) {
+    runLane(workgroupNumber(e));
+    return {int32_t(threads.getInt()), count};
+  }
+  int32_t threads =
+      count == 1 ? 1 : threadsFor(context.target, update ? 64 : 256);
+  Int lane = workgroupNumber(e) * threads + threadNumber(e);
+  when(unsignedLess(lane, outer.toInt(outer.evaluate(count))),
+       [&] { runLane(lane); });
   return {threads, count.ceilDiv(threads)};
 }
 

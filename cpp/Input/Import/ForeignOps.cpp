@@ -1,7 +1,10 @@
 // Reads the ops of tm_tensor and iree_linalg_ext, which nothing has verified.
 
 #include "Input/Import/ForeignDialects.h"
+#include "Input/Normalize/Comparator.h"
+#include "Input/Normalize/LeadingSlices.h"
 #include "Input/Normalize/Normalize.h"
+#include "Input/Normalize/Scan.h"
 #include "Input/Normalize/Scatter.h"
 #include "Input/Normalize/Sort.h"
 
@@ -16,30 +19,10 @@ static bool areAlike(Value a, Value b) {
          typeOf(a).getRank() == typeOf(b).getRank();
 }
 
-/// Makes a comparison of floats that `body` yields rank NaN above all else, as
-/// PyTorch and JAX do. Left unordered, a NaN would tie with every number.
-static void rankNaNHighest(Block &body) {
-  auto comparison = body.back().getOperand(0).getDefiningOp<arith::CmpFOp>();
-  if (!comparison)
-    return;
-  using P = arith::CmpFPredicate;
-  Value low = comparison.getLhs(), high = comparison.getRhs();
-  if (llvm::is_contained({P::OGT, P::OGE, P::UGT, P::UGE},
-                         comparison.getPredicate()))
-    std::swap(low, high);
-  else if (!llvm::is_contained({P::OLT, P::OLE, P::ULT, P::ULE},
-                               comparison.getPredicate()))
-    return;
-  ImplicitLocOpBuilder b(comparison.getLoc(), &body.back());
-  Value isLess = arith::CmpFOp::create(b, P::ULT, low, high);
-  Value isNumber = arith::CmpFOp::create(b, P::ORD, low, low);
-  body.back().setOperand(0, arith::AndIOp::create(b, isLess, isNumber));
-}
-
 namespace {
 class ForeignOp {
 public:
-  explicit ForeignOp(Operation *op) : op(op), b(op) {}
+  ForeignOp(Operation *op, SumOptions sums) : op(op), sums(sums), b(op) {}
 
   LogicalResult lower() {
     using Lowering = FailureOr<Values> (ForeignOp::*)();
@@ -63,8 +46,9 @@ public:
     FailureOr<Values> results = (this->*lowering)();
     if (failed(results))
       return failure();
-    for (auto [result, out] : llvm::zip_equal(*results, outs))
-      result = b.castTo(out.getType(), result);
+    for (auto [result, old] : llvm::zip_equal(*results, op->getResults()))
+      if (!old.use_empty())
+        result = b.castTo(old.getType(), result);
     b.replace(op, *results);
     return success();
   }
@@ -145,26 +129,13 @@ private:
     requireSizes(rows, outs[1]);
     if (product(sizes).is(0))
       return Values(outs);
-    return Values(b.update(
-        product(rows), {b.unread(sizes, type), outs[1]},
-        [&](Int row, ValueRange memory) {
-          Indices rest = unflatten(row, rows);
-          auto at = [&](Int index) { return inserting(rest, *dim, index); };
-          b.when(sizes[*dim] > 0, [&] {
-            Value first = inclusive.getValue() ? b.extract(ins[0], at(0))
-                                               : b.load(memory[1], row);
-            b.store(first, memory[0], flatten(at(0), sizes));
-            Value last =
-                b.loop(1, sizes[*dim], first, [&](Int index, ValueRange total) {
-                  Value term = b.extract(
-                      ins[0], at(inclusive.getValue() ? index : index - 1));
-                  Value next = b.call(*combiner, {total[0], term});
-                  b.store(next, memory[0], flatten(at(index), sizes));
-                  return Values{next};
-                })[0];
-            b.store(last, memory[1], row);
-          });
-        }));
+    Value scanned = emitScan(b, ins[0], *dim, BinaryBody(*combiner, sums),
+                             inclusive.getValue() ? Value() : outs[1]);
+    Value last = b.tabulate(rows, type, [&](const Indices &at) {
+      Value end = b.extract(scanned, inserting(at, *dim, sizes[*dim] - 1));
+      return b.choose(sizes[*dim] > 0, end, b.extract(outs[1], at));
+    });
+    return Values{scanned, last};
   }
 
   FailureOr<Values> scatter() {
@@ -211,23 +182,12 @@ private:
     bool overwrites =
         llvm::hasSingleElement(*combiner) &&
         combiner->back().getOperand(0) == combiner->getArgument(0);
-    return Values{
-        emitScatter(b, {ins[0], outs[0],
-                        llvm::to_vector(llvm::seq(rank - windowRank, rank)),
-                        llvm::to_vector(map.asArrayRef()), start,
-                        overwrites ? nullptr : combiner})};
-  }
-
-  /// A comparator may hold both ways for equal elements, as `<=` does.
-  Bool isStrictlyBefore(Block &comparator, ValueRange tensors, const Indices &i,
-                        const Indices &j) {
-    Values forward, backward;
-    for (Value tensor : tensors) {
-      forward.append({b.extract(tensor, i), b.extract(tensor, j)});
-      backward.append(forward.rbegin(), forward.rbegin() + 2);
-    }
-    Bool holds(b, b.call(comparator, forward));
-    return holds & !Bool(b, b.call(comparator, backward));
+    return Values{emitScatter(
+        b,
+        {ins[0], outs[0], llvm::to_vector(llvm::seq(rank - windowRank, rank)),
+         llvm::to_vector(map.asArrayRef()), start,
+         overwrites ? std::nullopt
+                    : std::optional(BinaryBody(*combiner, sums))})};
   }
 
   FailureOr<Values> sort() {
@@ -240,19 +200,36 @@ private:
     for (Value tensor : tensors)
       types.append(2, elementOf(tensor));
     FailureOr<unsigned> dim = dimension();
-    Block *comparator = failed(dim) ? nullptr : body(types, b.getI1Type());
-    if (!comparator)
+    Block *order = failed(dim) ? nullptr : body(types, b.getI1Type());
+    if (!order)
       return failure();
-    rankNaNHighest(*comparator);
+    Comparator comparator(*order);
     Indices sizes = b.sizesOf(tensors[0]);
     for (Value tensor : tensors.drop_front())
       requireSizes(sizes, tensor);
-    Value order =
-        sortedOrder(b, sizes, *dim, [&](const Indices &i, const Indices &j) {
-          return isStrictlyBefore(*comparator, tensors, i, j);
-        });
-    return llvm::map_to_vector<4>(
-        tensors, [&](Value tensor) { return permute(b, tensor, order, *dim); });
+    std::optional<Int> kept = leadingPartInUse(b, op, sizes, *dim);
+
+    Sort sort{sizes, *dim, kept.value_or(sizes[*dim]),
+              [&](ValueRange first, ValueRange second) {
+                return comparator.precedes(b, first, second);
+              }};
+    SmallVector<unsigned> moved(comparator.keys());
+    for (unsigned number : moved)
+      sort.keys.push_back(tensors[number]);
+    for (OpResult result : op->getResults())
+      if (unsigned number = result.getResultNumber();
+          !result.use_empty() && !llvm::is_contained(moved, number)) {
+        moved.push_back(number);
+        sort.others.push_back(tensors[number]);
+      }
+    Values results(tensors);
+    for (auto [number, sorted] : llvm::zip_equal(moved, emitSort(b, sort))) {
+      results[number] = sorted;
+      // Slices take the shorter tensor as it is.
+      if (kept)
+        op->getResult(number).replaceAllUsesWith(sorted);
+    }
+    return results;
   }
 
   FailureOr<Values> topK() {
@@ -264,11 +241,10 @@ private:
                    "values and the indices");
     Type type = elementOf(ins[0]), indexType = elementOf(outs[1]);
     FailureOr<unsigned> dim = dimension();
-    Block *comparator =
-        failed(dim) ? nullptr : body({type, type}, b.getI1Type());
-    if (!comparator)
+    Block *order = failed(dim) ? nullptr : body({type, type}, b.getI1Type());
+    if (!order)
       return failure();
-    rankNaNHighest(*comparator);
+    Comparator comparator(*order);
     Indices sizes = b.sizesOf(ins[0]),
             kept = with(sizes, *dim, b.sizesOf(outs[0])[*dim]);
     requireSizes(sizes, ins.back());
@@ -293,17 +269,15 @@ private:
         all = b.insert(
             out, b.insert(all, b.unread(sizes, elementOf(out)), origin), end);
     }
-    Value order =
-        sortedOrder(b, sizes, *dim, [&](const Indices &i, const Indices &j) {
-          Bool isBefore = isStrictlyBefore(*comparator, candidates[0], i, j);
-          Bool isAfter = isStrictlyBefore(*comparator, candidates[0], j, i);
-          Int first(b, b.extract(candidates[1], i));
-          Bool isEarlier = first < Int(b, b.extract(candidates[1], j));
-          return isBefore | (isEarlier & !isAfter);
-        });
-    order = b.slice(order, origin, kept);
-    return Values{permute(b, candidates[0], order, *dim),
-                  permute(b, candidates[1], order, *dim)};
+    auto precedes = [&](ValueRange first, ValueRange second) {
+      ValueRange x = first.take_front(comparator.keys().size()),
+                 y = second.take_front(x.size());
+      Bool isBefore = comparator.precedes(b, x, y);
+      Bool isAfter = comparator.precedes(b, y, x);
+      Bool isEarlier = Int(b, first[1]) < Int(b, second[1]);
+      return isBefore | (isEarlier & !isAfter);
+    };
+    return emitSort(b, {sizes, *dim, kept[*dim], precedes, candidates});
   }
 
   /// One round of butterflies along the last dimension.
@@ -345,17 +319,23 @@ private:
   }
 
   Operation *op;
+  SumOptions sums;
   TensorBuilder b;
   ValueRange ins, outs;
 };
 } // namespace
 
-LogicalResult lowerForeignOps(func::FuncOp function) {
-  WalkResult walk = function.walk([](Operation *op) -> WalkResult {
+LogicalResult lowerForeignOps(func::FuncOp function, SumOptions sums) {
+  // Lowering a sort may move or erase the ops after it.
+  SmallVector<Operation *> ops;
+  function.walk([&](Operation *op) {
     bool endsBody = isForeign(op->getParentOp()) && !op->getNextNode();
-    return isForeign(op) && !endsBody ? ForeignOp(op).lower() : success();
+    if (isForeign(op) && !endsBody)
+      ops.push_back(op);
   });
-  return failure(walk.wasInterrupted());
+  return success(llvm::all_of(ops, [&](Operation *op) {
+    return succeeded(ForeignOp(op, sums).lower());
+  }));
 }
 
 } // namespace mlir::spirv_ext

@@ -72,18 +72,20 @@ static void hoistTensorConstants(func::FuncOp function) {
   });
 }
 
-static LogicalResult normalize(FunctionOpInterface any) {
+static LogicalResult normalize(FunctionOpInterface any, SumOptions sums) {
   dropSigns(any);
   auto function = dyn_cast<func::FuncOp>(*any);
   if (!function)
     return expandComplex(any);
-  if (failed(lowerForeignOps(function)) || failed(expandComplex(function)) ||
-      failed(decomposeTensorOps(function)))
+  if (failed(lowerForeignOps(function, sums)) ||
+      failed(expandComplex(function)) || failed(decomposeTensorOps(function)))
     return failure();
   function.walk(deriveIterators);
   widenAssertions(function);
   hoistTensorConstants(function);
   simplify(function);
+  if (restateArgmax(function))
+    simplify(function);
   return success();
 }
 
@@ -92,8 +94,10 @@ struct NormalizeInputPass final : impl::NormalizeInputBase<NormalizeInputPass> {
   using Base::Base;
 
   void runOnOperation() override {
+    SumOptions options = {/*followTree=*/sums != "sequential",
+                          /*accumulateInF32=*/accumulate == "f32"};
     getOperation().walk<WalkOrder::PreOrder>([&](FunctionOpInterface function) {
-      if (function.isExternal() || succeeded(normalize(function)))
+      if (function.isExternal() || succeeded(normalize(function, options)))
         return WalkResult::skip();
       signalPassFailure();
       return WalkResult::interrupt();

@@ -4,7 +4,9 @@
 namespace mlir::spirv_ext {
 
 /// Up to so many entries, a loop over them costs less than further dispatches.
-constexpr int64_t kMaxSerialEntries = 256;
+constexpr int64_t kMaxSerialEntries = 16;
+/// The columns of a thread that combines updates, whose loads then overlap.
+constexpr int64_t kColumnsPerThread = 4;
 
 namespace {
 /// Sees the updates as entries by columns, and the destination as slots by
@@ -27,9 +29,14 @@ public:
   Value run() {
     if (entries.is(0) || columns.is(0) || product(destSizes).is(0))
       return scatter.dest;
-    if ((entries <= kMaxSerialEntries).is(true))
+    const std::optional<BinaryBody> &body = scatter.combiner;
+    if (body && body->atomicKind())
+      return byAtomics(*body->atomicKind());
+    // The destination cannot hold a wider total between two updates.
+    bool isWidened = body && body->totalType() != body->elementType();
+    if ((entries <= (isWidened ? 1 : kMaxSerialEntries)).is(true))
       return inTurn();
-    return scatter.combiner ? bySortedRuns() : byLastEntry();
+    return body ? bySortedRuns(*body) : byLastEntry();
   }
 
 private:
@@ -45,13 +52,29 @@ private:
     Int slot;
   };
 
-  Place locate(Int entry, Int column) {
+  Indices sourceOf(Int entry, Int column) {
     Indices ofEntry = unflatten(entry, entrySizes),
-            ofColumn = unflatten(column, columnSizes);
-    Place place;
+            ofColumn = unflatten(column, columnSizes), source;
     for (unsigned dim = 0, e = 0, c = 0; dim < updateSizes.size(); ++dim)
-      place.source.push_back(isColumnDim(dim) ? ofColumn[c++] : ofEntry[e++]);
+      source.push_back(isColumnDim(dim) ? ofColumn[c++] : ofEntry[e++]);
+    return source;
+  }
 
+  Int numberInDest(Int slot, Int column) {
+    Indices dest(destSizes.size(), 0),
+        ofColumn = unflatten(column, columnSizes);
+    for (unsigned dim = batchRank, c = 0; dim < updateSizes.size(); ++dim)
+      if (isColumnDim(dim))
+        dest[scatter.windowDims[dim - batchRank]] = ofColumn[c++];
+    for (auto [dim, index] :
+         llvm::zip_equal(scatter.indexedDims, unflatten(slot, slotSizes)))
+      dest[dim] = index;
+    return flatten(dest, destSizes);
+  }
+
+  Place locate(Int entry, Int column) {
+    Place place;
+    place.source = sourceOf(entry, column);
     Indices room =
         llvm::map_to_vector<4>(destSizes, [](Int size) { return size - 1; });
     place.dest.assign(destSizes.size(), 0);
@@ -69,16 +92,18 @@ private:
       isInside = isInside & (start <= room[dim]);
       inSlots.push_back(place.dest[dim] = place.dest[dim] + start);
     }
-    place.slot =
-        select(isInside, Int(b, b.valueOf(flatten(inSlots, slotSizes))), -1);
+    place.slot = b.pick(isInside, flatten(inSlots, slotSizes), -1);
     return place;
   }
 
   void apply(const Place &place, Value memory) {
     Int number = flatten(place.dest, destSizes);
     Value element = b.extract(scatter.updates, place.source);
-    if (scatter.combiner)
-      element = b.call(*scatter.combiner, {element, b.load(memory, number)});
+    if (const std::optional<BinaryBody> &body = scatter.combiner) {
+      Value update = body->toTotal(b, element);
+      Value old = body->toTotal(b, b.load(memory, number));
+      element = body->toElement(b, body->combine(b, update, old));
+    }
     b.store(element, memory, number);
   }
 
@@ -122,39 +147,120 @@ private:
         })[0];
   }
 
-  /// The entries are sorted by slot, and the first of each slot takes them all.
-  Value bySortedRuns() {
+  /// For integers whose order cannot matter.
+  Value byAtomics(arith::AtomicRMWKind kind) {
+    return b.update(entries * columns, scatter.dest,
+                    [&](Int lane, ValueRange memory) {
+                      Indices at = unflatten(lane, {entries, columns});
+                      Place place = locate(at[0], at[1]);
+                      Value update = b.extract(scatter.updates, place.source);
+                      b.when(place.slot >= 0, [&] {
+                        memref::AtomicRMWOp::create(
+                            b, kind, update, memory[0],
+                            b.valueOf(flatten(place.dest, destSizes)));
+                      });
+                    })[0];
+  }
+
+  /// The slots in order, and beside each its entry. If there is only one
+  /// column, the update itself stands there, which saves a dependent load.
+  Values sortBySlot() {
     Value slots = b.tabulate(entries, b.getI32Type(), [&](const Indices &at) {
       return emit(b, resize(locate(at[0], 0).slot, 32, /*isSigned=*/true));
     });
-    Value order =
-        sortedOrder(b, entries, 0, [&](const Indices &i, const Indices &j) {
-          Int first(b, b.extract(slots, i));
-          return first < Int(b, b.extract(slots, j));
-        });
-    auto entryAt = [&](Int rank) { return b.indexOf(b.extract(order, rank)); };
-    auto slotAt = [&](Int rank) {
-      return Int(b, b.extract(slots, entryAt(rank)));
+    Type type =
+        columns.is(1) ? getElementTypeOrSelf(scatter.dest) : b.getI32Type();
+    Value beside = b.tabulate(entries, type, [&](const Indices &at) {
+      return columns.is(1) ? b.extract(scatter.updates, sourceOf(at[0], 0))
+                           : resize(at[0], 32).value;
+    });
+    auto precedes = [&](ValueRange first, ValueRange second) {
+      return Int(b, first[0]) < Int(b, second[0]);
     };
-    return b.update(
-        entries * columns, scatter.dest, [&](Int lane, ValueRange memory) {
-          Indices at = unflatten(lane, {entries, columns});
-          Int slot = slotAt(at[0]);
-          Bool isFirst = slotAt(max(at[0] - 1, 0)) != slot;
-          isFirst = isFirst | (at[0] == 0);
-          b.when(isFirst & (slot >= 0), [&] {
-            repeat(
-                b, at[0],
-                [&](ArrayRef<Int> rank) {
-                  Bool isSame = slotAt(min(rank[0], entries - 1)) == slot;
-                  return isSame & (rank[0] < entries);
-                },
-                [&](ArrayRef<Int> rank) -> SmallVector<Int> {
-                  apply(locate(entryAt(rank[0]), at[1]), memory[0]);
-                  return {rank[0] + 1};
-                });
-          });
-        })[0];
+    return emitSort(b, {{entries}, 0, entries, precedes, {slots, beside}});
+  }
+
+  /// The entries are sorted by slot, and the first of each slot takes them all.
+  Value bySortedRuns(const BinaryBody &body) {
+    Values sorted = sortBySlot();
+    int64_t copies = body.copiesAllowed();
+    int64_t width = (columns < 32 * kColumnsPerThread).is(true)
+                        ? 1
+                        : std::min(copies, kColumnsPerThread);
+    Int stride = divideUp(columns, width);
+    auto slotAt = [&](Int rank) {
+      return b.indexOf(b.extract(sorted[0], rank));
+    };
+
+    auto takeRun = [&](Int first, Int slot, ArrayRef<Int> own, Value memory) {
+      auto isInRun = [&](Int rank) {
+        Bool isSame = slotAt(rank) == slot;
+        return isSame & (rank < entries);
+      };
+      auto updatesAt = [&](Int rank) {
+        Value beside = b.extract(sorted[1], rank);
+        return llvm::map_to_vector<4>(own, [&](Int column) {
+          return body.toTotal(
+              b, columns.is(1)
+                     ? beside
+                     : b.extract(scatter.updates,
+                                 sourceOf(b.indexOf(beside), column)));
+        });
+      };
+      auto combineAll = [&](ValueRange updates, Values totals) {
+        for (auto [update, total] : llvm::zip_equal(updates, totals))
+          total = body.combine(b, update, total);
+        return totals;
+      };
+      // The state is the totals, and the next rank.
+      auto takeWhileThereAre = [&](int64_t batch, ValueRange start) {
+        return b.loopWhile(
+            start,
+            [&](ValueRange state) {
+              return isInRun(Int(b, state.back()) + (batch - 1));
+            },
+            [&](ValueRange state) {
+              Int rank(b, state.back());
+              SmallVector<Values> updates;
+              for (int64_t step = 0; step < batch; ++step)
+                updates.push_back(updatesAt(rank + step));
+              Values next = state.drop_back();
+              for (const Values &each : updates)
+                next = combineAll(each, next);
+              next.push_back((rank + batch).value);
+              return next;
+            });
+      };
+
+      Values state = llvm::map_to_vector<4>(own, [&](Int column) {
+        return body.toTotal(b, b.load(memory, numberInDest(slot, column)));
+      });
+      state = combineAll(updatesAt(first), state);
+      state.push_back(b.valueOf(first + 1));
+      if (copies > width)
+        state = takeWhileThereAre(copies / width, state);
+      return takeWhileThereAre(1, state);
+    };
+
+    return b.update(entries * stride, scatter.dest,
+                    [&](Int lane, ValueRange memory) {
+                      Indices at = unflatten(lane, {entries, stride});
+                      Int slot = slotAt(at[0]);
+                      Bool isFirst = slotAt(at[0] - 1) != slot;
+                      isFirst = isFirst | (at[0] == 0);
+                      // A column past the end repeats the thread's first.
+                      Indices own = {at[1]};
+                      for (int64_t part = 1; part < width; ++part) {
+                        Int column = at[1] + stride * part;
+                        own.push_back(b.pick(column < columns, column, at[1]));
+                      }
+                      b.when(isFirst & (slot >= 0), [&] {
+                        Values totals = takeRun(at[0], slot, own, memory[0]);
+                        for (auto [column, total] : llvm::zip(own, totals))
+                          b.store(body.toElement(b, total), memory[0],
+                                  numberInDest(slot, column));
+                      });
+                    })[0];
   }
 
   TensorBuilder &b;

@@ -1,7 +1,7 @@
 #ifndef SPIRV_EXT_INPUT_NORMALIZE_SCATTER_H
 #define SPIRV_EXT_INPUT_NORMALIZE_SCATTER_H
 
-#include "Input/Normalize/TensorBuilder.h"
+#include "Input/Normalize/BinaryBody.h"
 
 namespace mlir::spirv_ext {
 
@@ -17,8 +17,9 @@ struct Scatter {
   /// The start in `indexedDims[number]` of the window at a position in the
   /// batch.
   std::function<Int(const Indices &, unsigned number)> start;
-  /// Makes an element from the update and the old one. Null means the update.
-  Block *combiner = nullptr;
+  /// Makes an element from the update and the old one. Without it, the update
+  /// wins.
+  std::optional<BinaryBody> combiner = std::nullopt;
 };
 
 /// The updated tensor, which does not depend on the timing of threads.

@@ -5,16 +5,20 @@
 
 namespace mlir::spirv_ext {
 
-/// Whether the element at one position belongs before that at another.
-using Precedes = function_ref<Bool(const Indices &, const Indices &)>;
+/// Puts tensors of one shape in order along a dimension. Elements of which
+/// neither precedes the other keep their order.
+struct Sort {
+  Indices sizes;
+  unsigned dim;
+  /// How many elements of each row are wanted, if it has so many.
+  Int kept;
+  /// Whether one element of each key belongs strictly before another.
+  std::function<Bool(ValueRange, ValueRange)> precedes;
+  Values keys = {}, others = {};
+};
 
-/// The indices along `dim`, as i32, that put a tensor of `sizes` in order.
-/// Elements of which neither precedes the other keep their order.
-Value sortedOrder(TensorBuilder &b, ArrayRef<Int> sizes, unsigned dim,
-                  Precedes precedes);
-
-/// The elements of `tensor` in such an order.
-Value permute(TensorBuilder &b, Value tensor, Value order, unsigned dim);
+/// The sorted keys, and then the others.
+Values emitSort(TensorBuilder &b, const Sort &sort);
 
 } // namespace mlir::spirv_ext
 

@@ -71,6 +71,16 @@ SmallVector<Value> TensorBuilder::valuesOf(ArrayRef<Int> indices) {
                              [&](Int index) { return valueOf(index); });
 }
 
+Int TensorBuilder::pick(Bool condition, Int a, Int b) {
+  return select(condition, condition.value ? Int(*this, valueOf(a)) : a, b);
+}
+
+Value TensorBuilder::choose(Bool condition, Value a, Value b) {
+  if (!condition.value)
+    return condition.literal ? a : b;
+  return arith::SelectOp::create(*this, condition.value, a, b);
+}
+
 SmallVector<OpFoldResult> TensorBuilder::mixed(ArrayRef<Int> indices) {
   // A negative literal stays a value, for the host to refuse.
   return llvm::map_to_vector(indices, [&](Int index) -> OpFoldResult {
@@ -129,6 +139,15 @@ Value TensorBuilder::extract(Value tensor, ArrayRef<Int> position) {
   return tensor::ExtractOp::create(*this, tensor, valuesOf(position));
 }
 
+Value TensorBuilder::flat(Value tensor) {
+  int64_t rank = cast<ShapedType>(tensor.getType()).getRank();
+  if (rank == 1)
+    return tensor;
+  ReassociationIndices all(llvm::to_vector(llvm::seq(rank)));
+  return tensor::CollapseShapeOp::create(*this, tensor,
+                                         ArrayRef<ReassociationIndices>(all));
+}
+
 Value TensorBuilder::slice(Value tensor, ArrayRef<Int> offsets,
                            ArrayRef<Int> sizes) {
   SmallVector<OpFoldResult> starts = mixed(offsets), counts = mixed(sizes);
@@ -182,8 +201,10 @@ void TensorBuilder::store(Value element, Value memory, Int number) {
   memref::StoreOp::create(*this, element, memory, valueOf(number));
 }
 
-ValueRange TensorBuilder::loop(Int first, Int end, ValueRange state,
-                               function_ref<Values(Int, ValueRange)> body) {
+Values TensorBuilder::loop(Int first, Int end, ValueRange state,
+                           function_ref<Values(Int, ValueRange)> body) {
+  if (!first.value && !end.value && end.literal - first.literal <= 1)
+    return end.literal > first.literal ? body(first, state) : Values(state);
   SmallVector<Value> bounds = valuesOf({first, end, 1});
   auto op = scf::ForOp::create(*this, bounds[0], bounds[1], bounds[2], state,
                                [](OpBuilder &, Location, Value, ValueRange) {});
@@ -191,6 +212,20 @@ ValueRange TensorBuilder::loop(Int first, Int end, ValueRange state,
   setInsertionPointToStart(op.getBody());
   scf::YieldOp::create(
       *this, body({*this, op.getInductionVar()}, op.getRegionIterArgs()));
+  return op.getResults();
+}
+
+Values TensorBuilder::loopWhile(ValueRange state,
+                                function_ref<Bool(ValueRange)> condition,
+                                function_ref<Values(ValueRange)> body) {
+  SmallVector<Type> types(state.getTypes());
+  SmallVector<Location> places(types.size(), getLoc());
+  auto op = scf::WhileOp::create(*this, types, state);
+  InsertionGuard guard(*this);
+  state = createBlock(&op.getBefore(), {}, types, places)->getArguments();
+  scf::ConditionOp::create(*this, emit(*this, condition(state)), state);
+  state = createBlock(&op.getAfter(), {}, types, places)->getArguments();
+  scf::YieldOp::create(*this, body(state));
   return op.getResults();
 }
 

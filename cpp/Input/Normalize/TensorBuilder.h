@@ -9,6 +9,9 @@ namespace mlir::spirv_ext {
 using Indices = SmallVector<Int, 4>;
 
 Int product(ArrayRef<Int> sizes);
+inline Int divideUp(Int size, Int divisor) {
+  return (size + (divisor - 1)) / divisor;
+}
 /// Between a position and its number in row-major order.
 Int flatten(ArrayRef<Int> position, ArrayRef<Int> sizes);
 Indices unflatten(Int number, ArrayRef<Int> sizes);
@@ -29,6 +32,10 @@ public:
   Int checkedIndexOf(Value integer);
   Value valueOf(Int index) { return emit(*this, index, getIndexType()); }
   SmallVector<Value> valuesOf(ArrayRef<Int> indices);
+  /// `select`, whose result is an index even if both choices are literals.
+  Int pick(Bool condition, Int a, Int b);
+  /// `select` for any type.
+  Value choose(Bool condition, Value a, Value b);
   SmallVector<OpFoldResult> mixed(ArrayRef<Int> indices);
 
   Indices sizesOf(Value tensor);
@@ -40,6 +47,8 @@ public:
   /// A tensor that is going to be overwritten whole.
   Value unread(ArrayRef<Int> sizes, Type element);
   Value extract(Value tensor, ArrayRef<Int> position);
+  /// The elements in one dimension, in row-major order.
+  Value flat(Value tensor);
   Value slice(Value tensor, ArrayRef<Int> offsets, ArrayRef<Int> sizes);
   Value insert(Value piece, Value tensor, ArrayRef<Int> offsets);
   /// The tensor that has `element(position)` everywhere.
@@ -54,8 +63,10 @@ public:
   void store(Value element, Value memory, Int number);
 
   /// Counts from `first` to below `end`, and carries `state`.
-  ValueRange loop(Int first, Int end, ValueRange state,
-                  function_ref<Values(Int, ValueRange)> body);
+  Values loop(Int first, Int end, ValueRange state,
+              function_ref<Values(Int, ValueRange)> body);
+  Values loopWhile(ValueRange state, function_ref<Bool(ValueRange)> condition,
+                   function_ref<Values(ValueRange)> body);
   void when(Bool condition, function_ref<void()> body);
   /// Copies `body`, and returns the one value that it yields.
   Value call(Block &body, ValueRange arguments);

@@ -61,8 +61,7 @@ func.func @complex(%re: f32, %im: f32) -> f32 {
 
 // CHECK-LABEL: @scan
 // CHECK: spirv_ext.update {{.+}} lanes %c3
-// CHECK: scf.for
-// CHECK: arith.addi
+// CHECK-COUNT-7: arith.addi {{.+}} : i32
 func.func @scan(%x: tensor<3x8xi32>, %a: tensor<3xi32>) -> tensor<3x8xi32> {
   %r:2 = tm_tensor.scan dimension(1) inclusive(true) ins(%x : tensor<3x8xi32>)
       outs(%x, %a : tensor<3x8xi32>, tensor<3xi32>) {

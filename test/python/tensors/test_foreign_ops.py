@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.checks import assert_all_same, assert_same, on_both_apis
+from support.checks import assert_all_same, assert_same, normal, on_both_apis
 
 from mlir_spirv_runtime import Error
 
@@ -47,9 +47,9 @@ def test_exclusive_scan_starts_from_the_accumulator(build):
     assert_all_same(build(scan("iree_linalg_ext", 0, "false"))["f"](x, start), [want, want[-1]])
 
 
-def scatter(count, combine, element="f32"):
-    updates, indices = f"tensor<{count}x1x3x{element}>", f"tensor<{count}x1xi64>"
-    dest = f"tensor<?x3x{element}>"
+def scatter(count, combine, element="f32", columns=3):
+    updates, indices = f"tensor<{count}x1x{columns}x{element}>", f"tensor<{count}x1xi64>"
+    dest = f"tensor<?x{columns}x{element}>"
     return f"""func.func @f(%x: {dest}, %i: {indices}, %u: {updates}) -> {dest} {{
       %r = tm_tensor.scatter {{dimension_map = array<i64: 0>}} unique_indices(false)
           ins(%u, %i : {updates}, {indices}) outs(%x : {dest}) {{
@@ -61,16 +61,47 @@ def scatter(count, combine, element="f32"):
 
 
 @on_both_apis
-@pytest.mark.parametrize("count", [100, "?"])
+@pytest.mark.parametrize("count", [12, "?"])
 @pytest.mark.parametrize("combine", ["", "arith.subf"])
 def test_scatter_goes_in_order_and_drops_what_is_outside(build, target, count, combine):
-    x, updates, indices = floats(20, 3), floats(100, 1, 3), RNG.integers(-2, 17, (100, 1))
+    size = 100 if count == "?" else count
+    x, updates, indices = floats(20, 3), floats(size, 1, 3), RNG.integers(-2, size // 6, (size, 1))
     indices[-3:, 0] = 2**32 + 1, 20, -(2**40)
     want = x.copy()
     for (row,), (update,) in zip(indices, updates, strict=True):
         if 0 <= row < 20:
             want[row] = want[row] - update if combine else update
     assert_same(build(scatter(count, combine), target)["f"](x, indices, updates), want)
+
+
+@on_both_apis
+@pytest.mark.parametrize(("count", "columns"), [(3000, 1), (300, 131)])
+def test_scatter_adds_long_runs_in_order(build, target, count, columns):
+    x, updates = floats(40, columns), floats(count, 1, columns)
+    indices = RNG.geometric(0.3, (count, 1))
+    want = x.copy()
+    np.add.at(want, indices[:, 0], updates[:, 0])
+    kernel = build(scatter(count, "arith.addf", columns=columns), target)["f"]
+    assert_same(kernel(x, indices, updates), want)
+
+
+@pytest.mark.parametrize(("combine", "same"), [("arith.addi", np.add), ("arith.maxsi", np.maximum)])
+def test_scatter_of_integers_needs_no_sort(build, combine, same):
+    indices, updates = RNG.integers(0, 5, (900, 1)), RNG.integers(-99, 99, (900, 1, 3), np.int32)
+    x = np.zeros((4, 3), np.int32)
+    want = np.zeros((5, 3), np.int32)
+    same.at(want, indices[:, 0], updates[:, 0])
+    kernel = build(scatter("?", combine, "i32"))["f"]
+    assert_same(kernel(x, indices, updates), want[:4])
+
+
+@pytest.mark.parametrize("count", [12, 600])
+def test_accumulate_rounds_a_scatter_once(build, count):
+    x, updates = normal("bf16", 4, 3), normal("bf16", count, 1, 3)
+    indices, want = RNG.integers(0, 3, (count, 1)), x.astype(np.float32)
+    np.add.at(want, indices[:, 0], updates[:, 0].astype(np.float32))
+    kernel = build(scatter(count, "arith.addf", "bf16"), accumulate="f32")["f"]
+    assert_same(kernel(x, indices, updates), want.astype(x.dtype))
 
 
 def test_scatter_of_bytes_leaves_their_neighbours(build):
