@@ -93,7 +93,7 @@ function(add_tool_objects name)
   add_mlir_objects(${name} ${ARGN})
 endfunction()
 add_tool_objects(SpirvExtTools Crashes Diagnostics Files Source)
-add_tool_objects(SpirvExtCommands CompileCommand CompileFlags Main Safetensors TranslateCommand)
+add_tool_objects(SpirvExtCommands CompileCommand CompileFlags Main TranslateCommand WeightStream)
 add_tool_objects(SpirvExtApi Api)
 target_compile_definitions(SpirvExtCommands PRIVATE SPIRV_EXT_VERSION="${SKBUILD_PROJECT_VERSION}")
 

@@ -1,43 +1,21 @@
+#include "Dialect/Dialect.h"
 #include "Pipeline/Pipeline.h"
 #include "Target/Binary.h"
 #include "Tools/Commands.h"
 #include "Tools/CompileFlags.h"
-#include "Tools/Crashes.h"
 #include "Tools/Diagnostics.h"
-#include "Tools/Safetensors.h"
 #include "Tools/Source.h"
+#include "Tools/WeightStream.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Support/Timing.h"
-#include "llvm/Support/Path.h"
 
 #include <unistd.h>
 
 namespace mlir::spirv_ext {
 
-static LogicalResult save(ModuleOp module, StringRef binary,
-                          const std::string &path, bool isChild) {
-  std::string header;
-  FailureOr<SmallVector<StringRef>> weights = encodeWeights(module, header);
-  if (failed(weights))
-    return failure();
-  SmallString<128> weightsPath(path);
-  llvm::sys::path::replace_extension(weightsPath, "safetensors");
-  SmallVector<OutputFile> files = {{path, {binary}}};
-  if (isChild) {
-    if (failed(writeDescriptor(kWeightsDescriptor, {"<weights>", *weights})))
-      return failure();
-  } else if (!weights->empty()) {
-    if (!isReplaceable(path) || weightsPath == path) {
-      printError("error: cannot save to '" + path +
-                 "': the weights need a .safetensors file beside it\n");
-      return failure();
-    }
-    files.push_back({weightsPath.str().str(), *weights});
-  }
-  return writeFiles(files);
-}
-
-static LogicalResult compile(Source &source, CompileFlags flags, bool isChild) {
+static LogicalResult compile(Source &source, CompileFlags flags,
+                             const Invocation &invocation) {
+  bool isChild = invocation.isChild;
   llvm::raw_fd_ostream report(isChild ? kReportDescriptor : STDERR_FILENO,
                               /*shouldClose=*/false);
   DefaultTimingManager timing;
@@ -50,6 +28,7 @@ static LogicalResult compile(Source &source, CompileFlags flags, bool isChild) {
   ModuleOp module = source.parse().release();
   if (!module)
     return failure();
+  llvm::StringSet<> unsignedBlobs = findUnsignedBlobs(module);
   parsing.stop();
 
   PassManager passes(&source.context);
@@ -69,8 +48,20 @@ static LogicalResult compile(Source &source, CompileFlags flags, bool isChild) {
   if (failed(verify(module)))
     return failure();
   FailureOr<std::string> binary = writeBinary(module);
-  return failure(failed(binary) ||
-                 failed(save(module, *binary, flags.output, isChild)));
+  if (failed(binary))
+    return failure();
+  if (!isChild && module->hasAttr(kWeightsAttr)) {
+    // Nothing is destroyed, and so printed, once Python has the process.
+    writing.stop();
+    total.stop();
+    timing.print();
+    report.flush();
+    return saveThroughPython(module, unsignedBlobs, *binary, flags.output,
+                             invocation.arguments.front());
+  }
+  if (failed(writeWeights(module, unsignedBlobs, kWeightsDescriptor)))
+    return failure();
+  return writeFile(flags.output, *binary);
 }
 
 int compileMain(const Invocation &invocation) {
@@ -81,7 +72,7 @@ int compileMain(const Invocation &invocation) {
   // Never freed, nor is the module: the process is about to end.
   Source &source = *new Source(std::move(input));
   DiagnosticPrinter printer(*source.manager, source.context);
-  return failed(compile(source, std::move(flags), invocation.isChild));
+  return failed(compile(source, std::move(flags), invocation));
 }
 
 } // namespace mlir::spirv_ext

@@ -62,7 +62,8 @@ Buffer readInput(StringRef path, StringRef nameOfStdin) {
   return llvm::MemoryBuffer::getMemBuffer(content, name);
 }
 
-bool isReplaceable(StringRef path) {
+/// Tells a file on disk from a device, a pipe or an open descriptor.
+static bool isReplaceable(StringRef path) {
   SmallString<128> whole(path);
   (void)fs::make_absolute(whole);
   for (StringRef stream : {"/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/"})
@@ -71,16 +72,16 @@ bool isReplaceable(StringRef path) {
   return path != "-" && (fs::is_regular_file(path) || !fs::exists(path));
 }
 
-LogicalResult writeDescriptor(int descriptor, const OutputFile &file) {
+LogicalResult writeDescriptor(int descriptor, StringRef name,
+                              function_ref<void(raw_ostream &)> write) {
   if (descriptor < 0)
-    return report("write", file.path, llvm::errnoAsErrorCode());
+    return report("write", name, llvm::errnoAsErrorCode());
   llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
-  for (StringRef piece : file.pieces)
-    stream << piece;
+  write(stream);
   descriptor == STDOUT_FILENO ? stream.flush() : stream.close();
   std::error_code error = stream.error();
   stream.clear_error();
-  return report("write", file.path, error);
+  return report("write", name, error);
 }
 
 /// Output goes through a symbolic link, not over it; also if it dangles.
@@ -96,41 +97,36 @@ static std::string followLinks(std::string path) {
   return path;
 }
 
-LogicalResult writeFiles(ArrayRef<OutputFile> files) {
-  SmallVector<std::pair<std::string, std::string>> drafts;
-  llvm::scope_exit discard([&] {
-    for (auto &[draft, target] : drafts)
-      unlink(draft.c_str());
-  });
-  for (const OutputFile &file : files) {
-    int descriptor = STDOUT_FILENO;
-    if (isReplaceable(file.path)) {
-      std::string target = followLinks(file.path);
-      std::string draft =
-          target.substr(0, target.rfind('/') + 1) + "." +
-          llvm::utohexstr(llvm::hash_combine(getpid(), time(nullptr), target)) +
-          ".tmp";
-      struct stat old;
-      bool exists = stat(target.c_str(), &old) == 0;
-      // A rename ignores the file's own permissions, so ask for them first.
-      descriptor = exists && access(target.c_str(), W_OK) != 0
+LogicalResult writeFile(const std::string &path, StringRef content) {
+  auto writeTo = [&](int descriptor) {
+    return writeDescriptor(descriptor, path,
+                           [&](raw_ostream &stream) { stream << content; });
+  };
+  // Appending keeps what a redirected stream already holds.
+  if (!isReplaceable(path))
+    return writeTo(path == "-" ? STDOUT_FILENO
+                               : open(path.c_str(), O_WRONLY | O_APPEND));
+
+  std::string target = followLinks(path);
+  std::string draft =
+      target.substr(0, target.rfind('/') + 1) + "." +
+      llvm::utohexstr(llvm::hash_combine(getpid(), time(nullptr), target)) +
+      ".tmp";
+  struct stat old;
+  bool exists = stat(target.c_str(), &old) == 0;
+  // A rename ignores the file's own permissions, so ask for them first.
+  int descriptor = exists && access(target.c_str(), W_OK) != 0
                        ? -1
                        : open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
-      if (descriptor >= 0)
-        drafts.emplace_back(draft, target);
-      if (descriptor >= 0 && exists)
-        fchmod(descriptor, old.st_mode & 07777);
-    } else if (file.path != "-") {
-      // Appending keeps what a redirected stream already holds.
-      descriptor = open(file.path.c_str(), O_WRONLY | O_APPEND);
-    }
-    if (failed(writeDescriptor(descriptor, file)))
-      return failure();
-  }
-  for (auto &[draft, target] : drafts)
-    if (failed(report("write", target, fs::rename(draft, target))))
-      return failure();
-  return success();
+  llvm::scope_exit discard([&] {
+    if (descriptor >= 0)
+      unlink(draft.c_str());
+  });
+  if (descriptor >= 0 && exists)
+    fchmod(descriptor, old.st_mode & 07777);
+  if (failed(writeTo(descriptor)))
+    return failure();
+  return report("write", target, fs::rename(draft, target));
 }
 
 int transformFile(
@@ -144,7 +140,7 @@ int transformFile(
   // Tests of split input read what the parts that succeeded printed.
   if (failed(result) && path != "-")
     return 1;
-  return failed(writeFiles({{path, {output}}})) || failed(result);
+  return failed(writeFile(path, output)) || failed(result);
 }
 
 } // namespace mlir::spirv_ext

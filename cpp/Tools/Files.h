@@ -15,16 +15,11 @@ using Buffer = std::unique_ptr<llvm::MemoryBuffer>;
 /// the blame for any crash.
 Buffer readInput(StringRef path, StringRef nameOfStdin = "<stdin>");
 
-struct OutputFile {
-  std::string path;
-  SmallVector<StringRef> pieces;
-};
-
-/// No existing file is replaced until all are written.
-LogicalResult writeFiles(ArrayRef<OutputFile> files);
-LogicalResult writeDescriptor(int descriptor, const OutputFile &file);
-/// Tells a file on disk from a device, a pipe or an open descriptor.
-bool isReplaceable(StringRef path);
+/// An existing file is replaced only once all is written.
+LogicalResult writeFile(const std::string &path, StringRef content);
+/// Closes the descriptor too. `name` is for errors.
+LogicalResult writeDescriptor(int descriptor, StringRef name,
+                              function_ref<void(raw_ostream &)> write);
 
 /// Writes what `transform` makes of `input`, if there is one, and returns the
 /// exit status. A failure leaves an existing file as it was.

@@ -54,7 +54,7 @@ static int passesMain(const Invocation &invocation) {
                             .printGenericOpForm()
                             .enableDebugInfo()
                             .elideLargeResourceString(0));
-  return failed(writeFiles({{"-", {text}}}));
+  return failed(writeFile("-", text));
 }
 
 int main(int count, const char **arguments) {

@@ -168,6 +168,7 @@ def test_output_follows_a_link_and_keeps_permissions(command, tmp_path):
 
 def test_compile_saves_external_weights(tmp_path):
     types = {"f32": 4, "bf16": 2, "f8E4M3FN": 1, "f8E3M4": 1, "i4": 1, "i64": 8, "complex<f64>": 16}
+    types |= {"ui8": 1, "ui32": 4}
     all_types = ", ".join(f"tensor<3x{type}>" for type in types)
     source = f"func.func @f() -> ({all_types}) {{\n"
     for n, type in enumerate(types):
@@ -182,6 +183,13 @@ def test_compile_saves_external_weights(tmp_path):
         spirv_ext.compile(source, external_weights=True),
     ):
         assert [np.asarray(program.weights[f"w{n}"]).tobytes() for n in range(len(types))] == blobs
+        assert [program.weights[f"w{n}"].dtype for n in (5, 7, 8)] == ["int64", "uint8", "uint32"]
+    (tmp_path / "n.safetensors").write_text("precious")
+    refusal = run(
+        "compile --external-weights -o", tmp_path / "n.spv", input=source.encode(), status=1
+    )
+    assert "n.safetensors, which is not this program's" in refusal.stderr
+    assert (tmp_path / "n.safetensors").read_text() == "precious"
     refusal = run("compile --external-weights", input=source.encode(), status=1)
     assert "the weights need a .safetensors file" in refusal.stderr
 
