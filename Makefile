@@ -31,7 +31,7 @@ pytest_on = TEST_DRIVERS='$(1)' $(BIN)/python tools/with_drivers.py $(BIN)/pytes
 test-drivers: drivers .tools/intel/.done .tools/debian/.done build .venv/.test
 	$(call pytest_on,4-lanes intel) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
 	$(call pytest_on,16-lanes small) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
-	$(call pytest_on,old-lavapipe) test/python/runtime/test_devices.py -k warns_of_a_fault
+	$(call pytest_on,old-lavapipe) test/python/runtime/test_devices.py -k refused_for_a_fault
 	$(call pytest_on,navi21) test/drivers
 	$(call pytest_on,polaris10) test/drivers -k 'not vulkan1.2'  # It lacks Float16.
 

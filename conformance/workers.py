@@ -1,7 +1,6 @@
 """Worker processes, each with devices of its own, and where they find their programs."""
 
 import multiprocessing
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
@@ -23,10 +22,8 @@ def program_path(directory: Path, target: str, name: str) -> Path:
 
 @cache
 def open_device(api: Any) -> Device:
-    with warnings.catch_warnings():
-        if multiprocessing.parent_process():  # That has already warned of the driver's faults.
-            warnings.simplefilter("ignore", RuntimeWarning)
-        return Device.open(api)
+    """A faulty driver is opened too: the sweeps are there to show its faults."""
+    return Device.open(api, allow_known_faults=True)
 
 
 def spell_target(target: str) -> str:

@@ -62,6 +62,7 @@ def driver_environment() -> dict[str, str]:
     environment = {
         # Subgroups of 8 lanes, on any processor.
         "LP_NATIVE_VECTOR_WIDTH": os.environ.get("LP_NATIVE_VECTOR_WIDTH", "256"),
+        "MLIR_SPIRV_CACHE_DIR": os.environ.get("MLIR_SPIRV_CACHE_DIR", str(TOOLS / "cache")),
         "OCL_ICD_VENDORS": str(OPENCL / "etc/OpenCL/vendors"),
         "PATH": _joined(os.environ.get("PATH"), VULKAN / "bin"),
         "VK_DRIVER_FILES": str(VULKAN / f"share/vulkan/icd.d/lvp_icd.{platform.machine()}.json"),

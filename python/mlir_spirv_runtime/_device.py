@@ -2,8 +2,7 @@
 
 import contextlib
 import importlib
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias, final
 
 import numpy as np
@@ -12,8 +11,9 @@ from numpy.typing import DTypeLike
 from ._array import DeviceArray
 from ._drivers import llvm_isolation
 from ._drivers.driver import Candidate, Driver
-from ._drivers.subnormal_probe import CASES, probe_binary
-from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError
+from ._drivers.faults import Fault
+from ._drivers.probes import KEEPS_SUBNORMALS, Probe, probe_binary
+from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError, UnfitDeviceError
 from ._execution.connection import Connection
 from ._execution.module import Module
 from ._format.dlpack import to_numpy
@@ -58,10 +58,11 @@ def _explain_absence(api: str) -> str:
 class Device:
     """A Vulkan or OpenCL device, from `Device.open`. Several threads may share it."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, *, allow_known_faults: bool = False) -> None:
         self._connection = Connection(driver)
         self._features = driver.features
-        self._passed_probe: bool | None = None
+        self._allows_faults = allow_known_faults
+        self._passed: dict[Probe, bool] = {}
 
     @staticmethod
     def names(api: _Api = "vulkan") -> list[str]:
@@ -69,13 +70,17 @@ class Device:
         return [candidate.name for candidate in _candidates(api)]
 
     @classmethod
-    def open(cls, api: _Api = "vulkan", device: int | str = 0) -> "Device":
+    def open(
+        cls, api: _Api = "vulkan", device: int | str = 0, *, allow_known_faults: bool = False
+    ) -> "Device":
         """Open a device, by its index in `Device.names(api)` or by a part of its name.
 
-        A RuntimeWarning names each way in which the device is known to give wrong results.
+        A driver that is known to give wrong results is refused, here or by `load` for the programs
+        that its fault can touch, unless `allow_known_faults` is true.
 
         Raises:
             DeviceError: There is no driver, or no such device.
+            UnfitDeviceError: The driver is known to give wrong results.
         """
         if not isinstance(device, int | str):
             raise ArgumentTypeError(f"device must be an index or a part of a name, not {device!r}")
@@ -84,9 +89,12 @@ class Device:
             raise DeviceError(f"found no {api} device: {_explain_absence(api)}")
         for index, (_, name, open_driver) in enumerate(candidates):
             if device.lower() in name.lower() if isinstance(device, str) else device == index:
-                opened = cls(open_driver())
-                if faults := "; ".join(opened._features.faults):
-                    warnings.warn(f"{name} may give wrong results: {faults}", RuntimeWarning, 2)
+                opened = cls(open_driver(), allow_known_faults=allow_known_faults)
+                try:
+                    opened._refuse_faults("gives wrong results", lambda fault: not fault.touches)
+                except UnfitDeviceError:
+                    opened.close()
+                    raise
                 return opened
         choices = ", ".join(f"{index}: {name}" for index, (_, name, _) in enumerate(candidates))
         raise DeviceError(f"no {api} device matches {device!r}; the devices are {choices}")
@@ -125,7 +133,8 @@ class Device:
                 not use are ignored, unless all are.
 
         Raises:
-            UnfitDeviceError: The device lacks something that the program needs.
+            UnfitDeviceError: The device lacks something that the program needs, or has a fault
+                that can touch it.
             ProgramError: The program or the file of weights is truncated.
             ArgumentTypeError: A weight has the wrong dtype.
             ArgumentValueError: A weight is missing or has the wrong shape, or no name matches.
@@ -134,9 +143,17 @@ class Device:
             raise ArgumentTypeError(f"expected a Program, got {type(program).__name__}")
         program._check_complete()
         self._features.check(program, self._keeps_subnormals)
-        connection = self._connection
+        self._refuse_faults(
+            "gives wrong results for this program",
+            lambda fault: fault.touches is not None and fault.touches(program.spirv),
+        )
+        return self._load(program, weights)
+
+    def _load(self, program: Program, weights: WeightSource) -> Mapping[str, Kernel]:
+        connection, descriptions = self._connection, program._description.kernels.items()
         module = Module(connection, program.spirv, upload_weights(connection, program, weights))
-        descriptions = program._description.kernels.items()
+        with connection.lock:
+            module.check(entry for _, kernel in descriptions for entry in kernel.entry_points)
         return _Kernels({name: Kernel(module, kernel) for name, kernel in descriptions})
 
     def to_device(self, array: object) -> DeviceArray:
@@ -168,14 +185,27 @@ class Device:
         """Tell whether f32 sums, products and comparisons do when no mode asks for it."""
         if self.api == "opencl":
             return self._features.reports_subnormals
-        if self._passed_probe is None:
-            probe = self.load(Program(probe_binary(self._features.target_capabilities())))["probe"]
-            expected = np.array(CASES, np.uint32)
+        return self._passes(KEEPS_SUBNORMALS)
+
+    def _passes(self, probe: Probe) -> bool:
+        if probe not in self._passed:
+            program = Program(probe_binary(probe, self._features.target_capabilities()))
+            expected = np.array(probe.cases, np.uint32)
             found = expected.copy()
             found[:, 2:] = ~found[:, 2:]
-            probe(found)
-            self._passed_probe = np.array_equal(found, expected)
-        return self._passed_probe
+            self._load(program, None)["probe"](found, grid=1)
+            self._passed[probe] = np.array_equal(found, expected)
+        return self._passed[probe]
+
+    def _refuse_faults(self, problem: str, matters: Callable[[Fault], bool]) -> None:
+        if self._allows_faults:
+            return
+        faults = filter(matters, self._features.faults)
+        if found := [str(each) for each in faults if not (each.probe and self._passes(each.probe))]:
+            raise UnfitDeviceError(
+                f"{self.name} {problem}: {'; '.join(found)}. To use it anyway, open it with "
+                "allow_known_faults=True"
+            )
 
 
 class _Kernels(Mapping[str, Kernel]):

@@ -14,7 +14,7 @@ class DeviceError(Error, RuntimeError):
 
 
 class UnfitDeviceError(DeviceError):
-    """The device lacks a feature or a resource that a program needs."""
+    """The device lacks a feature or a resource that a program needs, or gives wrong results."""
 
 
 class ArgumentTypeError(Error, TypeError):

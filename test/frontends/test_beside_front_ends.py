@@ -95,6 +95,12 @@ x = library.asarray(values, dtype=library.bfloat16)
 if PACKAGE == "torch":
     clear(x, grid=(1,))
     assert x.tolist() == [[0.5, -1, 2], [3, 0, 6]]
+    with pytest.raises(ArgumentValueError, match="only as a copy"):
+        clear(x._neg_view(), grid=(1,))
+    for dtype in library.complex32, library.complex64:
+        z = library.tensor([1 + 2j, -3j]).to(dtype)
+        back = library.from_dlpack(device.to_device(z.conj()))
+        assert back.dtype == dtype and back.to(library.complex64).tolist() == [1 - 2j, 3j]
 else:
     with pytest.raises(ArgumentValueError, match="read-only"):
         clear(x, grid=(1,))

@@ -19,7 +19,8 @@ def has_round_even(program):
 
 
 def open_device(api):
-    device = Device.open(api)
+    # Where 16 lanes round ties wrongly, `build` keeps the results right by itself.
+    device = Device.open(api, allow_known_faults=IS_WIDE)
     if IS_SMALL:
         device._features = replace(
             device._features,

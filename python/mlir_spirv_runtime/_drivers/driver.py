@@ -55,6 +55,10 @@ class Driver(ABC):
     @abstractmethod
     def create_module(self, spirv: bytes) -> Resource: ...
 
+    def lacking_for(self, module: Resource, entry_point: EntryPoint) -> list[str]:
+        """Name what the device lacks by the limits that it sets for one entry point."""
+        return []
+
     @abstractmethod
     def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource: ...
 

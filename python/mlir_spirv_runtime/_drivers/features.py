@@ -1,13 +1,14 @@
 """What a device offers: as a target for the compiler, and checked against a program."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._errors import DeviceError, UnfitDeviceError
 from .._format.description import EntryPoint
 from .._program import Program
+from .faults import Fault
 
 _CAPABILITY_NAMES = {
     0: "Matrix",
@@ -125,7 +126,7 @@ class Features:
     max_buffers: int
     max_buffer_bytes: int
     offset_alignment: int
-    faults: tuple[str, ...]  # The ways in which it is known to give wrong results.
+    faults: tuple[Fault, ...]
     subgroup_size_range: tuple[int, int] | None = None
     matrix_products: tuple[MatrixProduct, ...] = ()
     reports_subnormals: bool = False  # That f32 keeps them with no mode, as only OpenCL can say.
@@ -196,6 +197,9 @@ class Features:
                 )
             elif not keeps_subnormals():
                 lacking.append("f32 arithmetic that keeps subnormals (compile for device.target)")
+        self.refuse_if_lacking(lacking)
+
+    def refuse_if_lacking(self, lacking: Sequence[str]) -> None:
         if lacking:
             raise UnfitDeviceError(
                 f"{self.name} lacks what the program needs: {'; '.join(lacking)}"

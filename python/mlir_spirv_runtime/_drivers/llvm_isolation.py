@@ -25,6 +25,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -106,11 +107,9 @@ def _isolate_loaded_libraries() -> None:
     if platform.libc_ver()[0] != "glibc" or ctypes.sizeof(ctypes.c_void_p) != 8:
         return
     try:
-        with _lock:
-            for path, mappings in _llvm_mappings().items():
-                if path not in _isolated:
-                    _isolated.add(path)
-                    _isolate(path, mappings)
+        # Ctrl-C reaches only the main thread, so on another it cannot leave a library half edited.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(_isolate_each).result()
     except OSError as error:
         warnings.warn(
             f"cannot keep two copies of LLVM apart, so loading the second may abort: {error}. "
@@ -118,6 +117,14 @@ def _isolate_loaded_libraries() -> None:
             RuntimeWarning,
             stacklevel=2,
         )
+
+
+def _isolate_each() -> None:
+    with _lock:
+        for path, mappings in _llvm_mappings().items():
+            if path not in _isolated:
+                _isolated.add(path)
+                _isolate(path, mappings)
 
 
 def _llvm_mappings() -> dict[str, list[_Mapping]]:

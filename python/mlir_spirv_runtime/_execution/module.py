@@ -24,6 +24,14 @@ class Module:
         self._pipelines: dict[EntryPoint, Pipeline] = {}
         self._compiled: list[Lease] = []
 
+    def check(self, entry_points: Iterable[EntryPoint]) -> None:
+        """Raise unless the driver can launch each of them."""
+        driver, code = self.connection.driver(), self._code.resource
+        lacking = [
+            what for each in dict.fromkeys(entry_points) for what in driver.lacking_for(code, each)
+        ]
+        driver.features.refuse_if_lacking(lacking)
+
     def pipeline(self, entry_point: EntryPoint) -> Pipeline:
         return self._pipelines.setdefault(entry_point, Pipeline(entry_point))
 

@@ -14,6 +14,7 @@ _DIGEST_START = b"mlir_spirv_ext.weights="
 _OP_SOURCE_EXTENSION = 4
 _OP_STRING = 7
 _OP_EXTENSION = 10
+_OP_EXT_INST = 12
 _OP_ENTRY_POINT = 15
 _OP_EXECUTION_MODE = 16
 _OP_CAPABILITY = 17
@@ -21,12 +22,14 @@ _OP_FUNCTION = 54
 _OP_FUNCTION_END = 56
 _OP_FUNCTION_CALL = 57
 _OP_DECORATE = 71
+_ATOMIC_OPS = {*range(227, 243), 5614, 5615, 6035}  # With the floats' minimum, maximum and sum.
 # What may come before the last OpString: OpSource*, OpString, OpExtension, OpExtInstImport,
 # OpMemoryModel, OpEntryPoint, OpExecutionMode, OpCapability and OpExecutionModeId.
 _PREAMBLE_OPS = {2, 3, 4, 7, 10, 11, 14, 15, 16, 17, 331}
 _LEAST_OPERANDS = {
     _OP_STRING: 2,
     _OP_EXTENSION: 1,
+    _OP_EXT_INST: 4,
     _OP_ENTRY_POINT: 3,
     _OP_EXECUTION_MODE: 2,
     _OP_CAPABILITY: 1,
@@ -35,6 +38,7 @@ _LEAST_OPERANDS = {
     _OP_DECORATE: 2,
 }
 _APIS = {5: "vulkan", 6: "opencl"}  # By execution model: GLCompute and Kernel.
+GLSL_ROUND_EVEN = 2
 _LOCAL_SIZE = 17
 _NON_WRITABLE = 24
 _BINDING = 33
@@ -165,6 +169,16 @@ def writable_bindings(spirv: bytes) -> frozenset[int]:
         elif opcode == _OP_DECORATE and operands[1] == _NON_WRITABLE:
             read_only.add(operands[0])
     return frozenset(number for variable, number in bindings.items() if variable not in read_only)
+
+
+def uses_atomics(spirv: bytes) -> bool:
+    return any(opcode in _ATOMIC_OPS for opcode, _ in _instructions(spirv))
+
+
+def uses_round_even(spirv: bytes) -> bool:
+    """For a Vulkan binary, whose only extended instructions are GLSL's."""
+    instructions = _instructions(spirv)
+    return any(op == _OP_EXT_INST and words[3] == GLSL_ROUND_EVEN for op, words in instructions)
 
 
 def check_complete(spirv: bytes, preamble: Preamble, bindings: int) -> None:

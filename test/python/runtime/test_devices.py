@@ -1,7 +1,11 @@
 """What the runtime asks of a device, and how it meets devices that are unlike the test drivers."""
 
+import json
+import os
+import platform
 import re
-import warnings
+import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,11 +13,13 @@ import numpy as np
 import pyopencl
 import pytest
 from mlir import ir
+from support.descriptions import description_of, with_strings
 from support.overlay import Overlay
 
 import mlir_spirv_ext
-from mlir_spirv_runtime import Device, DeviceError, UnfitDeviceError
+from mlir_spirv_runtime import Device, DeviceError, Program, UnfitDeviceError
 from mlir_spirv_runtime._drivers import features as device_features
+from mlir_spirv_runtime._drivers.faults import vulkan_faults
 from mlir_spirv_runtime._drivers.opencl import driver as opencl_driver
 
 SUM = """
@@ -30,6 +36,25 @@ func.func @f(%x: tensor<1xf32>) -> tensor<1xf32> {{
   return %y : tensor<1xf32>
 }}
 """
+LOOP = """
+func.func @f(%first: f32) -> f32 {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %trips = arith.constant 100001 : i32
+  %one = arith.constant 1.0 : f32
+  %last = scf.for %i = %c0 to %trips step %c1 iter_args(%sum = %first) -> f32 : i32 {
+    %next = arith.addf %sum, %one : f32
+    scf.yield %next : f32
+  }
+  return %last : f32
+}
+"""
+NARROW = """
+func.func @f(%x: tensor<?xf32>) -> tensor<?xf16> {
+  %y = arith.truncf %x : tensor<?xf32> to tensor<?xf16>
+  return %y : tensor<?xf16>
+}
+"""
 STORE = """
 gpu.module @m {{
   gpu.func @f(%x: memref<1xi32>) kernel attributes {{known_block_size = array<i32: {}, {}, 1>}} {{
@@ -45,33 +70,61 @@ OPENCL_ONLY = {"Addresses", "Float16Buffer", "GenericPointer", "Kernel", "Linkag
 FULL_SUBGROUPS = 2  # The flag of a pipeline's stage.
 
 
+def refusal_of(use):
+    try:
+        use()
+    except UnfitDeviceError as error:
+        return str(error)
+    return ""
+
+
 @pytest.mark.parametrize(
     ("fault", "source", "x", "right"),
     [
-        ("65,535 trips", SUM, np.ones(100_001), 100_001),
+        ("65,535 trips", LOOP, 0, 100_001),
         ("x * 0", WITH_ZERO.format("mulf"), [-1], -0.0),
-        ("x + 0", WITH_ZERO.format("addf"), [-0.0], 0.0),
     ],
-    ids=["loops", "times-zero", "plus-zero"],
+    ids=["loops", "times-zero"],
 )
-def test_a_driver_warns_of_a_fault_just_if_it_has_it(fault, source, x, right):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        device = Device.open("vulkan")
-    with device:
-        (kernel,) = device.load(mlir_spirv_ext.compile(source)).values()
+def test_a_driver_is_refused_for_a_fault_just_if_it_has_it(fault, source, x, right):
+    with Device.open("vulkan", allow_known_faults=True) as device:
+        (kernel,) = device.load(mlir_spirv_ext.compile(source, denormals="flush")).values()
         is_right = kernel(np.float32(x)).tobytes() == np.float32(right).tobytes()
-    warned = [each.filename for each in caught if fault in str(each.message)]
-    assert warned == ([] if is_right else [__file__])
+    refusal = refusal_of(lambda: Device.open("vulkan").close())
+    assert (fault in refusal, "install Mesa 25.0" in refusal) == (not is_right, not is_right)
 
 
-def test_lavapipe_with_16_lanes_warns_of_its_ties(lanes, rounds_ties_away):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        Device.open("vulkan").close()
-    is_warned = any("rounds ties away from zero" in str(each.message) for each in caught)
-    assert is_warned == (lanes == 16)
-    assert is_warned or not rounds_ties_away
+@pytest.mark.parametrize(("release", "count"), [("22.3.6", 1), ("25.0.7", 0), ("26.2.0", 0)])
+def test_only_lavapipe_before_25_is_faulty(release, count):
+    assert len(vulkan_faults(13, f"Mesa {release} (LLVM 19)", 8)) == count
+    assert not vulkan_faults(3, f"Mesa {release}", 64)
+
+
+def test_round_even_is_refused_just_where_it_is_wrong(rounds_ties_away):
+    with Device.open("vulkan") as device:
+        refusal = refusal_of(lambda: device.load(mlir_spirv_ext.compile(NARROW, "vulkan1.1")))
+        assert ("unset LP_NATIVE_VECTOR_WIDTH" in refusal) == rounds_ties_away
+        narrow = device.load(mlir_spirv_ext.compile(NARROW, device.target))["f"]
+        assert narrow(np.full(64, 2049, np.float32)).tolist() == [2048] * 64
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Mesa hides only x86's features")
+def test_lavapipe_with_16_lanes_and_no_avx512_refuses_round_even(tmp_path):
+    mlir_spirv_ext.compile(NARROW, "vulkan1.1").save(tmp_path / "narrow.spv")
+    script = """
+import numpy as np
+from mlir_spirv_runtime import Device, Program
+program = Program.load("narrow.spv")
+print(Device.open(allow_known_faults=True).load(program)["f"](np.full(64, 2049, np.float32))[0])
+Device.open().load(program)
+"""
+    hidden = {"LP_NATIVE_VECTOR_WIDTH": "512", "GALLIUM_OVERRIDE_CPU_CAPS": "avx"}
+    command = [sys.executable, "-c", script]
+    process = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | hidden, capture_output=True, check=False
+    )
+    assert float(process.stdout) == 2050
+    assert re.search(rb"UnfitDeviceError: .* for this program: .* ties away", process.stderr)
 
 
 def test_subgroup_ops_ask_for_full_subgroups_of_the_reported_size(vulkan, lanes, monkeypatch):
@@ -254,13 +307,6 @@ def test_a_queue_without_graphics_is_preferred(monkeypatch):
     assert driver.physical_devices()[0].compute_queues == [(3, 64), (0, 64), (2, 0)]
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_sound_opencl_driver_warns_of_nothing():
-    with Device.open("opencl") as device:
-        total = device.load(mlir_spirv_ext.compile(SUM, device.target))["sum"]
-        assert total(np.ones(5, np.float32)) == 5
-
-
 @pytest.fixture
 def open_opencl_as(opencl, monkeypatch):
     """Open the OpenCL device as if it gave these answers about itself."""
@@ -296,9 +342,41 @@ FLOATS, ATOMICS = pyopencl.device_fp_config, pyopencl.device_atomic_capabilities
     [
         ({"single_fp_config": FLOATS.ROUND_TO_ZERO | FLOATS.INF_NAN}, "rounds toward zero"),
         ({"single_fp_config": FLOATS.ROUND_TO_NEAREST}, "has no infinity or NaN"),
-        ({"atomic_memory_capabilities": ATOMICS.SCOPE_WORK_GROUP}, "only within a workgroup"),
     ],
 )
-def test_an_opencl_device_warns_of_what_it_leaves_out(open_opencl_as, answer, fault):
-    with pytest.warns(RuntimeWarning, match=f"wrong results: [^;]*{fault}[^;]*$"):
-        open_opencl_as(**answer).close()
+def test_an_opencl_device_without_ieee_floats_is_refused(open_opencl_as, answer, fault):
+    with pytest.raises(
+        UnfitDeviceError, match=f"wrong results: [^;]*{fault}[^;]*full profile[^;]*$"
+    ):
+        open_opencl_as(**answer)
+
+
+def test_narrow_atomics_refuse_only_the_programs_that_use_them(open_opencl_as):
+    count = "memref.atomic_rmw addi %one, %x[%first] : (i32, memref<1xi32>) -> i32"
+    with open_opencl_as(atomic_memory_capabilities=ATOMICS.SCOPE_WORK_GROUP) as device:
+        with pytest.raises(UnfitDeviceError, match="this program: .* only within a workgroup"):
+            device.load(mlir_spirv_ext.compile(STORE.format(1, 1, count), "opencl"))
+        total = device.load(mlir_spirv_ext.compile(SUM, "opencl"))["sum"]
+        assert total(np.ones(5, np.float32)) == 5
+
+
+@pytest.mark.parametrize(
+    ("threads", "lanes", "lacking"),
+    [
+        (32, 8, r"workgroups of \(64, 1, 1\).* 32 threads"),
+        (64, 4, r"subgroups of 8 .*has 4"),
+        (64, 8, "^$"),
+    ],
+)
+def test_opencl_is_asked_for_the_limits_of_each_kernel(
+    opencl, monkeypatch, threads, lanes, lacking
+):
+    program = mlir_spirv_ext.compile(STORE.format(64, 1, "arith.constant 0 : i32"), "opencl")
+    description = description_of(program)
+    description["kernels"][0]["dispatches"][0]["least_subgroup_size"] = 8
+    program = Program(with_strings(program, json.dumps(description).encode()))
+    limits = SimpleNamespace(
+        get_work_group_info=lambda *_: threads, get_sub_group_info=lambda *_: lanes
+    )
+    monkeypatch.setattr(opencl_driver, "cl", Overlay(pyopencl, Kernel=lambda *_: limits))
+    assert re.search(lacking, refusal_of(lambda: opencl.load(program)))

@@ -10,7 +10,7 @@ from support.drivers import spirv_tool, validate
 
 import mlir_spirv_ext
 from mlir_spirv_runtime import Device, Program, UnfitDeviceError, _device
-from mlir_spirv_runtime._drivers.subnormal_probe import CASES, probe_binary
+from mlir_spirv_runtime._drivers.probes import KEEPS_SUBNORMALS, probe_binary
 
 ADD = "func.func @f(%x: f32) -> f32 { %y = arith.addf %x, %x : f32\n return %y : f32 }"
 MODES = ["SignedZeroInfNanPreserve", "RoundingModeRTE"]
@@ -31,7 +31,7 @@ def needing(need, target):
 
 
 def test_the_probe_expects_what_ieee_754_says():
-    cases = np.array(CASES, np.uint32)
+    cases = np.array(KEEPS_SUBNORMALS.cases, np.uint32)
     assert cases_for(*cases.view(np.float32).T[:2]).tolist() == cases.tolist()
 
 
@@ -41,13 +41,13 @@ def test_the_probe_has_the_compilers_float_controls_and_computes_each_column(vul
         words = spirv_tool("spirv-dis", given=spirv).decode().split()
         return set(words) & {*MODES, "FPFastMathDefault", "NoContraction", "FloatControls2"}
 
-    binary = probe_binary(CONTROLS[target])
+    binary = probe_binary(KEEPS_SUBNORMALS, CONTROLS[target])
     validate(binary, target)
     compiled = mlir_spirv_ext.compile(ADD, target, denormals="flush")
     assert controls(binary) == controls(compiled.spirv)
     found = NORMAL_CASES.copy()
     found[:, 2:] = 1
-    vulkan.load(Program(binary))["probe"](found)
+    vulkan.load(Program(binary))["probe"](found, grid=1)
     assert found.tolist() == NORMAL_CASES.tolist()
 
 
@@ -59,8 +59,9 @@ def test_lavapipe_is_found_to_flush(vulkan):
 
 def test_a_device_that_passes_the_probe_has_the_fact(monkeypatch):
     runs = []
-    monkeypatch.setattr(_device, "CASES", NORMAL_CASES)
-    monkeypatch.setattr(_device, "probe_binary", lambda c: runs.append(c) or probe_binary(c))
+    passable = KEEPS_SUBNORMALS._replace(cases=tuple(map(tuple, NORMAL_CASES)))
+    monkeypatch.setattr(_device, "KEEPS_SUBNORMALS", passable)
+    monkeypatch.setattr(_device, "probe_binary", lambda *a: runs.append(a) or probe_binary(*a))
     with Device.open("vulkan") as device:
         device.load(mlir_spirv_ext.compile(ADD))
         assert not runs

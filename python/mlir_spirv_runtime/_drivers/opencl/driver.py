@@ -1,5 +1,6 @@
 """The OpenCL driver."""
 
+import math
 import os
 import re
 import struct
@@ -14,6 +15,7 @@ import pyopencl
 
 from ..._errors import DeviceError, ProgramError
 from ..._format.description import MAX_DIRECT_PARAMETERS, EntryPoint
+from ..._format.disk_cache import DiskCache
 from ..._format.elements import INDEX_LIMIT
 from ..._format.values import Bytes, Shape
 from ..commands import FETCH_BYTES, Copy, Dispatch, Launch, Pipeline, Region, Resource, Write
@@ -25,6 +27,7 @@ cl: Any = pyopencl
 _Enqueue: TypeAlias = Callable[[], Any]  # Enqueues one command, and returns its event.
 _Binding: TypeAlias = tuple[Pipeline, tuple[Region, ...], tuple[int, ...]]
 
+_disk_cache = DiskCache("opencl")
 _MAX_BOUND_KERNELS = 4096  # Making one takes as long as setting a hundred arguments.
 _MAX_QUEUED_COMMANDS = 2048  # A driver keeps kilobytes for each.
 _BASE_CAPABILITIES = {
@@ -91,12 +94,16 @@ def candidates() -> Iterator[Candidate]:
             yield Candidate(rank, device.name.strip(), partial(OpenCLDriver, device, version))
 
 
+def _is_pocl(platform: Any) -> bool:
+    return "Portable Computing" in platform.name
+
+
 def cache_trouble() -> str | None:
     """PoCL offers no device, and no reason, if it cannot write its cache."""
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.environ.get("POCL_CACHE_DIR") or os.path.join(caches, "pocl")
     try:
-        if any("Portable Computing" in platform.name for platform in cl.get_platforms()):
+        if any(map(_is_pocl, cl.get_platforms())):
             os.makedirs(folder, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
     except cl.Error:
@@ -169,6 +176,7 @@ class OpenCLDriver(Driver):
         self._split_buffers: set[Resource] = set()
         self._fetched: dict[int, bytearray] = {}
         self._has_failed = False
+        self._device = device
         with _translated_errors("open the device"):
             self.features = _features(device, spirv_version)
             self._context = cl.Context([device])
@@ -203,8 +211,40 @@ class OpenCLDriver(Driver):
         with _translated_errors("compile the program"), warnings.catch_warnings():
             # Intel's driver writes a log even when all is well.
             warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
-            programs = [cl.Program(self._context, spirv).build()]
+            programs = [self._build(spirv)]
         return Resource(programs, programs.clear)
+
+    def _build(self, spirv: bytes) -> Any:
+        device = self._device
+        # PoCL has a cache of its own, and would compile every kernel to give a binary.
+        if _is_pocl(device.platform):
+            return cl.Program(self._context, spirv).build()
+        key = (device.platform.version, device.name, device.version, device.driver_version, spirv)
+        if kept := _disk_cache.load(key):
+            with suppress(cl.Error):
+                return cl.Program(self._context, [device], [kept]).build()
+        program = cl.Program(self._context, spirv).build()
+        with suppress(cl.Error):
+            _disk_cache.store(key, bytes(program.binaries[0]))
+        return program
+
+    def lacking_for(self, module: Resource, entry_point: EntryPoint) -> list[str]:
+        name, size, lacking = entry_point.name, entry_point.workgroup_size, []
+        with _translated_errors(f"compile {name!r}"):
+            kernel = cl.Kernel(module.handle[0], name)
+            threads = kernel.get_work_group_info(
+                cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device
+            )
+            if math.prod(size) > threads:
+                lacking.append(
+                    f"workgroups of {size} for {name!r} (it has {threads} threads for that)"
+                )
+            elif (least := entry_point.least_subgroup_size) > 1:
+                question = cl.kernel_sub_group_info.MAX_SUB_GROUP_SIZE_FOR_NDRANGE
+                lanes = kernel.get_sub_group_info(self._device, question, size)
+                if lanes < least:
+                    lacking.append(f"subgroups of {least} lanes for {name!r} (it has {lanes})")
+        return lacking
 
     def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource:
         with _translated_errors(f"compile {entry_point.name!r}"):

@@ -43,6 +43,14 @@ class PhysicalDevice:
         self.name: str = ffi.string(self.properties.deviceName).decode(errors="replace")
         version = self.properties.apiVersion
         self.version = min((version >> 22 & 0x7F, version >> 12 & 0x3FF), API_VERSION)
+        # All that compiled code depends on.
+        self.identity = (
+            self.name,
+            self.properties.vendorID,
+            self.properties.deviceID,
+            self.properties.driverVersion,
+            bytes(self.properties.pipelineCacheUUID),
+        )
         families = enumerate_all(
             "VkQueueFamilyProperties", lib.vkGetPhysicalDeviceQueueFamilyProperties, handle
         )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..._format.binary import Preamble, read_preamble, writable_bindings
 from ..._format.description import EntryPoint
+from ..._format.disk_cache import DiskCache
 from ..._format.entry_point_extractor import EntryPointExtractor
 from ..commands import Resource
 from ..features import SUBGROUP_CAPABILITIES
@@ -12,6 +13,8 @@ from .api import check, create_for, destroy, ffi, lib, structure, vk
 from .physical_device import PhysicalDevice
 
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
+_EMPTY_CACHE_BYTES = 32  # The header, which is all that lavapipe gives.
+_disk_cache = DiskCache("vulkan")
 
 
 class _Module(NamedTuple):
@@ -43,7 +46,15 @@ def create_pipeline(
     if preamble.capabilities & SUBGROUP_CAPABILITIES:  # For the others, the driver knows best.
         subgroups = physical.subgroup_request(entry_point.workgroup_size)
 
+    # Each pipeline has a cache of its own, so that processes never need to merge theirs.
+    key = (*physical.identity, spirv, *entry_point, *subgroups)
+    kept = _disk_cache.load(key) or b""
+
     with ExitStack() as cleanup, ExitStack() as scaffolding:
+        initial = ffi.from_buffer(kept)
+        cache = create_for(
+            scaffolding, "PipelineCache", device, initialDataSize=len(kept), pInitialData=initial
+        )
         set_layout, layout = _create_layouts(cleanup, device, entry_point)
         code = ffi.from_buffer("uint32_t[]", spirv)
         shader = create_for(scaffolding, "ShaderModule", device, codeSize=len(spirv), pCode=code)
@@ -58,10 +69,21 @@ def create_pipeline(
         info = structure("VkComputePipelineCreateInfo", stage=stage[0], layout=layout)
         handle = ffi.new("VkPipeline*")
         cleanup.callback(lambda: destroy("Pipeline", device, handle[0]))
-        result = lib.vkCreateComputePipelines(device, ffi.NULL, 1, info, ffi.NULL, handle)
+        result = lib.vkCreateComputePipelines(device, cache, 1, info, ffi.NULL, handle)
         check(result, f"compile {entry_point.name!r}")
+        content = _cache_content(device, cache)
+        if len(content) > _EMPTY_CACHE_BYTES and content != kept:
+            _disk_cache.store(key, content)
         pipeline = _Pipeline(set_layout, layout, handle[0], writable_bindings(spirv))
         return Resource(pipeline, cleanup.pop_all().close)
+
+
+def _cache_content(device: Any, cache: Any) -> bytes:
+    size = ffi.new("size_t*")
+    lib.vkGetPipelineCacheData(device, cache, size, ffi.NULL)
+    content = ffi.new("char[]", size[0])
+    has_failed = lib.vkGetPipelineCacheData(device, cache, size, content)
+    return b"" if has_failed else bytes(ffi.buffer(content, size[0]))
 
 
 def _create_layouts(cleanup: ExitStack, device: Any, entry_point: EntryPoint) -> tuple[Any, Any]:
