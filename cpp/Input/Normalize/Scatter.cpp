@@ -180,87 +180,84 @@ private:
     return emitSort(b, {{entries}, 0, entries, precedes, {slots, beside}});
   }
 
+  /// Takes the updates of a slot, which begin at the rank `first` in `sorted`,
+  /// into the totals of the columns `own`.
+  Values combineRun(const BinaryBody &body, ValueRange sorted, Int first,
+                    Int slot, ArrayRef<Int> own, Values totals) {
+    auto isInRun = [&](Int rank) {
+      Bool isSame = b.indexOf(b.extract(sorted[0], rank)) == slot;
+      return emit(b, isSame & (rank < entries));
+    };
+    // All loads of a batch come first, so that they overlap.
+    auto takeBatch = [&](Int rank, int64_t batch, Values next) {
+      Values updates;
+      for (int64_t step = 0; step < batch; ++step) {
+        Value beside = b.extract(sorted[1], rank + step);
+        for (Int column : own)
+          updates.push_back(
+              columns.is(1) ? beside
+                            : b.extract(scatter.updates,
+                                        sourceOf(b.indexOf(beside), column)));
+      }
+      for (auto [number, update] : llvm::enumerate(updates)) {
+        Value &total = next[number % own.size()];
+        total = body.combine(b, body.toTotal(b, update), total);
+      }
+      return next;
+    };
+    Int rank = first + 1;
+    auto takeWholeBatches = [&](int64_t batch, Value isWhole) {
+      Values start = {isWhole, b.valueOf(rank)};
+      start.append(totals);
+      Values end = b.loopWhile(
+          start, [&](ValueRange state) { return Bool(b, state[0]); },
+          [&](ValueRange state) {
+            Int at(b, state[1]);
+            Values next = {isInRun(at + (2 * batch - 1)), (at + batch).value};
+            next.append(takeBatch(at, batch, state.drop_front(2)));
+            return next;
+          });
+      rank = {b, end[1]};
+      totals.assign(end.begin() + 2, end.end());
+    };
+    int64_t batch = body.copiesAllowed() / own.size();
+    Value isLong = isInRun(first + batch);
+    totals = takeBatch(first, 1, totals);
+    if (batch > 1)
+      takeWholeBatches(batch, isLong);
+    takeWholeBatches(1, isInRun(rank));
+    return totals;
+  }
+
   /// The entries are sorted by slot, and the first of each slot takes them all.
   Value bySortedRuns(const BinaryBody &body) {
     Values sorted = sortBySlot();
-    int64_t copies = body.copiesAllowed();
     int64_t width = (columns < 32 * kColumnsPerThread).is(true)
                         ? 1
-                        : std::min(copies, kColumnsPerThread);
+                        : std::min(body.copiesAllowed(), kColumnsPerThread);
     Int stride = divideUp(columns, width);
-    auto slotAt = [&](Int rank) {
-      return b.indexOf(b.extract(sorted[0], rank));
-    };
-
-    auto takeRun = [&](Int first, Int slot, ArrayRef<Int> own, Value memory) {
-      auto isInRun = [&](Int rank) {
-        Bool isSame = slotAt(rank) == slot;
-        return isSame & (rank < entries);
-      };
-      auto updatesAt = [&](Int rank) {
-        Value beside = b.extract(sorted[1], rank);
-        return llvm::map_to_vector<4>(own, [&](Int column) {
-          return body.toTotal(
-              b, columns.is(1)
-                     ? beside
-                     : b.extract(scatter.updates,
-                                 sourceOf(b.indexOf(beside), column)));
+    auto runLane = [&](Int lane, ValueRange memory) {
+      Indices at = unflatten(lane, {entries, stride});
+      Int slot = b.indexOf(b.extract(sorted[0], at[0]));
+      Bool isFirst = b.indexOf(b.extract(sorted[0], at[0] - 1)) != slot;
+      isFirst = isFirst | (at[0] == 0);
+      // A column past the end repeats the thread's first.
+      Indices own = {at[1]};
+      for (int64_t part = 1; part < width; ++part) {
+        Int column = at[1] + stride * part;
+        own.push_back(b.pick(column < columns, column, at[1]));
+      }
+      b.when(isFirst & (slot >= 0), [&] {
+        Values totals = llvm::map_to_vector<4>(own, [&](Int column) {
+          return body.toTotal(b, b.load(memory[0], numberInDest(slot, column)));
         });
-      };
-      auto combineAll = [&](ValueRange updates, Values totals) {
-        for (auto [update, total] : llvm::zip_equal(updates, totals))
-          total = body.combine(b, update, total);
-        return totals;
-      };
-      // The state is the totals, and the next rank.
-      auto takeWhileThereAre = [&](int64_t batch, ValueRange start) {
-        return b.loopWhile(
-            start,
-            [&](ValueRange state) {
-              return isInRun(Int(b, state.back()) + (batch - 1));
-            },
-            [&](ValueRange state) {
-              Int rank(b, state.back());
-              SmallVector<Values> updates;
-              for (int64_t step = 0; step < batch; ++step)
-                updates.push_back(updatesAt(rank + step));
-              Values next = state.drop_back();
-              for (const Values &each : updates)
-                next = combineAll(each, next);
-              next.push_back((rank + batch).value);
-              return next;
-            });
-      };
-
-      Values state = llvm::map_to_vector<4>(own, [&](Int column) {
-        return body.toTotal(b, b.load(memory, numberInDest(slot, column)));
+        totals = combineRun(body, sorted, at[0], slot, own, totals);
+        for (auto [column, total] : llvm::zip_equal(own, totals))
+          b.store(body.toElement(b, total), memory[0],
+                  numberInDest(slot, column));
       });
-      state = combineAll(updatesAt(first), state);
-      state.push_back(b.valueOf(first + 1));
-      if (copies > width)
-        state = takeWhileThereAre(copies / width, state);
-      return takeWhileThereAre(1, state);
     };
-
-    return b.update(entries * stride, scatter.dest,
-                    [&](Int lane, ValueRange memory) {
-                      Indices at = unflatten(lane, {entries, stride});
-                      Int slot = slotAt(at[0]);
-                      Bool isFirst = slotAt(at[0] - 1) != slot;
-                      isFirst = isFirst | (at[0] == 0);
-                      // A column past the end repeats the thread's first.
-                      Indices own = {at[1]};
-                      for (int64_t part = 1; part < width; ++part) {
-                        Int column = at[1] + stride * part;
-                        own.push_back(b.pick(column < columns, column, at[1]));
-                      }
-                      b.when(isFirst & (slot >= 0), [&] {
-                        Values totals = takeRun(at[0], slot, own, memory[0]);
-                        for (auto [column, total] : llvm::zip(own, totals))
-                          b.store(body.toElement(b, total), memory[0],
-                                  numberInDest(slot, column));
-                      });
-                    })[0];
+    return b.update(entries * stride, scatter.dest, runLane)[0];
   }
 
   TensorBuilder &b;

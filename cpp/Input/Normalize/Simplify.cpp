@@ -61,6 +61,13 @@ static Value fold(Operation *op) {
   ImplicitLocOpBuilder b(op->getLoc(), op);
   if (auto extract = dyn_cast<tensor::ExtractOp>(op))
     return foldExtract(b, extract);
+  // A whole tensor as a slice would be copied into a result.
+  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op);
+      slice && slice.getType() == slice.getSourceType() &&
+      slice.getType().hasStaticShape() &&
+      llvm::all_of(slice.getMixedOffsets(), isZeroInteger) &&
+      llvm::all_of(slice.getMixedStrides(), isOneInteger))
+    return slice.getSource();
   if (isa_and_present<arith::ArithDialect>(op->getDialect()) &&
       op->getNumOperands() != 0 && op->getNumResults() == 1 &&
       op->getResult(0).getType().isIntOrIndex())

@@ -230,11 +230,26 @@ private:
   /// The fields of `share` merged records from `taken` on, one after another.
   /// They mean nothing past the end of the runs, or unless `isWanted`.
   Values mergeShare(const SharedRecords &shared, Run left, Run right, Int taken,
-                    Bool isWanted) {
-    taken = b.pick(isWanted, taken, 0);
-    Int fromLeft = takenFromLeft(left, right, taken, /*ways=*/2,
-                                 [&](Int slot) { return shared.load(slot); });
-    Int i = left.first + fromLeft, j = right.first + (taken - fromLeft);
+                    Bool isWanted = true) {
+    Int fromLeft =
+        takenFromLeft(left, right, b.pick(isWanted, taken, 0), /*ways=*/2,
+                      [&](Int slot) { return shared.load(slot); });
+    return branch(
+        isWanted,
+        [&] {
+          return mergeFrom(shared, left, right, fromLeft, taken - fromLeft);
+        },
+        [&] {
+          Values nothing;
+          for (size_t field = 0; field < share * types.size(); ++field)
+            nothing.push_back(fromBits(b, 0, types[field % types.size()]));
+          return nothing;
+        });
+  }
+
+  Values mergeFrom(const SharedRecords &shared, Run left, Run right,
+                   Int fromLeft, Int fromRight) {
+    Int i = left.first + fromLeft, j = right.first + fromRight;
     Int leftEnd = left.first + left.count, rightEnd = right.first + right.count;
     Record x = shared.load(i), y = shared.load(j);
     Values merged;
@@ -253,18 +268,21 @@ private:
     return merged;
   }
 
-  void storeShare(const SharedRecords &shared, Int thread, ValueRange fields) {
-    for (int64_t step = 0; step < share; ++step)
-      shared.store(fields.slice(step * types.size(), types.size()),
-                   thread * share + step);
+  void storeShare(const SharedRecords &shared, Int first, ValueRange fields,
+                  Bool isWanted = true) {
+    b.when(isWanted, [&] {
+      for (int64_t step = 0; step < share; ++step)
+        shared.store(fields.slice(step * types.size(), types.size()),
+                     first + step);
+    });
     barrier(b);
   }
 
   /// Insertion by swaps of neighbours, which is stable.
-  void sortShare(const SharedRecords &shared, Int thread, Int count) {
+  void sortShare(const SharedRecords &shared, Int first, Int count) {
     SmallVector<Record> records;
     for (int64_t step = 0; step < share; ++step)
-      records.push_back(shared.load(thread * share + step));
+      records.push_back(shared.load(first + step));
     for (int64_t round = 0; round < share; ++round)
       for (int64_t i = round % 2; i + 1 < share; i += 2) {
         Record x = records[i], y = records[i + 1];
@@ -276,7 +294,7 @@ private:
     Values fields;
     for (const Record &record : records)
       llvm::append_range(fields, record);
-    storeShare(shared, thread, fields);
+    storeShare(shared, first, fields);
   }
 
   // A workgroup's part. Neighbouring threads load and store neighbours.
@@ -330,20 +348,25 @@ private:
                       : length - tiles.placeOf(workgroup, slot).index;
       };
       Int first = thread * share;
-      sortShare(shared, thread, countFrom(first));
-      Int rounds = tiles.spanBits - llvm::Log2_64(share);
-      b.loop(0, rounds, {}, [&](Int round, ValueRange) {
-        Int width = Int(share) << round, taken = first & (width * 2 - 1);
-        Int start = first - taken, count = countFrom(start);
-        Int most = min(width, keep);
-        Values merged =
-            mergeShare(shared, {start, max(min(count, most), 0)},
-                       {start + width, max(min(count - width, most), 0)}, taken,
-                       keep.is(tile) ? Bool(true) : taken < keep);
-        barrier(b);
-        storeShare(shared, thread, merged);
-        return Values();
-      });
+      sortShare(shared, first, countFrom(first));
+      Int keptBits = doublingsTo(b, max(keep, share), llvm::Log2_64(tile));
+      b.loop(
+          llvm::Log2_64(share), tiles.spanBits, {}, [&](Int bits, ValueRange) {
+            // Only the front of each pair is made, and by the first threads, so
+            // that whole subgroups rest.
+            Int frontBits = keep.is(tile) ? bits + 1 : min(bits + 1, keptBits);
+            Int pair = first >> frontBits, taken = first - (pair << frontBits);
+            Int width = Int(1) << bits, start = pair << (bits + 1);
+            Bool isWanted = keep.is(tile) ? Bool(true) : start < tile;
+            Int count = countFrom(start), most = min(width, keep);
+            Values merged =
+                mergeShare(shared, {start, max(min(count, most), 0)},
+                           {start + width, max(min(count - width, most), 0)},
+                           taken, isWanted);
+            barrier(b);
+            storeShare(shared, start + taken, merged, isWanted);
+            return Values();
+          });
       storeTile(shared, tiles, workgroup, thread, keep, kept, memory);
     };
     return updateInWorkgroups(b, tiles.workgroups, threads, newRuns(kept),
@@ -383,10 +406,9 @@ private:
         return inRow(select(slot < fromLeft, leftFirst, rightFirst) + slot);
       });
       Values merged = mergeShare(shared, {0, fromLeft},
-                                 {fromLeft, count - fromLeft}, thread * share,
-                                 /*isWanted=*/true);
+                                 {fromLeft, count - fromLeft}, thread * share);
       barrier(b);
-      storeShare(shared, thread, merged);
+      storeShare(shared, thread * share, merged);
       storeTile(shared, tiles, workgroup, thread, tile, length, memory);
     };
     return updateInWorkgroups(b, tiles.workgroups, threads, newRuns(length),
