@@ -106,6 +106,7 @@ private:
     if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
       for (Value init : loop.getInits()) {
         needed.insert(skipReshapes(init));
+        overwriters[skipReshapes(init)] = op;
         if (failed(requireIfFromHost(op, init)))
           return failure();
       }
@@ -136,9 +137,11 @@ private:
 
     if (llvm::any_of(op->getUsers(), llvm::IsaPred<PartialsOp>))
       return fuse(op, live);
-    if (runsInPlace(op, isYielded))
+    if (runsInPlace(op, isYielded || isNeeded))
       return storeInPlace(op);
     if (isNeeded || asserts || isa<PartialsOp>(op))
+      return store(op, live);
+    if (outlivesItsSource(op, isYielded))
       return store(op, live);
     if (!isYielded)
       return isWorthStoring(op, live) ? store(op, live) : fuse(op, live);
@@ -149,14 +152,35 @@ private:
 
   // Where an op goes.
 
-  bool runsInPlace(Operation *op, bool isYielded) const {
+  bool runsInPlace(Operation *op, bool isHandedOn) const {
     if (!isa<tensor::InsertSliceOp, tensor::InsertOp>(op) ||
         !isStorable(op->getResult(0)))
       return isa<UpdateOp>(op);
     Estimate estimate = estimates.of(op->getResult(0));
     return updated.contains(op->getResult(0)) ||
            estimate.insertions > kMaxFusedInsertions ||
-           (isYielded && estimate.startsInMemory);
+           (isHandedOn && estimate.startsInMemory);
+  }
+
+  /// Whether `op` takes a piece of an array, and a kernel needs it after the
+  /// array could have been changed in place. Fused, it would force a copy.
+  bool outlivesItsSource(Operation *op, bool isYielded) const {
+    if (!isa<tensor::ExtractSliceOp, tensor::ExtractOp>(op) ||
+        !isStorable(op->getResult(0)))
+      return false;
+    Operation *overwriter = overwriters.lookup(skipReshapes(op->getOperand(0)));
+    Block *block = op->getBlock();
+    Operation *change =
+        overwriter ? block->findAncestorOpInBlock(*overwriter) : nullptr;
+    if (!change || !op->isBeforeInBlock(change))
+      return false;
+    return isYielded ||
+           llvm::any_of(uses.lookup(op->getResult(0)), [&](auto &use) {
+             Operation *user = use.first.first->place;
+             return user != overwriter &&
+                    !block->findAncestorOpInBlock(*user)->isBeforeInBlock(
+                        change);
+           });
   }
 
   /// Whether `value` is a few ops away from `array`.
@@ -389,6 +413,7 @@ private:
         continue;
       needed.insert(array);
       updated.insert(array);
+      overwriters[array] = op;
       // Or else the whole destination would have to be copied.
       if (!isa<UpdateOp>(op) && comesFrom(op->getOperand(0), array))
         needed.insert(skipReshapes(op->getOperand(0)));
@@ -488,6 +513,8 @@ private:
   /// What the host needs in memory; what a block ends with; and what an op
   /// changes in place.
   DenseSet<Value> needed, yielded, updated;
+  /// The first op that may change an array in place.
+  DenseMap<Value, Operation *> overwriters;
   unsigned positionCount = 0;
 };
 } // namespace
