@@ -28,9 +28,11 @@ KERNEL_TESTS := $(addprefix test/python/,kernels tensors numerics/test_conforman
   numerics/test_known_answers.py runtime/test_devices.py tools/test_examples.py)
 pytest_on = TEST_DRIVERS='$(1)' $(BIN)/python tools/with_drivers.py $(BIN)/pytest -q
 
-test-drivers: drivers .tools/intel/.done .tools/debian/.done build .venv/.test
+test-drivers: drivers .tools/intel/.done .tools/lavapipe-25/.done .tools/debian/.done build .venv/.test
 	$(call pytest_on,4-lanes intel) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
 	$(call pytest_on,16-lanes small) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
+	$(call pytest_on,lavapipe-25) test/python/kernels/test_zero_terms.py \
+	  'test/python/numerics/test_conformance.py::test_sweep[f32-ternary]'
 	$(call pytest_on,old-lavapipe) test/python/runtime/test_devices.py -k refused_for_a_fault
 	$(call pytest_on,navi21) test/drivers
 	$(call pytest_on,polaris10) test/drivers -k 'not vulkan1.2'  # It lacks Float16.

@@ -9,6 +9,7 @@ import contextlib
 import os
 import platform
 import sys
+import tempfile
 from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
@@ -16,6 +17,7 @@ VULKAN = TOOLS / "vulkan"
 OPENCL = TOOLS / "opencl"
 INTEL = TOOLS / "intel"
 DEBIAN = TOOLS / "debian"
+LAVAPIPE_MANIFEST = f"share/vulkan/icd.d/lvp_icd.{platform.machine()}.json"
 
 
 def _joined(*paths: object) -> str:
@@ -38,6 +40,11 @@ VARIANTS: dict[str, dict[str, str]] = {
         "LD_PRELOAD": str(INTEL / "lib/libstdc++.so.6"),
     },
     "small": {},  # The tests lower the limits themselves.
+    "lavapipe-25": {
+        "VK_DRIVER_FILES": str(TOOLS / "lavapipe-25" / LAVAPIPE_MANIFEST),
+        # This build keeps the device's memory in a file there, and crashes without it.
+        "XDG_RUNTIME_DIR": tempfile.gettempdir(),
+    },
     "old-lavapipe": _debian("lvp"),
     "navi21": _debian("radeon") | {"RADV_FORCE_FAMILY": "navi21"},
     "polaris10": _debian("radeon") | {"RADV_FORCE_FAMILY": "polaris10"},
@@ -65,7 +72,7 @@ def driver_environment() -> dict[str, str]:
         "MLIR_SPIRV_CACHE_DIR": os.environ.get("MLIR_SPIRV_CACHE_DIR", str(TOOLS / "cache")),
         "OCL_ICD_VENDORS": str(OPENCL / "etc/OpenCL/vendors"),
         "PATH": _joined(os.environ.get("PATH"), VULKAN / "bin"),
-        "VK_DRIVER_FILES": str(VULKAN / f"share/vulkan/icd.d/lvp_icd.{platform.machine()}.json"),
+        "VK_DRIVER_FILES": str(VULKAN / LAVAPIPE_MANIFEST),
     }
     for name in chosen_variants():
         environment |= VARIANTS[name]

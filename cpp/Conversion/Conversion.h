@@ -44,6 +44,8 @@ void simplifyLoops(spirv::ModuleOp module);
 
 /// Keeps a driver from proving the sign of a float whose bits are read.
 void hideSigns(ModuleOp module);
+/// Keeps a Vulkan driver from finding a zero among the terms of a sum.
+void hideZeros(ModuleOp module);
 
 /// Turns each `cf.switch`, which upstream cannot convert, into branches.
 void rewriteSwitches(Operation *root);

@@ -71,6 +71,8 @@ static LogicalResult convertKernels(ModuleOp module) {
   if (failed(checkLeftovers(module, /*isConverted=*/false)))
     return failure();
   hideSigns(module);
+  if (!target.isOpenCL())
+    hideZeros(module);
   if ((!target.allows(spirv::Capability::Int64) &&
        failed(emulateInt64(module))) ||
       failed(convertToSpirv(module, options)) ||
