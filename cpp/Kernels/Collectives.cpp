@@ -3,6 +3,7 @@
 #include "Kernels/Threads.h"
 #include "Numerics/Formats/BitOps.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
+#include "mlir/Dialect/SPIRV/Transforms/SPIRVConversion.h"
 
 namespace mlir::spirv_ext {
 
@@ -125,7 +126,10 @@ private:
   /// The value of the lane `source`, and whether both lanes are among the first
   /// `width`. If not, it is the lane's own value.
   Values readWithin(Value value, Int own, Int source, Int width) {
-    width = unsignedMin(width, id<gpu::SubgroupSizeOp>());
+    // On OpenCL this built-in leaves out the lanes that have no thread.
+    width = unsignedMin(width, {e, spirv::getBuiltinVariableValue(
+                                       kernel, spirv::BuiltIn::SubgroupSize,
+                                       e.getI32Type(), e)});
     Bool isValid = unsignedLess(source, width) & unsignedLess(own, width);
     return {shuffle(value, select(isValid, source, own)), isValid.value};
   }
@@ -199,6 +203,9 @@ private:
     // A butterfly passes its partial results through every lane.
     Int active(e, instruction(Kind::ADD, emit(e, Int(1))));
     Bool isFull = active == id<gpu::SubgroupSizeOp>();
+    // OpenCL's subgroups may have any size.
+    if (target.isOpenCL())
+      isFull = isFull & (active % (size * stride) == 0);
     return branch(isFull, butterfly, [&] {
       return Values{reduceLaneByLane(op, ~((size - 1) * stride))};
     })[0];

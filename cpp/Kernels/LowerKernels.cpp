@@ -30,13 +30,42 @@ static FailureOr<WorkgroupSize> workgroupSizeOf(gpu::GPUFuncOp kernel) {
   return WorkgroupSize{size[0], size[1], size[2]};
 }
 
-static bool isInWorkgroupMemory(Value memref) {
+/// The memory that the type of `memref` names. The numbers are those that
+/// upstream gives to the storage classes.
+static Space spaceOf(Value memref) {
   Attribute space = cast<MemRefType>(memref.getType()).getMemorySpace();
-  auto number = dyn_cast_if_present<IntegerAttr>(space);
-  auto storage = dyn_cast_if_present<spirv::StorageClassAttr>(space);
-  return gpu::GPUDialect::isWorkgroupMemoryAddressSpace(space) ||
-         (number && number.getValue() == 3) ||
-         (storage && storage.getValue() == spirv::StorageClass::Workgroup);
+  if (auto named = dyn_cast_if_present<gpu::AddressSpaceAttr>(space))
+    return named.getValue() == gpu::AddressSpace::Workgroup ? Space::Workgroup
+           : named.getValue() == gpu::AddressSpace::Private ? Space::Private
+                                                            : Space::Storage;
+  if (auto number = dyn_cast_if_present<IntegerAttr>(space))
+    return number.getValue() == 3                             ? Space::Workgroup
+           : number.getValue() == 5 || number.getValue() == 6 ? Space::Private
+                                                              : Space::Storage;
+  using Class = spirv::StorageClass;
+  if (auto storage = dyn_cast_if_present<spirv::StorageClassAttr>(space))
+    return storage.getValue() == Class::Workgroup ? Space::Workgroup
+           : llvm::is_contained({Class::Private, Class::Function},
+                                storage.getValue())
+               ? Space::Private
+               : Space::Storage;
+  return Space::Storage;
+}
+
+/// The host can only bind an array that all threads share.
+static LogicalResult checkArguments(gpu::GPUFuncOp kernel) {
+  for (Value argument :
+       kernel.front().getArguments().take_front(kernel.getNumArguments())) {
+    if (!isa<MemRefType>(argument.getType()) ||
+        spaceOf(argument) == Space::Storage)
+      continue;
+    StringRef space =
+        spaceOf(argument) == Space::Workgroup ? "workgroup" : "private";
+    return emitError(argument.getLoc())
+           << "a kernel's argument cannot be in " << space
+           << " memory; declare it in the kernel's '" << space << "(...)' list";
+  }
+  return success();
 }
 
 namespace {
@@ -61,7 +90,8 @@ public:
         kernel.walk([](gpu::BarrierOp) { return WalkResult::interrupt(); })
             .wasInterrupted();
     int64_t lanes = widestCluster(kernel);
-    if (failed(size) || failed(lowerCollectives(kernel, target, *size)) ||
+    if (failed(size) || failed(checkArguments(kernel)) ||
+        failed(lowerCollectives(kernel, target, *size)) ||
         failed(lowerMatrices(kernel, target)))
       return failure();
 
@@ -80,7 +110,7 @@ public:
       notes.set(kMatricesNote, products);
     if (lanes > 1)
       notes.set(kLanesNote, Builder(kernel).getI64IntegerAttr(lanes));
-    if (failed(lowerThreadOps(kernel, target, *size)))
+    if (failed(lowerThreadOps(kernel, target, *size, globals)))
       return failure();
 
     body.eraseArguments(0, oldArguments);
@@ -222,7 +252,7 @@ private:
     });
     for (auto [number, memref] : llvm::enumerate(allocations)) {
       Buffer buffer{number < workgroupAttributions ||
-                            isInWorkgroupMemory(memref)
+                            spaceOf(memref) == Space::Workgroup
                         ? Space::Workgroup
                         : Space::Private};
       if (auto allocation = memref.getDefiningOp<memref::AllocOp>())

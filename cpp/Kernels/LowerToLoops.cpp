@@ -1,6 +1,8 @@
 #include "Dialect/Dialect.h"
 #include "Emit/Blocks.h"
+#include "Input/Verify.h"
 #include "Kernels/LowerAffine.h"
+#include "Shapes/Traits.h"
 #include "Support/Passes.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/SCF/Transforms/Transforms.h"
@@ -41,9 +43,12 @@ static SmallVector<Value> lowerCases(scf::IndexSwitchOp op, Value choice,
 static void lowerSwitch(scf::IndexSwitchOp op, RewriterBase &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Value choice = arith::ConstantIndexOp::create(b, op.getNumCases());
-  for (auto [number, label] : llvm::enumerate(op.getCases())) {
+  for (auto [number, written] : llvm::enumerate(op.getCases())) {
+    int64_t label = written;
     if (!llvm::isInt<32>(label) && !llvm::isUInt<32>(label))
       continue;
+    if (op->getParentOfType<gpu::GPUFuncOp>())
+      label = int32_t(label);
     Value matches =
         arith::CmpIOp::create(b, arith::CmpIPredicate::eq, op.getArg(),
                               arith::ConstantIndexOp::create(b, label));
@@ -131,10 +136,20 @@ static void lowerRegionOps(ModuleOp module) {
   });
 }
 
-static LogicalResult lowerToLoops(ModuleOp module) {
-  lowerRegionOps(module);
-  if (failed(lowerAffine(module)))
-    return failure();
+/// The bounds, steps and affine expressions of a kernel are constants by now.
+/// Those of a tensor function may be for the host, which computes exactly.
+static LogicalResult checkIndexConstants(ModuleOp module) {
+  WalkResult walk = module.walk([](arith::ConstantOp op) -> WalkResult {
+    if (!isWideIndex(op) || !op->getParentOfType<gpu::GPUFuncOp>())
+      return success();
+    return emitError(op.getLoc())
+           << "the constant " << op.getValue()
+           << " does not fit the 32 bits of 'index'; use i64";
+  });
+  return failure(walk.wasInterrupted());
+}
+
+static LogicalResult lowerMasksAndScans(ModuleOp module) {
   SmallVector<Operation *> forUpstream;
   module.walk([&](Operation *op) {
     if (isa<vector::MaskOp, vector::ScanOp>(op))
@@ -157,7 +172,11 @@ struct LowerToLoopsPass final : impl::LowerToLoopsBase<LowerToLoopsPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(lowerToLoops(getOperation())))
+    ModuleOp module = getOperation();
+    lowerRegionOps(module);
+    if (failed(lowerAffine(module)) || failed(lowerMasksAndScans(module)) ||
+        failed(verifyAfterUpstream(module)) ||
+        failed(checkIndexConstants(module)))
       signalPassFailure();
   }
 };

@@ -41,8 +41,21 @@ static void emitBarrier(Emitter &e, const Target &target, bool isGenerated) {
                                   semantics | Semantics::AcquireRelease);
 }
 
+/// OpenCL's `SubgroupSize` counts only the threads of this subgroup, which may
+/// be the part-filled last one. Upstream cannot declare the other built-in.
+static Value fullSubgroupSize(Emitter &e, Globals &globals) {
+  auto type =
+      spirv::PointerType::get(e.getI32Type(), spirv::StorageClass::Input);
+  NamedAttribute builtIn(
+      "built_in", e.getStringAttr(stringifyBuiltIn(BuiltIn::SubgroupMaxSize)));
+  return spirv::LoadOp::create(
+      e,
+      spirv::AddressOfOp::create(
+          e, type, globals.get(type, builtIn, "__builtin__SubgroupMaxSize__")));
+}
+
 LogicalResult lowerThreadOps(gpu::GPUFuncOp kernel, const Target &target,
-                             WorkgroupSize size) {
+                             WorkgroupSize size, Globals &globals) {
   Emitter e(kernel);
   WalkResult walk = kernel.walk([&](Operation *op) -> WalkResult {
     if (!isa_and_present<gpu::GPUDialect>(op->getDialect()) ||
@@ -71,8 +84,10 @@ LogicalResult lowerThreadOps(gpu::GPUFuncOp kernel, const Target &target,
     } else {
       if (failed(require(op, target, spirv::Capability::GroupNonUniform)))
         return failure();
-      value = {e,
-               spirv::getBuiltinVariableValue(op, *builtIn, e.getI32Type(), e)};
+      value = {e, target.isOpenCL() && *builtIn == BuiltIn::SubgroupSize
+                      ? fullSubgroupSize(e, globals)
+                      : spirv::getBuiltinVariableValue(op, *builtIn,
+                                                       e.getI32Type(), e)};
     }
     e.replace(op, fromBits(e, value, e.getIndexType()));
     return success();

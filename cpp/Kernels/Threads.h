@@ -3,8 +3,7 @@
 #ifndef SPIRV_EXT_KERNELS_THREADS_H
 #define SPIRV_EXT_KERNELS_THREADS_H
 
-#include "Emit/Emitter.h"
-#include "Target/Target.h"
+#include "Kernels/Memory.h"
 
 namespace mlir::spirv_ext {
 
@@ -20,7 +19,7 @@ LogicalResult lowerCollectives(gpu::GPUFuncOp kernel, const Target &target,
 
 /// Rewrites the `gpu` ids, sizes and barriers as SPIR-V.
 LogicalResult lowerThreadOps(gpu::GPUFuncOp kernel, const Target &target,
-                             WorkgroupSize size);
+                             WorkgroupSize size, Globals &globals);
 
 /// Reports that `op` needs `capability`, unless the target has it.
 LogicalResult require(Operation *op, const Target &target,

@@ -53,6 +53,16 @@ static int64_t emptyReduction(vector::CombiningKind kind, Type type) {
   }
 }
 
+/// Whether `op`, which has a vector, loads or stores it as one element.
+static bool accessesWholeElement(Operation *op) {
+  return llvm::TypeSwitch<Operation *, bool>(op)
+      .Case<memref::LoadOp, memref::StoreOp>([](auto) { return true; })
+      .Case<vector::LoadOp, vector::StoreOp>([](auto op) {
+        return op.getMemRefType().getElementType() == op.getVectorType();
+      })
+      .Default(false);
+}
+
 namespace {
 class Unroller final : public Splitter {
 public:
@@ -105,7 +115,7 @@ private:
       setParts(pairs.getRes2(), halves[1]);
     } else if (std::optional<Values> result = lanesOfResult(op)) {
       setParts(op->getResult(0), *result);
-    } else if (isa<memref::LoadOp, memref::StoreOp>(op) ||
+    } else if (accessesWholeElement(op) ||
                isa_and_present<spirv::SPIRVDialect>(op->getDialect())) {
       keepWhole(op);
       return success();
@@ -141,10 +151,13 @@ private:
   }
 
   void keepWhole(Operation *op) {
-    kept.insert(op);
+    // A memref of vectors gives and takes lanes.
+    bool isAccess = accessesWholeElement(op);
+    if (!isAccess)
+      kept.insert(op);
     for (OpOperand &operand : op->getOpOperands())
       if (isa<VectorType>(operand.get().getType()) &&
-          !kept.contains(operand.get().getDefiningOp()))
+          (isAccess || !kept.contains(operand.get().getDefiningOp())))
         operand.set(vector::FromElementsOp::create(e, operand.get().getType(),
                                                    partsOf(operand.get())));
     e.setInsertionPointAfter(op);

@@ -83,14 +83,12 @@ static void setTimer(time_t seconds) {
   setitimer(ITIMER_PROF, &timer, nullptr);
 }
 
-ReadingLimits::ReadingLimits(size_t inputBytes, bool isBinary,
-                             StringRef advice) {
+ReadingLimits::ReadingLimits(size_t inputBytes, bool isBinary) {
   getrlimit(RLIMIT_AS, &memory);
   setTimer((isBinary ? 2 : 20) + (inputBytes >> 18));
   if (!isBinary)
     return;
-  malformedMessage =
-      ("the file is malformed: MLIR cannot read it" + advice).str();
+  malformedMessage = "the file is malformed: MLIR cannot read it";
   rlim_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages;
   if (pages)

@@ -22,8 +22,7 @@ void reportCrashesIn(StringRef name);
 /// memory too.
 class ReadingLimits {
 public:
-  /// `advice` follows the message about a malformed binary.
-  ReadingLimits(size_t inputBytes, bool isBinary, StringRef advice = "");
+  ReadingLimits(size_t inputBytes, bool isBinary);
   ~ReadingLimits();
 
 private:

@@ -4,6 +4,7 @@
 #include "Input/Import/ForeignDialects.h"
 #include "Target/Binary.h"
 #include "Tools/Crashes.h"
+#include "Tools/Properties.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
@@ -29,18 +30,21 @@ Source::Source(Buffer input)
   context.printOpOnDiagnostic(false);
 }
 
-/// What to do about bytecode of a newer MLIR. The release that wrote it follows
-/// four bytes of magic and one of the format's version, as in "MLIR22.1.8".
-static std::string adviceOnBytecode(StringRef bytecode) {
-  StringRef producer = bytecode.substr(5);
+/// A newer MLIR may store more properties of an op than this one reads, and
+/// nothing tells. The release that wrote bytecode follows four bytes of magic
+/// and one of the format's version, as in "MLIR22.1.8".
+static LogicalResult checkProducer(llvm::MemoryBufferRef bytecode,
+                                   MLIRContext *context) {
+  StringRef producer = bytecode.getBuffer().substr(5);
   unsigned major = 0;
   if (!producer.consume_front("MLIR") || producer.consumeInteger(10, major) ||
       major <= LLVM_VERSION_MAJOR)
-    return "";
-  return ("; this bytecode is from MLIR " + Twine(major) +
-          ", which is newer than this compiler's MLIR " +
-          Twine(LLVM_VERSION_MAJOR) + ", so pass the module as text")
-      .str();
+    return success();
+  return emitError(
+             FileLineColLoc::get(context, bytecode.getBufferIdentifier(), 0, 0))
+         << "this bytecode is from MLIR " << major
+         << ", which is newer than this compiler's MLIR " << LLVM_VERSION_MAJOR
+         << ", so pass the module as text";
 }
 
 /// Other encodings do no harm in a comment, so only a line with an error
@@ -67,16 +71,18 @@ OwningOpRef<ModuleOp> Source::parse() {
   llvm::MemoryBufferRef input =
       *manager->getMemoryBuffer(manager->getMainFileID());
   bool isBinary = isBytecode(input);
-  std::string advice = isBinary ? adviceOnBytecode(input.getBuffer()) : "";
+  if (isBinary && failed(checkProducer(input, &context)))
+    return nullptr;
   ScopedDiagnosticHandler advise(&context, [&](Diagnostic &diagnostic) {
-    if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
-      diagnostic << (isBinary
-                         ? Twine(advice)
-                         : adviceOnText(*manager, diagnostic.getLocation()));
+    if (!isBinary && diagnostic.getSeverity() == DiagnosticSeverity::Error)
+      diagnostic << adviceOnText(*manager, diagnostic.getLocation());
     return failure();
   });
-  ReadingLimits limits(input.getBufferSize(), isBinary, advice);
-  return parseSourceFile<ModuleOp>(manager, &context);
+  ReadingLimits limits(input.getBufferSize(), isBinary);
+  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(manager, &context);
+  if (module && !isBinary && failed(checkPropertiesKept(*manager, *module)))
+    return nullptr;
+  return module;
 }
 
 OwningOpRef<spirv::ModuleOp> Source::deserialize() {

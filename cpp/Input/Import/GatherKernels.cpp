@@ -4,7 +4,9 @@
 #include "Dialect/Program.h"
 #include "Emit/Blocks.h"
 #include "Emit/ToArith.h"
+#include "Input/Import/Meaning.h"
 #include "Input/Precision/CheckTypes.h"
+#include "Input/Verify.h"
 #include "Support/Limits.h"
 #include "Support/Passes.h"
 #include "Target/Layout.h"
@@ -61,7 +63,7 @@ static LogicalResult structureBranches(FunctionOpInterface function) {
     if (!region->hasOneBlock())
       return region->getParentOp()->emitOpError("has several kinds of exit");
   }
-  return success();
+  return regions.empty() ? success() : verifyAfterUpstream(function);
 }
 
 /// The elements of a `dense` or a `dense_resource`; null if there are none.
@@ -83,8 +85,10 @@ static DenseElementsAttr toDense(Attribute value) {
 namespace {
 class Gatherer {
 public:
+  explicit Gatherer(MLIRContext *context) : straySettings(context) {}
+
   LogicalResult makeSelfContained(FunctionOpInterface function) {
-    if (failed(prepare(function, 0)))
+    if (failed(checkIndexWidth(function)) || failed(prepare(function, 0)))
       return failure();
     SmallVector<Operation *> pending = {function};
     while (!pending.empty()) {
@@ -117,6 +121,8 @@ private:
     WalkResult walk = function->walk([&](Operation *op) -> WalkResult {
       ++size;
       removeNotes(op);
+      if (failed(straySettings.check(op)))
+        return failure();
       if (isa<ProgramOp, ReturnOp, SizeOp, CheckOp, DataOp, FlagOp, CopyOp,
               ReadOp, DispatchOp, UpdateOp, PartialsOp>(op))
         return op->emitOpError(
@@ -191,6 +197,7 @@ private:
   }
 
   static constexpr int64_t kInProgress = -1;
+  StraySettings straySettings;
   SymbolTableCollection symbols;
   DenseMap<Operation *, int64_t> sizes;
   DenseMap<Operation *, func::FuncOp> callees;
@@ -295,7 +302,7 @@ static LogicalResult gatherKernels(ModuleOp module) {
   FailureOr<Target> target = commonTarget(*entries);
   if (failed(target))
     return failure();
-  Gatherer gatherer;
+  Gatherer gatherer(module.getContext());
   for (FunctionOpInterface function : *entries)
     if (failed(gatherer.makeSelfContained(function)))
       return failure();

@@ -1,6 +1,7 @@
 #include "Emit/ToArith.h"
 #include "Input/Normalize/Retype.h"
 #include "Input/Normalize/Scatter.h"
+#include "Input/Verify.h"
 #include "Support/Passes.h"
 #include "mlir/Conversion/TosaToArith/TosaToArith.h"
 #include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
@@ -120,11 +121,9 @@ static void broadcastByStride(scf::IfOp op) {
 
 /// Applies what patterns it can. Stock folders would change small floats and
 /// chains of casts.
-static LogicalResult convert(Operation *function,
-                             function_ref<void(RewritePatternSet &)> populate) {
-  RewritePatternSet patterns(function->getContext());
-  populate(patterns);
-  ConversionTarget target(*function->getContext());
+static LogicalResult convert(Operation *root,
+                             const FrozenRewritePatternSet &patterns) {
+  ConversionTarget target(*root->getContext());
   target.markUnknownOpDynamicallyLegal(
       [](Operation *op) -> std::optional<bool> {
         return isTosa(op) ? std::nullopt : std::optional(true);
@@ -133,7 +132,59 @@ static LogicalResult convert(Operation *function,
   target.addLegalOp<tosa::ConstShapeOp, tosa::ConstOp, tosa::ApplyScaleOp>();
   ConversionConfig config;
   config.foldingMode = DialectConversionFoldingMode::Never;
-  return applyPartialConversion(function, target, std::move(patterns), config);
+  return applyPartialConversion(root, target, patterns, config);
+}
+
+/// Makes `op`, a part of upstream's extremum, let any number win over the NaN
+/// that the extremum starts from.
+static void preferNumbers(Operation *op) {
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  using Predicate = arith::CmpFPredicate;
+  Value preferred;
+  if (isa<arith::MaximumFOp>(op))
+    preferred = arith::MaxNumFOp::create(b, op->getOperands());
+  else if (isa<arith::MinimumFOp>(op))
+    preferred = arith::MinNumFOp::create(b, op->getOperands());
+  else if (auto test = dyn_cast<arith::CmpFOp>(op);
+           test && test.getPredicate() == Predicate::OGT) {
+    Value next = test.getLhs();
+    Value wins = arith::CmpFOp::create(b, Predicate::UGT, next, test.getRhs());
+    preferred = arith::AndIOp::create(
+        b, wins, arith::CmpFOp::create(b, Predicate::ORD, next, next));
+  }
+  if (preferred)
+    IRRewriter(b).replaceOp(op, preferred);
+}
+
+/// TOSA starts a maximum or a minimum from infinity, or from NaN if it ignores
+/// NaN. Upstream starts from the largest finite value, and pads with it too.
+static LogicalResult convertExtremum(Operation *op,
+                                     const FrozenRewritePatternSet &patterns) {
+  auto type = dyn_cast<FloatType>(getElementTypeOrSelf(op->getOperand(0)));
+  if (!type)
+    return success();
+  const llvm::fltSemantics &format = type.getFloatSemantics();
+  bool ignoresNaN =
+      APFloat::semanticsHasNaN(format) &&
+      op->getAttrOfType<tosa::NanPropagationModeAttr>("nan_mode").getValue() ==
+          tosa::NanPropagationMode::IGNORE;
+  Operation *previous = op->getPrevNode(), *next = op->getNextNode();
+  if (failed(convert(op, patterns)))
+    return failure();
+  auto restart = [&](Operation *made) {
+    APFloat start(0.0);
+    if (matchPattern(made, m_ConstantFloat(&start)) && start.isLargest() &&
+        (ignoresNaN || APFloat::semanticsHasInf(format)))
+      cast<arith::ConstantOp>(made).setValueAttr(FloatAttr::get(
+          type, ignoresNaN ? APFloat::getQNaN(format)
+                           : APFloat::getInf(format, start.isNegative())));
+    else if (ignoresNaN)
+      preferNumbers(made);
+  };
+  for (Operation *made = next->getPrevNode(); made != previous;
+       made = made->getPrevNode())
+    made->walk(restart);
+  return success();
 }
 
 static void rewrite(Operation *function,
@@ -170,19 +221,26 @@ static LogicalResult lowerTosa(func::FuncOp function) {
   rewrite(function, [&](RewritePatternSet &patterns) {
     tosa::populateTosaToSCFConversionPatterns(&patterns);
     tosa::populateTosaDecomposeTransposeConv(context, patterns);
-    tosa::populateTosaDecomposeDepthwise(context, patterns);
   });
+  if (failed(verifyAfterUpstream(function)))
+    return failure();
 
   DenseSet<Operation *> ownBranches;
   function.walk([&](scf::IfOp op) { ownBranches.insert(op); });
   TypeConverter converter;
   tosa::populateTosaTypeConversion(converter);
-  if (failed(convert(function, [&](RewritePatternSet &patterns) {
-        tosa::populateTosaToLinalgNamedConversionPatterns(converter, &patterns,
-                                                          {});
-        tosa::populateTosaToLinalgConversionPatterns(converter, &patterns);
-        tosa::populateTosaToTensorConversionPatterns(converter, &patterns);
-      })))
+  RewritePatternSet toLinalg(context);
+  tosa::populateTosaToLinalgNamedConversionPatterns(converter, &toLinalg, {});
+  tosa::populateTosaToLinalgConversionPatterns(converter, &toLinalg);
+  tosa::populateTosaToTensorConversionPatterns(converter, &toLinalg);
+  FrozenRewritePatternSet patterns(std::move(toLinalg));
+  for (Operation *op : tosaOpsIn(function))
+    if (isa<tosa::ReduceMaxOp, tosa::ReduceMinOp, tosa::ArgMaxOp,
+            tosa::MaxPool2dOp>(op) &&
+        failed(convertExtremum(op, patterns)))
+      return failure();
+  if (failed(convert(function, patterns)) ||
+      failed(verifyAfterUpstream(function)))
     return failure();
   function.walk([&](scf::IfOp op) {
     if (!ownBranches.contains(op))
@@ -206,7 +264,7 @@ static LogicalResult lowerTosa(func::FuncOp function) {
           "have the front end write linalg instead of TOSA");
     op->erase();
   }
-  return success();
+  return verifyAfterUpstream(function);
 }
 
 namespace {

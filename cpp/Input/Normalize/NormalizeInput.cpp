@@ -1,6 +1,7 @@
 #include "Dialect/Dialect.h"
 #include "Input/Normalize/Normalize.h"
 #include "Input/Normalize/Simplify.h"
+#include "Input/Verify.h"
 #include "Support/Passes.h"
 
 namespace mlir::spirv_ext {
@@ -78,7 +79,8 @@ static LogicalResult normalize(FunctionOpInterface any, SumOptions sums) {
   if (!function)
     return expandComplex(any);
   if (failed(lowerForeignOps(function, sums)) ||
-      failed(expandComplex(function)) || failed(decomposeTensorOps(function)))
+      failed(expandComplex(function)) || failed(decomposeTensorOps(function)) ||
+      failed(verifyAfterUpstream(function)))
     return failure();
   function.walk(deriveIterators);
   widenAssertions(function);

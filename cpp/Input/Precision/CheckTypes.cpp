@@ -167,7 +167,23 @@ static LogicalResult checkConstant(arith::ConstantOp op) {
   return success();
 }
 
+static LogicalResult checkIndexingMaps(linalg::LinalgOp op) {
+  std::optional<int64_t> wide;
+  for (AffineMap map : op.getIndexingMapsArray())
+    map.walkExprs([&](AffineExpr expr) {
+      if (auto number = dyn_cast<AffineConstantExpr>(expr);
+          number && !llvm::isInt<32>(number.getValue()))
+        wide = number.getValue();
+    });
+  if (!wide)
+    return success();
+  return op.emitOpError() << "is indexed with " << *wide
+                          << ", which does not fit the 32 bits of 'index'";
+}
+
 static LogicalResult checkOp(Operation *op) {
+  if (auto structured = dyn_cast<linalg::LinalgOp>(op))
+    return checkIndexingMaps(structured);
   if (isa<UnrealizedConversionCastOp>(op))
     return op->emitOpError(
         "is not supported, unless it changes only the sign of integers");

@@ -13,6 +13,7 @@ from support.checks import (
     whole,
     zeros,
 )
+from support.drivers import DRIVERS
 from support.gpu_kernels import ONE, fold, kernel, scoped, stores
 
 import mlir_spirv_ext as spirv_ext
@@ -136,3 +137,22 @@ def test_subgroup_ops_are_refused_where_the_preset_lacks_them(target):
     body = "%n = arith.index_cast %i : index to i32\n%r = gpu.subgroup_reduce add %n : (i32) -> i32"
     with pytest.raises(spirv_ext.CompileError, match="GroupNonUniformArithmetic"):
         spirv_ext.compile(kernel("", body), target=target)
+
+
+@pytest.mark.parametrize("threads", [6, 22])
+def test_clusters_in_a_part_filled_subgroup(vulkan, opencl, threads):
+    """Of the OpenCL drivers only Intel's has subgroups."""
+    body = """%v = memref.load %out[%i, %c0] : memref<?x?xi32>
+      %sum = gpu.subgroup_reduce add %v cluster(size = 4) : (i32) -> i32
+      %width = gpu.subgroup_size : index
+      %size = arith.index_cast %width : index to i32
+    """ + stores("%sum %size", "i32")
+    source = kernel("%out: memref<?x?xi32>", body, (threads, 1, 1))
+    x = np.arange(1, threads + 1, dtype=np.int32)
+    for device in [vulkan, *[opencl] * ("intel" in DRIVERS["chosen_variants"]())]:
+        out = np.stack([x, x], 1)
+        device.load(spirv_ext.compile(source, device.target))["k"](out, grid=ONE)
+        assert_same(
+            out[:, 0], np.add.reduceat(x, range(0, threads, 4), dtype=x.dtype).repeat(4)[:threads]
+        )
+        assert set(out[:, 1]) in [{4}, {8}, {16}, {32}]

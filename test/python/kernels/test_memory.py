@@ -127,6 +127,27 @@ def test_views(build, target, type):
     assert_all_same(y, want)
 
 
+@pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
+def test_copies_between_memrefs_of_vectors(build, target):
+    elements = ["4xf32", "3xi8", "2x2xbf16", "1xf32"]
+    copies = """%v = memref.load %from_$T[%c0, %c0] : $M
+      memref.store %v, %to_$T[%c0, %c1] : $M
+      %w = vector.load %from_$T[%c0, %c1] : $M, vector<$T>
+      vector.store %w, %to_$T[%c0, %c0] : $M, vector<$T>
+      memref.copy %from_$T, %last_$T : $M to $M"""
+    arrays, want = [], []
+    for element in elements:
+        *shape, type = element.split("x")
+        x = noise(type, 1, 2, *map(int, shape))
+        arrays += [x, np.zeros_like(x), np.zeros_like(x)]
+        want += [x, x[:, ::-1], x]
+    memref = "memref<1x2xvector<$T>>"
+    arguments = each("%from_$T: $M, %to_$T: $M, %last_$T: $M".replace("$M", memref), elements, ",")
+    body = each(scoped(copies.replace("$M", memref)), elements)
+    build(kernel(arguments, body), target)["k"](*arrays, grid=ONE)
+    assert_all_same(arrays, want)
+
+
 @on_every_target
 def test_typed_views_of_bytes_and_memrefs_of_vectors(build, target):
     arguments = """%bytes: memref<64xi8>, %shift: index, %x: memref<?xvector<3xi8>>,
