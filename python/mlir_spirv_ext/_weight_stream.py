@@ -15,12 +15,6 @@ def _aligned(position: int) -> int:
 def program_from(binary: bytes, stream: memoryview | None) -> Program:
     weights: dict[str, Any] = {}
     unsigned, position = [], 0
-    if stream and stream[8:10] == b'{"':
-        position = 8 + int.from_bytes(stream[:8], "little")
-        entries = __import__("json").loads(bytes(stream[8:position])).items()
-        return Program(
-            binary, {n: stream[position:][slice(*e["data_offsets"])] for n, e in entries}
-        )
     while stream and position < len(stream):
         size, name_size, is_unsigned = _HEAD.unpack_from(stream, position)
         name = str(stream[position + _HEAD.size :][:name_size], "utf-8")

@@ -225,7 +225,7 @@ class PhysicalDevice:
             max_buffer_bytes=min(
                 limits.maxStorageBufferRange,
                 self._query("Maintenance3").maxMemoryAllocationSize,
-                max(each.heap_size for each in self.memory_types(self.array_memory)),
+                max((each.heap_size for each in self.memory_types(self.array_memory)), default=0),
             ),
             offset_alignment=limits.minStorageBufferOffsetAlignment,
             faults=vulkan_faults(driver, release, subgroups.subgroupSize),
