@@ -65,6 +65,7 @@ _OPCODES = {
     "TypeBool": 20,
     "TypeInt": 21,
     "TypeFloat": 22,
+    "TypeVector": 23,
     "TypeArray": 28,
     "TypeRuntimeArray": 29,
     "TypeStruct": 30,
@@ -77,8 +78,11 @@ _OPCODES = {
     "Load": 61,
     "Store": 62,
     "AccessChain": 65,
+    "ArrayLength": 68,
     "Decorate": 71,
     "MemberDecorate": 72,
+    "CompositeExtract": 81,
+    "UMod": 137,
     "FAdd": 129,
     "FSub": 131,
     "FMul": 133,
@@ -156,7 +160,7 @@ def probe_binary(probe: Probe, capabilities: Collection[str]) -> bytes:
         ("Return",),
         ("FunctionEnd",),
     ]
-    return _assemble(code)
+    return assemble(code)
 
 
 def _description(height: int, width: int) -> bytes:
@@ -166,7 +170,7 @@ def _description(height: int, width: int) -> bytes:
     return json.dumps({"mlir_spirv_ext": 1, "api": "vulkan", "kernels": [kernel]}).encode()
 
 
-def _assemble(code: list[_Instruction]) -> bytes:
+def assemble(code: list[_Instruction]) -> bytes:
     """Write SPIR-V 1.3, which every Vulkan 1.1 device takes."""
     ids: defaultdict[str, int] = defaultdict(count(1).__next__)
 

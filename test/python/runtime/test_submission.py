@@ -27,7 +27,7 @@ from mlir_spirv_runtime._drivers.commands import (
     Resource,
     Write,
 )
-from mlir_spirv_runtime._drivers.vulkan import queue, recorder
+from mlir_spirv_runtime._drivers.vulkan import copy_kernel, queue, recorder
 from mlir_spirv_runtime._drivers.vulkan.api import lib, vk
 from mlir_spirv_runtime._drivers.vulkan.ordering import independent_groups
 
@@ -177,3 +177,23 @@ def test_a_lost_device_stays_lost(function, monkeypatch):
         for use in (x.numpy, lambda: device.empty(1, np.int8)):
             with pytest.raises(DeviceError, match="is lost"):
                 use()
+
+
+def test_a_gpu_copies_a_large_array_with_a_kernel(calls, monkeypatch):
+    source = """func.func @f(%x: tensor<?xi32>, %y: i32) -> tensor<?xi32> {
+      %c3 = arith.constant 3 : index
+      %r = tensor.insert %y into %x[%c3] : tensor<?xi32>
+      return %r : tensor<?xi32> }"""
+    monkeypatch.setattr(copy_kernel, "PIECE_BYTES", 1 << 19)
+    x = np.arange((1 << 18) + 100, dtype=np.int32)
+    with Device.open("vulkan") as device:
+        driver = device._connection.driver()
+        driver._copy_kernel = copy_kernel.create_copy_kernel(
+            driver._cleanup, driver._physical, driver._device
+        )
+        insert = device.load(mlir_spirv_ext.compile(source))["f"]
+        calls.clear()
+        assert_array_equal(insert(x, -1), np.where(x == 3, -1, x))
+        assert len(calls["vkCmdDispatch"]) == 3 + 1
+        insert(x[:1000], -1)
+        assert len(calls["vkCmdDispatch"]) == 3 + 1 + 1

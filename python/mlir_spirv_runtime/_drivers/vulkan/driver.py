@@ -14,6 +14,7 @@ from ..._format.values import Bytes
 from ..commands import FETCH_BYTES, Launch, Resource
 from ..driver import Candidate, Driver
 from .api import check, create_for, enumerate_all, extension_names, ffi, lib, structure, vk
+from .copy_kernel import create_copy_kernel
 from .descriptors import DescriptorSets
 from .memory import Allocator
 from .physical_device import API_VERSION, DEVICE_MEMORY, PhysicalDevice
@@ -94,6 +95,9 @@ class VulkanDriver(Driver):
             self._scratch_commands = CommandPool(cleanup, self._device, family)
             self._descriptor_sets = DescriptorSets(self._device)
             cleanup.callback(self._descriptor_sets.close)
+            self._copy_kernel = (
+                None if is_cpu else create_copy_kernel(cleanup, physical, self._device)
+            )
             self._timestamps = create_for(
                 cleanup,
                 "QueryPool",
@@ -205,7 +209,9 @@ class VulkanDriver(Driver):
         return buffer, memory
 
     def _recorder(self, pool: CommandPool) -> Recorder:
-        return Recorder(pool, self._descriptor_sets, self._staging, self._submitted_bytes)
+        return Recorder(
+            pool, self._descriptor_sets, self._staging, self._submitted_bytes, self._copy_kernel
+        )
 
     def _scratch_recorder(self) -> Recorder:
         """Start on commands that run once. The staging buffer is then free too."""

@@ -5,7 +5,19 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any, NamedTuple
 
-from ..commands import FETCH_BYTES, Copy, Dispatch, Fetch, Launch, Region, Resource, Write
+from ..commands import (
+    FETCH_BYTES,
+    Command,
+    Copy,
+    Dispatch,
+    Fetch,
+    Launch,
+    Pipeline,
+    Region,
+    Resource,
+    Write,
+)
+from . import copy_kernel
 from .api import check, create_for, ffi, lib, structure, vk
 from .descriptors import DescriptorSets
 from .ordering import independent_groups
@@ -82,12 +94,18 @@ class Recorder:
     """
 
     def __init__(
-        self, pool: CommandPool, sets: DescriptorSets, staging: Any, max_bytes: int
+        self,
+        pool: CommandPool,
+        sets: DescriptorSets,
+        staging: Any,
+        max_bytes: int,
+        copier: Pipeline | None,
     ) -> None:
         self._pool = pool
         self._sets = sets
         self._staging = staging
         self._max_bytes = max_bytes
+        self._copier = copier  # For large copies, unless the driver does them better.
         self._submissions: list[Any] = []
         self._last_kinds: frozenset[type] = frozenset()
         self._begin()
@@ -111,15 +129,13 @@ class Recorder:
         regions, commands = launch.resolve(buffers), launch.commands
         fetches = [position for position, each in enumerate(commands) if isinstance(each, Fetch)]
         for group in independent_groups(launch, regions):
-            self._start_group([type(commands[position]) for position in group])
+            self._start_group([self._kind(commands[position], regions) for position in group])
             for position in group:
                 command = commands[position]
                 if isinstance(command, Dispatch):
                     self._dispatch(command, tuple(map(regions.__getitem__, command.regions)))
                 elif isinstance(command, Copy):
-                    source, start, size = regions[command.source]
-                    target, offset, _ = regions[command.target]
-                    self._copy(source.handle, start, target.handle, offset, size)
+                    self._copy_region(regions[command.source], regions[command.target])
                 elif isinstance(command, Write):
                     self._write(regions[command.target], command.content)
                 else:
@@ -128,6 +144,13 @@ class Recorder:
                     self._copy(source.handle, start, self._staging, landing, FETCH_BYTES)
         if fetches:
             self._barrier(frozenset([Fetch]), frozenset([_Host]))
+
+    def _copier_of(self, source: Region) -> Pipeline | None:
+        return self._copier if source.size >= copy_kernel.LEAST_BYTES else None
+
+    def _kind(self, command: Command, regions: Sequence[Region]) -> type:
+        is_kernel = isinstance(command, Copy) and self._copier_of(regions[command.source])
+        return Dispatch if is_kernel else type(command)
 
     def _begin(self) -> None:
         pointer, submission = self._pool.take()
@@ -172,6 +195,19 @@ class Recorder:
             stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
             lib.vkCmdPushConstants(commands, pipeline.layout, stage, 0, 4 * len(words), words)
         lib.vkCmdDispatch(commands, *dispatch.grid)
+
+    def _copy_region(self, source: Region, target: Region) -> None:
+        copier, size = self._copier_of(source), source.size
+        if not copier:
+            self._copy(
+                source.buffer.handle, source.offset, target.buffer.handle, target.offset, size
+            )
+            return
+        for start in range(0, size, copy_kernel.PIECE_BYTES):
+            piece = min(size - start, copy_kernel.PIECE_BYTES)
+            grid = -(-piece // copy_kernel.WORKGROUP_BYTES), 1, 1
+            bound = (Region(each.buffer, each.offset + start, piece) for each in (source, target))
+            self._dispatch(Dispatch(copier, (0, 1), (), grid, None), tuple(bound))
 
     def _copy(self, source: Any, start: int, target: Any, offset: int, size: int) -> None:
         self._make_room(size)
