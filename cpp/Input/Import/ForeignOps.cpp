@@ -213,6 +213,7 @@ private:
               [&](ValueRange first, ValueRange second) {
                 return comparator.precedes(b, first, second);
               }};
+    sort.ranks = comparator.ranks();
     SmallVector<unsigned> moved(comparator.keys());
     for (unsigned number : moved)
       sort.keys.push_back(tensors[number]);
@@ -277,7 +278,8 @@ private:
       Bool isEarlier = Int(b, first[1]) < Int(b, second[1]);
       return isBefore | (isEarlier & !isAfter);
     };
-    return emitSort(b, {sizes, *dim, kept[*dim], precedes, candidates});
+    return emitSort(b, {sizes, *dim, kept[*dim], precedes, candidates,
+                        /*others=*/{}, comparator.ranks()});
   }
 
   /// One round of butterflies along the last dimension.

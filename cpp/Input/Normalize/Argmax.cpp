@@ -4,6 +4,7 @@
 
 #include "Input/Normalize/Normalize.h"
 #include "Input/Normalize/Selection.h"
+#include "Numerics/Formats/Format.h"
 
 namespace mlir::spirv_ext {
 
@@ -132,7 +133,15 @@ private:
   Bool compare(arith::CmpFPredicate predicate, Value x, Value y) {
     return {b, arith::CmpFOp::create(b, predicate, x, y)};
   }
+  /// A comparison of f32 would need a guard against subnormals.
+  Int bitsAsF32(Value term) {
+    return bitsOf(b, term.getType().isF32()
+                         ? term
+                         : arith::ExtFOp::create(b, b.getF32Type(), term));
+  }
   Bool isNaN(Value term) {
+    if (isFloat && isPacked)
+      return (bitsAsF32(term) & INT32_MAX) > Format::f32().maxCode() + 1;
     return isFloat ? compare(arith::CmpFPredicate::UNO, term, term) : false;
   }
 
@@ -146,9 +155,7 @@ private:
   Int keyOf(Value term) {
     Int key;
     if (isFloat) {
-      if (!term.getType().isF32())
-        term = arith::ExtFOp::create(b, b.getF32Type(), term);
-      Int bits = bitsOf(b, term), magnitude = bits & INT32_MAX;
+      Int bits = bitsAsF32(term), magnitude = bits & INT32_MAX;
       key = select(bits < 0, -magnitude, magnitude);
     } else {
       unsigned width = isPacked ? 32 : 64;

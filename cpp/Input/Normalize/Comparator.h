@@ -1,6 +1,7 @@
 #ifndef SPIRV_EXT_INPUT_NORMALIZE_COMPARATOR_H
 #define SPIRV_EXT_INPUT_NORMALIZE_COMPARATOR_H
 
+#include "Input/Normalize/FloatRanks.h"
 #include "Input/Normalize/TensorBuilder.h"
 
 namespace mlir::spirv_ext {
@@ -13,6 +14,8 @@ public:
 
   /// The numbers of the tensors that it looks at.
   ArrayRef<unsigned> keys() const { return used; }
+  /// If it only compares two floats, `precedes` takes these in their place.
+  std::optional<FloatRanks> ranks() const { return floatRanks; }
   /// Whether one element of each of those belongs strictly before another.
   Bool precedes(TensorBuilder &b, ValueRange first, ValueRange second) const;
 
@@ -23,6 +26,8 @@ private:
   SmallVector<unsigned> used;
   /// Whether it is known to fail for equal elements, as `<=` does not.
   bool isStrict = false;
+  std::optional<FloatRanks> floatRanks;
+  bool descends = false;
 };
 
 } // namespace mlir::spirv_ext

@@ -67,20 +67,23 @@ private:
     return flatten({row.outer, index, row.inner}, {outer, count, inner});
   }
 
+  /// Only a body of the tree is safe to run on values that mean nothing.
+  Value combineIf(Bool condition, Value first, Value second, Value otherwise) {
+    if (body.takesTree())
+      return b.choose(condition, body.combine(b, first, second), otherwise);
+    return branch(
+        condition, [&] { return Values{body.combine(b, first, second)}; },
+        [&] { return Values{otherwise}; })[0];
+  }
+
   Value term(Row row, Int index) {
     Value value =
         body.toTotal(b, b.extract(terms, numberOf(row, index, length)));
     if (!initial)
       return value;
-    return branch(
-        index == 0,
-        [&] {
-          Indices at =
-              unflatten(row.outer * inner + row.inner, without(sizes, dim));
-          Value start = body.toTotal(b, b.extract(initial, at));
-          return Values{body.combine(b, start, value)};
-        },
-        [&] { return Values{value}; })[0];
+    Indices at = unflatten(row.outer * inner + row.inner, without(sizes, dim));
+    return combineIf(index == 0, body.toTotal(b, b.extract(initial, at)), value,
+                     value);
   }
 
   /// For the first term of the block at `first`.
@@ -108,25 +111,18 @@ private:
       Values values;
       for (int64_t step = 0; step < batch; ++step)
         values.push_back(read(trip * batch + step));
-      Values total = before;
-      for (auto [step, value] : llvm::enumerate(values)) {
-        Int index = trip * batch + step;
-        auto alone = [&, value = value] { return Values{value}; };
-        auto added = [&, value = value] {
-          return Values{body.combine(b, total[0], value)};
-        };
-        total = branch(
-            batches.areFull || step == 0 ? Bool(true) : index < count,
-            [&, step = step] {
-              Values next =
-                  branch(step == 0 ? trip == 0 : Bool(false), alone, added);
-              if (visit)
-                visit(index, next[0]);
-              return next;
-            },
-            [&] { return total; });
-      }
-      return total;
+      auto exists = [&](int64_t step) {
+        return batches.areFull || step == 0 ? Bool(true)
+                                            : trip * batch + step < count;
+      };
+      Value total = before[0];
+      for (auto [step, value] : llvm::enumerate(values))
+        total = value = step == 0
+                            ? combineIf(trip != 0, total, value, value)
+                            : combineIf(exists(step), total, value, total);
+      for (int64_t step = 0; visit && step < batch; ++step)
+        b.when(exists(step), [&] { visit(trip * batch + step, values[step]); });
+      return Values{total};
     };
     return b.loop(0, batches.isSingle ? 1 : divideUp(count, batch),
                   fromBits(b, 0, body.totalType()), takeBatch)[0];
@@ -220,7 +216,7 @@ private:
 
   Value afterPrefixes(ArrayRef<Prefix> prefixes, Value total) {
     for (auto [exists, value] : prefixes)
-      total = b.choose(exists, body.combine(b, value, total), total);
+      total = combineIf(exists, value, total, total);
     return total;
   }
 

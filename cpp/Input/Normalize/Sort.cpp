@@ -73,6 +73,9 @@ public:
     hasNumber = !movesKeys || !sort.others.empty();
     if (hasNumber)
       types.push_back(b.getI32Type());
+    tensorTypes = types;
+    if (sort.ranks)
+      types.front() = b.getI32Type();
     chooseTile();
   }
 
@@ -84,7 +87,7 @@ public:
     Int keep = b.pick(isShortened, max(sort.kept, 1), tile);
     Values runs = sortTiles(length, keep, [&](Int row, Int index) {
       Int number = (row / inner * length + index) * inner + row % inner;
-      Record record = movesKeys ? extractAll(keys, number) : Record();
+      Record record = movesKeys ? loadRecord(keys, number) : Record();
       if (hasNumber)
         record.push_back(resize(number, 32).value);
       return record;
@@ -144,6 +147,20 @@ private:
         tensors, [&](Value tensor) { return b.extract(tensor, position); });
   }
 
+  Record loadRecord(ValueRange tensors, Int number) {
+    Record record = extractAll(tensors, number);
+    if (sort.ranks)
+      record.front() = sort.ranks->rankOf(b, record.front());
+    return record;
+  }
+
+  void storeRecord(Record record, ValueRange memory, Int number) {
+    if (sort.ranks)
+      record.front() = sort.ranks->numberOf(b, record.front());
+    for (auto [value, field] : llvm::zip_equal(record, memory))
+      b.store(value, field, number);
+  }
+
   Record choose(Bool condition, ValueRange first, ValueRange second) {
     Record record;
     for (auto [x, y] : llvm::zip_equal(first, second))
@@ -163,7 +180,7 @@ private:
   // Between dispatches each field is a tensor whose last dimension is sorted.
 
   Values newRuns(Int length) {
-    return llvm::map_to_vector<4>(types, [&](Type type) {
+    return llvm::map_to_vector<4>(tensorTypes, [&](Type type) {
       return b.unread(inserting(rowSizes, rowSizes.size(), length), type);
     });
   }
@@ -174,7 +191,7 @@ private:
     Values fields = llvm::map_to_vector<4>(
         runs, [&](Value field) { return b.flat(field); });
     return [this, fields, length](Int row, Int index) {
-      return extractAll(fields, row * length + index);
+      return loadRecord(fields, row * length + index);
     };
   }
 
@@ -321,9 +338,8 @@ private:
       Record record = shared.load(slot);
       Bool isKept = keep.is(tile) ? Bool(true) : place.inSpan < keep;
       b.when(place.exists & isKept, [&] {
-        Int number = place.row * length + place.tile * keep + place.inSpan;
-        for (auto [value, field] : llvm::zip_equal(record, memory))
-          b.store(value, field, number);
+        storeRecord(record, memory,
+                    place.row * length + place.tile * keep + place.inSpan);
       });
     }
   }
@@ -453,9 +469,10 @@ private:
   Indices rowSizes;
   Int rows;
   bool movesKeys, hasNumber;
-  /// The keys as flat tensors, and the types of a record's fields.
+  /// The keys as flat tensors.
   Values keys;
-  SmallVector<Type> types;
+  /// Of a record's fields, in a workgroup and between dispatches.
+  SmallVector<Type> types, tensorTypes;
   /// The records of a workgroup, and of one of its threads.
   int64_t tile, share, threads;
 };

@@ -1,6 +1,7 @@
 #ifndef SPIRV_EXT_INPUT_NORMALIZE_SORT_H
 #define SPIRV_EXT_INPUT_NORMALIZE_SORT_H
 
+#include "Input/Normalize/FloatRanks.h"
 #include "Input/Normalize/TensorBuilder.h"
 
 namespace mlir::spirv_ext {
@@ -15,6 +16,8 @@ struct Sort {
   /// Whether one element of each key belongs strictly before another.
   std::function<Bool(ValueRange, ValueRange)> precedes;
   Values keys = {}, others = {};
+  /// What `precedes` takes in place of the first key, if anything.
+  std::optional<FloatRanks> ranks = std::nullopt;
 };
 
 /// The sorted keys, and then the others.

@@ -121,3 +121,23 @@ def test_several_keys(build, elements):
     order = np.lexsort([each.view(f"u{each.itemsize}") for each in arrays])
     for got, array in zip(build(source)["f"](*arrays), arrays, strict=True):
         assert_same(got, array[order])
+
+
+@pytest.mark.parametrize(
+    ("element", "predicate"), [("f32", "ole"), ("bf16", "ugt"), ("f64", "olt")]
+)
+def test_floats_keep_their_bits_and_their_order(build, element, predicate):
+    source = f"""func.func @f(%x: tensor<3000x{element}>) -> tensor<3000x{element}> {{
+      %r = tm_tensor.sort dimension(0) outs(%x : tensor<3000x{element}>) {{
+      ^bb0(%a: {element}, %b: {element}):
+        %before = arith.cmpf {predicate}, %a, %b : {element}
+        tm_tensor.yield %before : i1
+      }} -> tensor<3000x{element}>
+      return %r : tensor<3000x{element}> }}"""
+    x = noise(element, 3000)
+    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1e-40, -1e-40]
+    x[::3] = np.random.default_rng(0).choice(specials, 1000)
+    with np.errstate(invalid="ignore"):
+        ranks = np.unique(x.astype(np.float64), return_inverse=True)[1]
+    want = x[np.argsort(-ranks if "g" in predicate else ranks, kind="stable")]
+    assert build(source)["f"](x).tobytes() == want.tobytes()
