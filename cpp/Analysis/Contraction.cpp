@@ -2,7 +2,6 @@
 
 #include "Analysis/Reductions.h"
 #include "Analysis/Strides.h"
-#include "Emit/Emitter.h"
 
 namespace mlir::spirv_ext {
 
@@ -31,56 +30,23 @@ std::optional<Slice> Slice::of(linalg::LinalgOp op, Value value) {
   return slice;
 }
 
-/// The op that alone takes the running total, and gives the next.
-static Operation *combinerOf(linalg::LinalgOp op) {
-  if (op->getNumResults() != 1 || !isReduction(op) || holdsAssertion(op))
-    return nullptr;
-  Value total = op.getRegionOutputArgs().front();
-  Operation *last =
-      op.getBlock()->getTerminator()->getOperand(0).getDefiningOp();
-  bool isPlain = last && last->getNumRegions() == 0 &&
-                 last->getNumResults() == 1 && total.hasOneUse() &&
-                 *total.user_begin() == last;
-  return isPlain ? last : nullptr;
-}
-
 /// Tiles hold each value in a word.
 static bool fitsWord(Value value) {
   return value.getType().isIntOrFloat() && bitWidth(value.getType()) <= 32;
 }
 
 std::optional<Fold> Fold::match(linalg::LinalgOp op) {
-  Operation *combine = combinerOf(op);
-  if (!combine || combine->getNumOperands() != 2)
+  std::optional<Accumulation> only = Accumulation::ofOnlyResult(op);
+  if (!only || (only->terms().size() != 1 && !only->isFloatSum()))
     return std::nullopt;
-  Value term = combine->getOperand(combine->getOperand(0) ==
-                                   op.getRegionOutputArgs().front());
-  std::optional<Slice> slice = Slice::of(op, term);
-  if (!slice || !term.getType().isIntOrFloat())
-    return std::nullopt;
-  return Fold{combine, *slice};
-}
-
-/// The ops from a product to the new total; none if there is no product.
-static SmallVector<Operation *> findStep(linalg::LinalgOp op) {
-  Operation *last = combinerOf(op);
-  if (isa_and_present<math::FmaOp>(last))
-    return {last};
-  if (!last || last->getNumOperands() != 2)
-    return {};
-  SmallVector<Operation *> step = {last};
-  Value term =
-      last->getOperand(last->getOperand(0) == op.getRegionOutputArgs().front());
-  while (term.getParentBlock() == op.getBlock() && term.getDefiningOp()) {
-    step.insert(step.begin(), term.getDefiningOp());
-    if (isa<arith::MulFOp, arith::MulIOp>(step.front()))
-      return step;
-    if (!isa<CastOpInterface>(step.front()) ||
-        step.front()->getNumOperands() != 1)
-      break;
-    term = step.front()->getOperand(0);
+  Fold fold{only->step};
+  for (Value term : only->terms()) {
+    std::optional<Slice> slice = Slice::of(op, term);
+    if (!slice || !term.getType().isIntOrFloat())
+      return std::nullopt;
+    fold.terms.push_back(*slice);
   }
-  return {};
+  return fold;
 }
 
 static bool dependsOnLoop(const Slice &slice, unsigned loop) {
@@ -112,9 +78,10 @@ static bool isAlongSteps(linalg::LinalgOp op, const Slice &slice) {
 
 std::optional<Contraction> Contraction::match(linalg::LinalgOp op,
                                               ArrayRef<AffineExpr> loops) {
-  Contraction found{{}, findStep(op)};
-  if (found.step.empty())
+  std::optional<Accumulation> only = Accumulation::ofOnlyResult(op);
+  if (!only || only->opsFromProduct().empty())
     return std::nullopt;
+  Contraction found{{}, only->opsFromProduct()};
   for (auto [number, side] : llvm::enumerate(found.sides)) {
     std::optional<Slice> factor =
         Slice::of(op, found.step.front()->getOperand(number));
@@ -152,6 +119,17 @@ bool Contraction::isWorthTiling() const {
          steps = SizeProduct(stepShape).estimate();
   return std::min(rows, columns) >= 2 && rows * columns >= 256 && steps >= 8 &&
          rows * columns * steps * SizeProduct(batchShape).estimate() >= 1 << 15;
+}
+
+std::optional<unsigned> Contraction::sideOfFewLines() const {
+  auto lines = [&](unsigned side) {
+    const Shape &shape = sides[side].shape;
+    return shape.empty() ? 1
+                         : constantOf(product(shape, shape[0].getContext()))
+                               .value_or(INT64_MAX);
+  };
+  unsigned shorter = lines(1) < lines(0);
+  return lines(shorter) <= kFewLines ? std::optional(shorter) : std::nullopt;
 }
 
 } // namespace mlir::spirv_ext

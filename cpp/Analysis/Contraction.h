@@ -23,13 +23,17 @@ struct Slice {
   SmallVector<Value> captured = {};
 };
 
-/// A reduction with one result, each of whose steps is `combine(total, term)`.
+/// A reduction with one result, whose terms can be computed apart from its
+/// steps. A step takes one term, or the two factors of an `fma`.
 struct Fold {
   static std::optional<Fold> match(linalg::LinalgOp op);
 
-  Operation *combine;
-  Slice term;
+  Operation *step;
+  SmallVector<Slice, 2> terms = {};
 };
+
+/// A side of a product that has no more lines than this gains nothing by tiles.
+constexpr int64_t kFewLines = 8;
 
 /// A reduction of products, whose results form a batch of matrices. One factor
 /// is the same along each row, and the other along each column.
@@ -47,6 +51,8 @@ struct Contraction {
   };
 
   bool isWorthTiling() const;
+  /// The side, if any, that is known to have few lines.
+  std::optional<unsigned> sideOfFewLines() const;
 
   /// The factor that varies with the row, and the one with the column.
   std::array<Side, 2> sides;

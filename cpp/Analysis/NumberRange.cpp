@@ -41,11 +41,11 @@ NumberRange NumberRange::times(NumberRange other) const {
           least + other.least, greatest + other.greatest};
 }
 
-static NumberRange spanOf(Value value, int depth) {
+static NumberRange rangeOf(Value value, int depth) {
   Type type = value.getType();
   if (depth == kMaxDepth)
     return ofType(type);
-  auto of = [&](Value source) { return spanOf(source, depth + 1); };
+  auto of = [&](Value source) { return rangeOf(source, depth + 1); };
   Operation *op = value.getDefiningOp();
   if (!op) {
     auto structured =
@@ -66,6 +66,8 @@ static NumberRange spanOf(Value value, int depth) {
   if (isReshape(op) || isa<tensor::ExtractSliceOp, tensor::ExtractOp,
                            tensor::SplatOp, arith::NegFOp>(op))
     return of(op->getOperand(0));
+  if (isa<arith::SelectOp>(op))
+    return either(of(op->getOperand(1)), of(op->getOperand(2)));
   if (isa<tensor::InsertSliceOp>(op))
     return either(of(op->getOperand(0)), of(op->getOperand(1)));
   if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::SIToFPOp, arith::UIToFPOp>(
@@ -86,7 +88,7 @@ static NumberRange spanOf(Value value, int depth) {
   return ofType(type);
 }
 
-NumberRange NumberRange::of(Value value) { return spanOf(value, 0); }
+NumberRange NumberRange::of(Value value) { return rangeOf(value, 0); }
 
 bool NumberRange::fits(Type type) const {
   const Format *format = Format::of(type);

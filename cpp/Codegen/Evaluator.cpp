@@ -7,37 +7,6 @@
 
 namespace mlir::spirv_ext {
 
-LoopNest::LoopNest(linalg::LinalgOp op)
-    : op(op), reductionShape(spirv_ext::reductionShape(op, loopsOf(op))) {
-  op.getReductionDims(reductionLoops);
-}
-
-Coordinates LoopNest::point(Indexer &indexer, Element output,
-                            Index step) const {
-  linalg::LinalgOp op = this->op;
-  Coordinates point(op.getNumLoops());
-  AffineMap map =
-      op.getIndexingMapMatchingResult(cast<OpResult>(output.tensor));
-  for (auto [dim, coordinate] : llvm::enumerate(
-           indexer.delinearize(output.position, shapeOf(output.tensor))))
-    if (auto loop = dyn_cast<AffineDimExpr>(map.getResult(dim)))
-      point[loop.getPosition()] = coordinate;
-  for (auto [loop, coordinate] : llvm::zip_equal(
-           reductionLoops, indexer.delinearize(step, reductionShape)))
-    point[loop] = coordinate;
-  return point;
-}
-
-Element LoopNest::at(Indexer &indexer, OpOperand &operand,
-                     ArrayRef<Index> point) const {
-  Coordinates coordinates;
-  for (AffineExpr expr :
-       linalg::LinalgOp(op).getMatchingIndexingMap(&operand).getResults())
-    coordinates.push_back(indexer.evaluate(expr, point));
-  return {operand.get(),
-          indexer.linearize(coordinates, shapeOf(operand.get()))};
-}
-
 static bool mayBeEmpty(Value tensor) {
   return constantOf(countOf(tensor)).value_or(0) == 0;
 }
@@ -345,9 +314,18 @@ Evaluator::Recipe Evaluator::planLinalg(linalg::LinalgOp op, Element element) {
       running.push_back(points.empty() || op.payloadUsesValueFromOperand(&init)
                             ? reads.consume_front()
                             : fromBits(e, 0, init.get().getType()));
-    for (const Coordinates &point : points)
+    unsigned result = cast<OpResult>(element.tensor).getResultNumber();
+    std::optional<Accumulation> sum = Accumulation::of(op, result);
+    // So few steps make at most two blocks of the tree.
+    static_assert(kShortReduction <= 2 * kBlockTerms);
+    Value firstBlock;
+    for (auto [step, point] : llvm::enumerate(points)) {
+      if (step != 0 && int64_t(step) == blockTermsOf(op) && sum->isFloatSum())
+        firstBlock = std::exchange(running[result], sum->identity(e));
       running = runStep(nest, point, reads, running);
-    return running[cast<OpResult>(element.tensor).getResultNumber()];
+    }
+    return firstBlock ? sum->combine(e, firstBlock, running[result])
+                      : running[result];
   };
   return recipe;
 }

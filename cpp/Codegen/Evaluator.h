@@ -1,9 +1,8 @@
 #ifndef SPIRV_EXT_CODEGEN_EVALUATOR_H
 #define SPIRV_EXT_CODEGEN_EVALUATOR_H
 
-#include "Analysis/Contraction.h"
-#include "Codegen/Indexer.h"
-#include "Target/Target.h"
+#include "Codegen/LoopNest.h"
+#include "Numerics/Subnormals.h"
 
 namespace mlir::spirv_ext {
 
@@ -19,6 +18,7 @@ struct Staging {
 struct KernelContext {
   Emitter &e;
   const Target &target;
+  SubnormalRule subnormals;
   /// The kernel's own values for the function's arguments: a flat memref for
   /// each tensor, and the scalars.
   DenseMap<Value, Value> buffers = DenseMap<Value, Value>(),
@@ -30,36 +30,9 @@ struct KernelContext {
   /// The elements that the kernel computes, against the limit.
   int64_t work = 0;
   Staging staging = {};
-  /// Whether f32 arithmetic must keep subnormals.
-  bool keepsSubnormals = false;
-};
-
-/// One element of a tensor, in row-major order. A scalar has only element 0.
-struct Element {
-  Value tensor;
-  Index position;
-  /// Which of the thread's rows it is for.
-  unsigned lane = 0;
-  /// Whether it may not exist, because something on the way here is empty.
-  bool mayBeAbsent = false;
-};
-
-/// The loops of a linalg op, as outputs and the steps that each one takes.
-class LoopNest {
-public:
-  explicit LoopNest(linalg::LinalgOp op);
-
-  /// The loop indices of step `step` toward an element of a result.
-  Coordinates point(Indexer &indexer, Element output, Index step) const;
-  /// The element of `operand` that `point` reads or writes.
-  Element at(Indexer &indexer, OpOperand &operand, ArrayRef<Index> point) const;
-
-  linalg::LinalgOp op;
-  /// The trip counts of the reduction loops.
-  Shape reductionShape;
-
-private:
-  SmallVector<unsigned> reductionLoops;
+  /// Whether code may run on wrong values, provided that its results are
+  /// dropped.
+  bool maySpeculate = false;
 };
 
 /// A part of the body of a linalg op, at one point of its loops.

@@ -4,6 +4,8 @@
 #include "Support/Passes.h"
 #include "Target/SingleDispatch.h"
 
+#define DEBUG_TYPE "spirv-ext-generate-kernels"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_GENERATEKERNELS
@@ -30,30 +32,41 @@ static gpu::GPUFuncOp declareKernel(Location loc, StringRef name,
 }
 
 static Launch emitOutputs(KernelContext &context, Indexer &indexer, Block &body,
-                          ArrayRef<Output> outputs) {
-  SmallVector<linalg::LinalgOp> loops;
-  for (auto op : body.getOps<linalg::LinalgOp>())
-    if (isLongReduction(op, loopsOf(op)))
-      loops.push_back(op);
-  std::optional<Launch> launch;
-  if (loops.empty())
-    launch = emitTranspose(context, indexer, outputs);
-  else if (loops.size() == 1 && loops.front()->hasAttr(kTiledNote))
-    launch = emitTiles(context, indexer, loops.front(), outputs);
-  return launch          ? *launch
-         : loops.empty() ? emitMap(context, indexer, outputs)
-                         : emitRows(context, indexer, body, outputs);
+                          ArrayRef<Output> outputs, const Schedule &schedule) {
+  if (schedule.kind != Schedule::Update && countOf(outputs.front().value) == 0)
+    return {1, context.e.getAffineConstantExpr(0)};
+  switch (schedule.kind) {
+  case Schedule::Update:
+    return emitUpdate(context, indexer, outputs);
+  case Schedule::Map:
+    return emitMap(context, indexer, outputs);
+  case Schedule::Transpose:
+    return emitTranspose(context, indexer, outputs.front());
+  case Schedule::Rows:
+    return emitRows(context, indexer, body, outputs, schedule);
+  case Schedule::Tiles:
+  case Schedule::Matrices:
+    return emitTiles(
+        context, indexer,
+        cast<linalg::LinalgOp>(*llvm::find_if(
+            body, [](Operation &op) { return isLongReduction(&op); })),
+        outputs, schedule);
+  }
+  llvm_unreachable("unknown schedule");
 }
 
-/// `given` are the kernel's values for the arguments of a dispatch of
-/// `function`. Returns the count of workgroups.
-static FailureOr<AffineExpr>
-fillKernel(gpu::GPUFuncOp kernel, func::FuncOp function, ArrayRef<Value> given,
-           const Target &target, bool keepsSubnormals) {
+/// Returns the count of workgroups.
+static FailureOr<AffineExpr> fillKernel(gpu::GPUFuncOp kernel,
+                                        func::FuncOp function,
+                                        const Schedule &schedule,
+                                        const SubnormalRule &rule) {
   Emitter e(kernel);
   e.setInsertionPoint(kernel.front().getTerminator());
-  KernelContext context{e, target};
-  context.keepsSubnormals = keepsSubnormals;
+  KernelContext context{e, rule.target, rule};
+  // PoCL's compiler can fail on a loop in a branch between barriers.
+  context.maySpeculate = !rule.target.isOpenCL() && !holdsAssertion(function) &&
+                         !hasScalarLoop(function.front());
+  ArrayRef<BlockArgument> given = kernel.getArguments();
   Values symbols;
   for (Value argument : function.getArguments()) {
     Value value = given.consume_front();
@@ -64,27 +77,35 @@ fillKernel(gpu::GPUFuncOp kernel, func::FuncOp function, ArrayRef<Value> given,
   SmallVector<Output> outputs;
   for (Value result : function.front().getTerminator()->getOperands())
     outputs.push_back({result, given.consume_front()});
-  context.flag = given.empty() ? nullptr : given.front();
+  context.flag = given.empty() ? BlockArgument() : given.front();
 
   Indexer indexer(e, symbols);
-  Launch launch{1, e.getAffineConstantExpr(0)};
-  if (function->hasAttr(kInPlaceNote))
-    launch = emitUpdate(context, indexer, outputs);
-  else if (countOf(outputs.front().value) != 0)
-    launch = emitOutputs(context, indexer, function.front(), outputs);
+  Launch launch =
+      emitOutputs(context, indexer, function.front(), outputs, schedule);
   if (context.work > kMaxKernelOps)
     return emitError(function.getLoc())
            << "this needs more than " << kMaxKernelOps
            << " ops in one kernel once it is fused";
   kernel.setKnownBlockSizeAttr(e.getDenseI32ArrayAttr({launch.threads, 1, 1}));
-  return launch.workgroups;
+  return launch.workgroups * schedule.isChosen;
 }
 
-static LogicalResult generateKernels(ModuleOp module, bool keepsSubnormals) {
+namespace {
+/// One of the kernels of a function.
+struct Variant {
+  gpu::GPUFuncOp kernel;
+  StringRef schedule;
+  AffineExpr workgroups;
+};
+} // namespace
+
+/// Returns the count of kernels.
+static FailureOr<int> generateKernels(ModuleOp module, Denormals denormals) {
   Target target = Target::of(module);
   gpu::GPUModuleOp kernelModule = kernelsOf(module);
   SymbolTable functions(module), kernels(kernelModule);
-  DenseMap<Operation *, std::pair<gpu::GPUFuncOp, AffineExpr>> generated;
+  DenseMap<Operation *, SmallVector<Variant, 1>> generated;
+  int count = 0;
   for (auto program : module.getOps<ProgramOp>()) {
     WalkResult walk = program.walk([&](DispatchOp op) -> WalkResult {
       auto function =
@@ -92,24 +113,35 @@ static LogicalResult generateKernels(ModuleOp module, bool keepsSubnormals) {
       if (!function)
         return op.emitOpError("must come from spirv-ext-form-dispatches");
       SmallVector<Value> given(op.getArguments());
-      auto &[kernel, workgroups] = generated[function];
-      if (!kernel) {
-        kernel = declareKernel(function.getLoc(), function.getName(),
-                               ValueRange(given).getTypes(), kernels);
-        SmallVector<Value> own(kernel.getArguments());
-        FailureOr<AffineExpr> count =
-            fillKernel(kernel, function, own, target, keepsSubnormals);
-        if (failed(count))
-          return failure();
-        workgroups = *count;
-      }
+      SmallVector<Variant, 1> &variants = generated[function];
+      if (variants.empty())
+        for (const Schedule &schedule : chooseSchedules(function, target)) {
+          gpu::GPUFuncOp kernel =
+              declareKernel(function.getLoc(), function.getName(),
+                            ValueRange(given).getTypes(), kernels);
+          LLVM_DEBUG(llvm::dbgs() << kernel.getName() << ": " << schedule.name()
+                                  << " if " << schedule.isChosen << "\n");
+          FailureOr<AffineExpr> workgroups =
+              fillKernel(kernel, function, schedule, {denormals, target});
+          if (failed(workgroups))
+            return failure();
+          variants.push_back({kernel, schedule.name(), *workgroups});
+          ++count;
+        }
       ImplicitLocOpBuilder b(op.getLoc(), op);
-      op.getWorkgroupsMutable().assign(
-          createSize(b, workgroups, [&](AffineExpr symbol) {
-            return given[cast<AffineSymbolExpr>(symbol).getPosition()];
-          }));
-      op.setCalleeAttr(SymbolRefAttr::get(kernelModule.getNameAttr(),
-                                          FlatSymbolRefAttr::get(kernel)));
+      for (auto [kernel, schedule, workgroups] : variants)
+        DispatchOp::create(
+            b,
+            SymbolRefAttr::get(kernelModule.getNameAttr(),
+                               FlatSymbolRefAttr::get(kernel)),
+            given,
+            createSize(
+                b, workgroups,
+                [&](AffineExpr symbol) {
+                  return given[cast<AffineSymbolExpr>(symbol).getPosition()];
+                }))
+            ->setAttr("schedule", b.getStringAttr(schedule));
+      op.erase();
       return success();
     });
     if (walk.wasInterrupted())
@@ -121,7 +153,7 @@ static LogicalResult generateKernels(ModuleOp module, bool keepsSubnormals) {
   // A binary needs an entry point, even if the host has only copies to make.
   if (kernelModule.getOps<gpu::GPUFuncOp>().empty())
     declareKernel(module.getLoc(), "idle", {}, kernels);
-  return success();
+  return count;
 }
 
 namespace {
@@ -130,8 +162,13 @@ struct GenerateKernelsPass final
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(generateKernels(getOperation(), denormals == "exact")))
-      signalPassFailure();
+    FailureOr<Denormals> mode = parseDenormals(&getContext(), denormals);
+    FailureOr<int> count = failed(mode)
+                               ? FailureOr<int>(failure())
+                               : generateKernels(getOperation(), *mode);
+    if (failed(count))
+      return signalPassFailure();
+    kernelCount += *count;
   }
 };
 } // namespace

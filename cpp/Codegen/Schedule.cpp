@@ -1,7 +1,5 @@
 #include "Codegen/Schedule.h"
 
-#include "Numerics/Formats/Codec.h"
-
 namespace mlir::spirv_ext {
 
 static bool isPointwise(Operation *op) {
@@ -13,14 +11,28 @@ static bool isPointwise(Operation *op) {
   return !isa<tensor::ExtractSliceOp, tensor::InsertSliceOp>(op);
 }
 
-FusedOps::FusedOps(const KernelContext &context, ValueRange roots) {
+bool isLongReduction(Operation *op) {
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  return structured && isLongReduction(structured, loopsOf(structured));
+}
+
+bool isPerRow(Operation *op) {
+  return op->hasAttr(kPerRowNote) || isLongReduction(op);
+}
+
+bool hasScalarLoop(Block &body) {
+  return body.walk([](LoopLikeOpInterface) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
+FusedOps::FusedOps(ValueRange roots) {
   SetVector<Value> reached(roots.begin(), roots.end());
   DenseSet<Operation *> counted;
   for (size_t next = 0; next < reached.size(); ++next) {
     Value value = reached[next];
     Operation *op = value.getDefiningOp();
     bool isArray = !shapeOf(value).empty();
-    if (context.buffers.contains(value)) {
+    if (!op && isTensor(value)) {
       if (isArray) {
         inputs.push_back(value);
         widestBits = std::max(widestBits, storageBits(value.getType()));
@@ -28,7 +40,7 @@ FusedOps::FusedOps(const KernelContext &context, ValueRange roots) {
       }
       continue;
     }
-    if (!op || context.perRow.contains(value) || isa<ub::PoisonOp>(op))
+    if (!op || isPerRow(op) || isa<ub::PoisonOp>(op))
       continue;
     if (isReduction(op) && isArray)
       reductions.insert(value);
@@ -129,6 +141,9 @@ void storeElements(KernelContext &context, Indexer &indexer,
 
 Values loop(Emitter &e, Int first, Int end, Int stride, ValueRange start,
             function_ref<Values(Int, ValueRange)> body) {
+  if (!first.value && !end.value && !stride.value &&
+      end.literal - first.literal <= stride.literal)
+    return first.literal < end.literal ? body(first, start) : Values(start);
   auto trips = scf::ForOp::create(
       e, emit(e, first), emit(e, end), emit(e, stride), start,
       [](OpBuilder &, Location, Value, ValueRange) {});
@@ -137,6 +152,43 @@ Values loop(Emitter &e, Int first, Int end, Int stride, ValueRange start,
   scf::YieldOp::create(
       e, body({e, trips.getInductionVar()}, trips.getRegionIterArgs()));
   return trips.getResults();
+}
+
+Values loopIf(KernelContext &context, Bool condition, Int first, Int end,
+              Int stride, ValueRange start,
+              function_ref<Values(Int, ValueRange)> body) {
+  // PoCL's compiler can fail on a loop in a branch between barriers. Other
+  // drivers unroll only a loop whose length they know.
+  if (context.target.isOpenCL())
+    return loop(context.e, first, select(condition, end, first), stride, start,
+                body);
+  return branch(
+      condition,
+      [&] { return loop(context.e, first, end, stride, start, body); },
+      [&] { return Values(start); });
+}
+
+Values speculate(KernelContext &context, function_ref<Values()> quick,
+                 function_ref<Values()> compact) {
+  if (!context.maySpeculate)
+    return quick();
+  Emitter &e = context.e;
+  Values results = branch({e, emit(e, Bool(true))}, quick, compact);
+  results.front().getDefiningOp()->setAttr(kSpeculativeNote, e.getUnitAttr());
+  return results;
+}
+
+Value selectValue(Bool condition, Value a, Value b) {
+  if (!condition.value || a == b)
+    return condition.literal ? a : b;
+  return arith::SelectOp::create(*condition.emitter, condition.value, a, b);
+}
+
+Value pick(Int number, ValueRange values) {
+  Value chosen = values.front();
+  for (auto [i, value] : llvm::enumerate(values))
+    chosen = selectValue(number == i, value, chosen);
+  return chosen;
 }
 
 SmallVector<Index> neighbours(Indexer &indexer, Int group, int64_t width,
@@ -206,36 +258,24 @@ Values loadWords(Emitter &e, Value memory, Int first, int64_t count,
   return values;
 }
 
-bool isSumWithSubnormals(const KernelContext &context, Operation *op) {
-  return context.keepsSubnormals && isa<arith::AddFOp>(op) &&
-         op->getResult(0).getType().isF32() &&
-         !hasAll(flagsOf(op), arith::FastMathFlags::contract);
-}
-
-Bool isTiny(Emitter &e, Value operand) {
-  return unsignedLess((bitsOf(e, operand) & kMagnitudeBits) - 1,
-                      powerOfTwo(-40) - 1);
+Bool assumeMultiples(Indexer &indexer, ArrayRef<AffineExpr> sizes,
+                     int64_t factor) {
+  Bool areMultiples = true;
+  for (AffineExpr size : sizes)
+    if (Index index = indexer.evaluate(size);
+        index.base && index.divisor() % factor != 0) {
+      areMultiples = areMultiples & (indexer.toInt(index) % factor == 0);
+      indexer.assumeMultiple(size, factor);
+    }
+  return areMultiples;
 }
 
 Values specialize(Indexer &indexer, Bool condition, ArrayRef<AffineExpr> sizes,
                   int64_t factor, function_ref<Values(Indexer &, bool)> body) {
-  SmallVector<AffineExpr> open;
-  for (AffineExpr size : sizes) {
-    Index index = indexer.evaluate(size);
-    if (!index.base || index.divisor() % factor == 0)
-      continue;
-    open.push_back(size);
-    condition = condition & (indexer.toInt(index) % factor == 0);
-  }
-  auto side = [&](bool isAligned) {
-    Indexer nested = indexer;
-    if (isAligned)
-      for (AffineExpr size : open)
-        nested.assumeMultiple(size, factor);
-    return body(nested, isAligned);
-  };
+  Indexer aligned = indexer, plain = indexer;
   return branch(
-      condition, [&] { return side(true); }, [&] { return side(false); });
+      condition & assumeMultiples(aligned, sizes, factor),
+      [&] { return body(aligned, true); }, [&] { return body(plain, false); });
 }
 
 } // namespace mlir::spirv_ext

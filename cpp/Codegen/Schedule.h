@@ -7,6 +7,9 @@
 #include "Codegen/Evaluator.h"
 #include "Target/Layout.h"
 
+#define TUNE(name, value)                                                      \
+  (getenv("T_" name) ? int64_t(atoll(getenv("T_" name))) : int64_t(value))
+
 namespace mlir::spirv_ext {
 
 /// A value, and the flat memref that receives it.
@@ -19,20 +22,42 @@ struct Launch {
   AffineExpr workgroups;
 };
 
+/// One way to run the function of a dispatch.
+struct Schedule {
+  enum Kind { Update, Map, Transpose, Rows, Tiles, Matrices };
+
+  StringRef name() const;
+
+  Kind kind;
+  /// 1 for the sizes that it is meant for, and else 0.
+  AffineExpr isChosen;
+  /// The steps, and the lines of each side of a product, to plan for where the
+  /// real ones are not known.
+  int64_t steps = 4096;
+  std::array<int64_t, 2> lines = {2048, 2048};
+  /// For rows of a product: the side whose few lines a thread takes together.
+  std::optional<unsigned> fewSide = std::nullopt;
+};
+
+/// Just one of these is chosen for any sizes.
+SmallVector<Schedule> chooseSchedules(func::FuncOp function,
+                                      const Target &target);
+
 /// Each thread makes some neighbouring elements of every output. Their element
 /// counts must be whole multiples of the least.
 Launch emitMap(KernelContext &context, Indexer &indexer,
                ArrayRef<Output> outputs);
-/// A thread or a workgroup loops over the long reductions of `body` for a row,
-/// and then makes that row of every output.
+/// Some threads loop over the long reductions of `body` for a row, and then
+/// make that row of every output.
 Launch emitRows(KernelContext &context, Indexer &indexer, Block &body,
-                ArrayRef<Output> outputs);
+                ArrayRef<Output> outputs, const Schedule &schedule);
 /// For outputs that follow element by element from the contraction `op`.
-std::optional<Launch> emitTiles(KernelContext &context, Indexer &indexer,
-                                linalg::LinalgOp op, ArrayRef<Output> outputs);
-/// Emits nothing unless the outputs lie across their inputs.
-std::optional<Launch> emitTranspose(KernelContext &context, Indexer &indexer,
-                                    ArrayRef<Output> outputs);
+Launch emitTiles(KernelContext &context, Indexer &indexer, linalg::LinalgOp op,
+                 ArrayRef<Output> outputs, const Schedule &schedule);
+bool suitsMatrixUnits(linalg::LinalgOp op, const Target &target);
+/// For one output that lies across its inputs.
+Launch emitTranspose(KernelContext &context, Indexer &indexer, Output output);
+bool suitsTranspose(Value output);
 /// Threads change only the elements that an insertion or an update names.
 Launch emitUpdate(KernelContext &context, Indexer &indexer,
                   ArrayRef<Output> outputs);
@@ -42,7 +67,7 @@ Launch emitUpdate(KernelContext &context, Indexer &indexer,
 /// The ops that a kernel computes to get some values, back to memory and to
 /// what it has for each row.
 struct FusedOps {
-  FusedOps(const KernelContext &context, ValueRange roots);
+  explicit FusedOps(ValueRange roots);
 
   /// The sum of `costOf` over its ops.
   int64_t cost = 0;
@@ -58,6 +83,11 @@ struct FusedOps {
   SetVector<Value> reductions;
 };
 
+bool isLongReduction(Operation *op);
+/// Whether a kernel computes `op` once for each row.
+bool isPerRow(Operation *op);
+/// Whether the code of an element has a loop of its own.
+bool hasScalarLoop(Block &body);
 SmallVector<Value> valuesOf(ArrayRef<Output> outputs);
 /// How many times the elements of `b` fit those of `a`; 0 unless it is certain.
 int64_t countRatio(Value a, Value b);
@@ -78,6 +108,17 @@ void when(Bool condition, function_ref<void()> body);
 /// An `scf.for`. Its body gets the counter and what the last trip returned.
 Values loop(Emitter &emitter, Int first, Int end, Int stride, ValueRange start,
             function_ref<Values(Int, ValueRange)> body);
+/// The same, but it makes no trip unless `condition` holds.
+Values loopIf(KernelContext &context, Bool condition, Int first, Int end,
+              Int stride, ValueRange start,
+              function_ref<Values(Int, ValueRange)> body);
+/// The values of `quick`. Where its f32 ops would need care, `compact` runs
+/// too, so that the slow path of long code can be short.
+Values speculate(KernelContext &context, function_ref<Values()> quick,
+                 function_ref<Values()> compact);
+Value selectValue(Bool condition, Value a, Value b);
+/// One of `values`, or any if `number` is past the last.
+Value pick(Int number, ValueRange values);
 /// The numbers `width * group` onward, kept below `size`. They stay neighbours
 /// if `width` certainly divides that.
 SmallVector<Index> neighbours(Indexer &indexer, Int group, int64_t width,
@@ -98,13 +139,10 @@ void storeWords(Emitter &emitter, Value memory, Int first, ValueRange values);
 Values loadWords(Emitter &emitter, Value memory, Int first, int64_t count,
                  Type type);
 
-/// Whether `op` is an f32 addition that must keep subnormals which the device
-/// may flush.
-bool isSumWithSubnormals(const KernelContext &context, Operation *op);
-/// Every other f32 is a multiple of 2^-63. So sums of those, or of their
-/// products, are multiples of the least normal number.
-Bool isTiny(Emitter &emitter, Value operand);
-
+/// Lets `indexer` take each of `sizes` for a multiple of `factor`, and returns
+/// whether they are.
+Bool assumeMultiples(Indexer &indexer, ArrayRef<AffineExpr> sizes,
+                     int64_t factor);
 /// Emits `body` for when `condition` holds and each of `sizes` is a multiple of
 /// `factor`, and if that is not certain, again for when it is not so.
 Values specialize(Indexer &indexer, Bool condition, ArrayRef<AffineExpr> sizes,

@@ -120,6 +120,10 @@ private:
     if (keepsSubnormals)
       addFloatControl(function, ExecutionMode::DenormPreserve,
                       Cap::DenormPreserve, 16);
+    if (widths.count(32) && target.has(Fact::DenormPreserveF32) &&
+        !has(function, ExecutionMode::DenormFlushToZero, 32))
+      addFloatControl(function, ExecutionMode::DenormPreserve,
+                      Cap::DenormPreserve, 32);
     SmallVector<Attribute> defaults;
     for (int32_t width : widths) {
       if (usesMasks)

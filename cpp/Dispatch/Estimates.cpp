@@ -75,9 +75,7 @@ void Estimates::estimate(OpResult result) {
   bool isLong = isLongReduction(op);
   if (auto structured = dyn_cast<linalg::LinalgOp>(op);
       isReduction(op) && !isLong) {
-    estimate.cost *=
-        SizeProduct(reductionShape(structured, shapes.loopsOf(structured)))
-            .estimate();
+    estimate.cost *= likelySteps(structured, shapes.loopsOf(structured));
     estimate.shortReduction = op;
   }
 
@@ -114,8 +112,7 @@ void Estimates::estimate(OpResult result) {
       estimate.longReduction = cast<linalg::LinalgOp>(leader);
     openUses[leader] += llvm::count_if(result.getUses(), needsElements);
   }
-  if (estimate.longReduction || holdsAssertion(op) ||
-      isa<UpdateOp, PartialsOp>(op))
+  if (estimate.longReduction || holdsAssertion(op) || isa<UpdateOp>(op))
     estimate = {/*cost=*/1, bitsOf(result), estimate.longReduction};
 
   bool inserts = isa<tensor::InsertSliceOp, tensor::InsertOp>(op);

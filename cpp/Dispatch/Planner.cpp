@@ -43,25 +43,67 @@ struct Kernel : Group {
   SizeProduct count = {};
   /// What it would read from memory if nothing more were fused.
   DenseSet<Value> inputs = {};
-  /// Whether long reductions may join it; the count of results of each; and
-  /// what is true of all that did.
+  /// Whether long reductions may join it.
   bool takesLoops = true;
+  /// The count of results of each that did.
   std::optional<SizeProduct> rows = {};
-  int loops = 0;
-  bool areLoopsShared = true, doLoopsSuitOneThread = true;
+  int loopCount = 0;
+  /// Tiles leave no room for another loop.
+  bool isTiled = false;
+  /// Whether many threads can share each loop.
+  bool areLoopsShared = true;
+  /// Whether each loop is quick enough in one chain.
+  bool doLoopsSuitOneThread = true;
 };
 
 /// The need of one kernel for the elements of a value, at one position.
 struct Use {
-  /// The elements that the kernel computes, the times that the code for one is
-  /// spelt out, and the cost of the code from here to the outputs.
-  double evaluations = 0, copies = 1, codeAfter = 0;
+  /// For all `count` elements of an output.
+  static Use ofOutput(const SizeProduct &count) {
+    Use use;
+    use.evaluations = count.estimate();
+    use.rows = count;
+    return use;
+  }
+
+  /// The use of `read` by an op that has this use, and `code` of its own.
+  Use through(const Read &read, double code) const {
+    Use use = *this;
+    use.evaluations *= read.elements;
+    use.copies *= read.copies;
+    use.codeAfter += code;
+    use.gathers += read.isIndexed;
+    use.rows = rows.common(read.rows);
+    use.includePlaces(read);
+    return use;
+  }
+
+  template <typename Other>
+  void includePlaces(const Other &other) {
+    isInReduction |= other.isInReduction;
+    isInLoop |= other.isInLoop;
+    isInTile |= other.isInTile;
+  }
+
+  /// The elements that the kernel computes.
+  double evaluations = 0;
+  /// The times that the code for one is spelt out.
+  double copies = 1;
+  /// The cost of the code from here to the outputs.
+  double codeAfter = 0;
+  /// The reads by an index from data, from here to the outputs.
+  int gathers = 0;
   /// As in `Read`, for the way from the kernel's outputs.
   SizeProduct rows = {};
-  bool isInReduction = false, isInLoop = false;
-  int gathers = 0;
-  bool isInTile = false;
+  bool isInReduction = false, isInLoop = false, isInTile = false;
 };
+
+/// All uses of an op, added up.
+struct Demand : Use {
+  double positions = 0;
+  SmallPtrSet<Kernel *, 2> kernels;
+};
+
 /// By kernel and by a number for the position, 0 being that of the outputs.
 using Uses = llvm::SmallMapVector<std::pair<Kernel *, unsigned>, Use, 2>;
 
@@ -135,11 +177,9 @@ private:
     if (live.empty())
       return success();
 
-    if (llvm::any_of(op->getUsers(), llvm::IsaPred<PartialsOp>))
-      return fuse(op, live);
     if (runsInPlace(op, isYielded || isNeeded))
       return storeInPlace(op);
-    if (isNeeded || asserts || isa<PartialsOp>(op))
+    if (isNeeded || asserts)
       return store(op, live);
     if (outlivesItsSource(op, isYielded))
       return store(op, live);
@@ -199,11 +239,11 @@ private:
   bool takesLoop(const Kernel &kernel, Value value,
                  linalg::LinalgOp reduction) const {
     SizeProduct rows = countOf(value);
-    if (!kernel.takesLoops || kernel.loops == kMaxLoops ||
+    if (!kernel.takesLoops || kernel.isTiled || kernel.loopCount == kMaxLoops ||
         kernel.rows.value_or(rows) != rows || !rows.divides(kernel.count) ||
         kernel.place->getBlock() != reduction->getBlock())
       return false;
-    if (kernel.loops == 0 && rows == kernel.count)
+    if (kernel.loopCount == 0 && rows == kernel.count)
       return true;
     if (reduction->hasAttr(kTiledNote))
       return false;
@@ -212,6 +252,10 @@ private:
                SizeProduct(steps).estimate() &&
            ((kernel.areLoopsShared && isShared(reduction)) ||
             (kernel.doLoopsSuitOneThread && suitsOneThread(reduction)));
+  }
+
+  static bool isShared(linalg::LinalgOp op) {
+    return isAlongMemory(op) && isParallel(op);
   }
 
   bool suitsOneThread(linalg::LinalgOp op) const {
@@ -249,25 +293,9 @@ private:
     return false;
   }
 
-  bool isWorthStoring(Operation *op, ArrayRef<Value> live) {
-    Value value = live.front();
-    bool isLong = estimates.isLongReduction(op);
-    if (!isLong &&
-        (isView(op) || isWidening(op) || estimates.isTrivial(value) ||
-         !llvm::all_of(live, isStorable)))
-      return false;
-    if (overfills(op, live))
-      return true;
-    Estimate estimate = estimates.of(value);
-    Kernel *sole = soleUserByRows(live);
-    if (estimate.longReduction)
-      return !sole || !takesLoop(*sole, value, estimate.longReduction) ||
-             !llvm::all_equal(
-                 llvm::map_range(live, [&](Value v) { return layoutOf(v); }));
-
-    Use all{/*evaluations=*/0, /*copies=*/0};
-    double positions = 0;
-    SmallPtrSet<Kernel *, 2> users;
+  Demand demandFor(Operation *op, ArrayRef<Value> live) {
+    Demand all;
+    all.copies = 0;
     for (Value result : live)
       for (auto &[key, use] : uses[result]) {
         // What is outside a loop of the host would be computed for each trip.
@@ -275,45 +303,96 @@ private:
             use.evaluations *
             (key.first->place->getBlock() == op->getBlock() ? 1 : 16);
         all.copies += use.copies;
-        all.isInReduction |= use.isInReduction;
-        all.isInLoop |= use.isInLoop;
-        all.isInTile |= use.isInTile;
-        users.insert(key.first);
-        ++positions;
-        if (use.codeAfter > kMaxCode || use.gathers > kMaxFusedGathers)
-          return true;
+        all.codeAfter = std::max(all.codeAfter, use.codeAfter);
+        all.gathers = std::max(all.gathers, use.gathers);
+        all.includePlaces(use);
+        all.kernels.insert(key.first);
+        ++all.positions;
       }
-    // A thread takes a whole block of a short reduction, and reduces it once.
-    if (int64_t ratio = sole ? sole->count.ratioTo(countOf(value)) : 0;
-        estimate.shortReduction && ratio > 1 && ratio <= kShortReduction &&
-        llvm::isPowerOf2_64(ratio) && !all.isInLoop && !sole->rows)
-      return false;
-    if ((positions - 1) * estimate.cost > kMaxRepeatedCode ||
-        (all.copies - 1) * estimate.cost > kMaxUnrolledCode)
-      return true;
+    return all;
+  }
 
-    // One kernel can then take the loops too.
-    if (estimate.spreadsTotals && (users.size() > 1 || all.isInTile))
-      return true;
+  /// Storing it would save no work, or is not possible.
+  bool isNeverStored(Operation *op, ArrayRef<Value> live) const {
+    return !estimates.isLongReduction(op) &&
+           (isView(op) || isWidening(op) || estimates.isTrivial(live.front()) ||
+            !llvm::all_of(live, isStorable));
+  }
 
-    double count = countOf(value).estimate();
-    if ((all.evaluations - count * live.size()) * estimate.cost <=
-        kLaunchCost + kTrafficCost * count)
+  /// One kernel needs a result for each of its rows, and can run the loop.
+  bool joinsRows(ArrayRef<Value> live, linalg::LinalgOp reduction) {
+    Kernel *sole = soleUserByRows(live);
+    return sole && takesLoop(*sole, live.front(), reduction) &&
+           llvm::all_equal(
+               llvm::map_range(live, [&](Value v) { return layoutOf(v); }));
+  }
+
+  /// A thread takes a whole block of a short reduction, and reduces it once.
+  bool isReducedOnceInBlock(ArrayRef<Value> live, const Demand &demand) {
+    Kernel *sole = soleUserByRows(live);
+    int64_t ratio = sole ? sole->count.ratioTo(countOf(live.front())) : 0;
+    return estimates.of(live.front()).shortReduction && ratio > 1 &&
+           ratio <= kShortReduction && llvm::isPowerOf2_64(ratio) &&
+           !demand.isInLoop && !sole->rows;
+  }
+
+  static bool repeatsMuchCode(const Estimate &estimate, const Demand &demand) {
+    return (demand.positions - 1) * estimate.cost > kMaxRepeatedCode ||
+           (demand.copies - 1) * estimate.cost > kMaxUnrolledCode;
+  }
+
+  /// Once a norm is stored, one kernel can take its loops too.
+  static bool isSharedNorm(const Estimate &estimate, const Demand &demand) {
+    return estimate.spreadsTotals &&
+           (demand.kernels.size() > 1 || demand.isInTile);
+  }
+
+  /// A row is still in the cache when a kernel passes over it again.
+  static bool isCachedRow(const Estimate &estimate, const Demand &demand,
+                          double count) {
+    return demand.kernels.size() == 1 && (*demand.kernels.begin())->rows &&
+           !demand.isInTile && demand.evaluations <= kMaxLoops * count &&
+           !estimate.shortReduction && estimate.cost <= 2 * kMemoryBoundCost;
+  }
+
+  /// Padding costs a tile only a test of its coordinates.
+  bool isPaddingOfTile(Operation *op, const Demand &demand) const {
+    return demand.isInTile && isa<tensor::InsertSliceOp>(op) &&
+           estimates.isTrivial(op->getOperand(1));
+  }
+
+  /// Cheap work hides behind the loads, unless a reduction does it in each
+  /// step. Even then, what is decoded from a smaller array is better left so.
+  bool hidesBehindLoads(Value value, const Demand &demand) const {
+    Estimate estimate = estimates.of(value);
+    return estimate.cost <= kMemoryBoundCost && !estimate.shortReduction &&
+           (!demand.isInReduction ||
+            estimates.bitsOf(value) >= 2 * estimate.sourceBits);
+  }
+
+  bool isWorthStoring(Operation *op, ArrayRef<Value> live) {
+    if (isNeverStored(op, live))
       return false;
-    // A row is still in the cache when a kernel passes over it again.
-    if (users.size() == 1 && (*users.begin())->rows && !all.isInTile &&
-        all.evaluations <= kMaxLoops * count && !estimate.shortReduction &&
-        estimate.cost <= 2 * kMemoryBoundCost)
+    if (overfills(op, live))
+      return true;
+    Estimate estimate = estimates.of(live.front());
+    if (estimate.longReduction)
+      return !joinsRows(live, estimate.longReduction);
+
+    Demand demand = demandFor(op, live);
+    if (demand.codeAfter > kMaxCode || demand.gathers > kMaxFusedGathers)
+      return true;
+    if (isReducedOnceInBlock(live, demand))
       return false;
-    // Padding costs a tile only a test of its coordinates.
-    if (all.isInTile && isa<tensor::InsertSliceOp>(op) &&
-        estimates.isTrivial(op->getOperand(1)))
-      return false;
-    // Cheap work hides behind the loads, unless a reduction does it in each
-    // step. Even then, what is decoded from a smaller array is better left so.
-    return estimate.cost > kMemoryBoundCost || estimate.shortReduction ||
-           (all.isInReduction &&
-            estimates.bitsOf(value) < 2 * estimate.sourceBits);
+    if (repeatsMuchCode(estimate, demand) || isSharedNorm(estimate, demand))
+      return true;
+    double count = countOf(live.front()).estimate();
+    double repeatedWork =
+        (demand.evaluations - count * live.size()) * estimate.cost;
+    return repeatedWork > kLaunchCost + kTrafficCost * count &&
+           !isCachedRow(estimate, demand, count) &&
+           !isPaddingOfTile(op, demand) &&
+           !hidesBehindLoads(live.front(), demand);
   }
 
   /// Results share a kernel if they have as many elements, or if one is the
@@ -347,7 +426,7 @@ private:
       SizeProduct count = countOf(value);
       bool isAlike = count == kernel->count;
       addUse(value, kernel, isAlike ? 0 : ++positionCount,
-             {count.estimate(), 1, 0, count});
+             Use::ofOutput(count));
       if (!isWorthStoring(value.getDefiningOp(), value) &&
           (isAlike || !estimates.of(value).longReduction)) {
         kernel->outputs.push_back(value);
@@ -381,7 +460,7 @@ private:
     kernel.count = countOf(outputs.front());
     for (Value output : outputs) {
       uses.erase(output);
-      addUse(output, &kernel, 0, {kernel.count.estimate(), 1, 0, kernel.count});
+      addUse(output, &kernel, 0, Use::ofOutput(kernel.count));
     }
     return kernel;
   }
@@ -393,7 +472,6 @@ private:
       byLayout[layoutOf(value)].push_back(value);
     for (ArrayRef<Value> outputs : llvm::make_second_range(byLayout)) {
       Kernel &kernel = startKernel(op, outputs);
-      kernel.takesLoops = !isa<PartialsOp>(op);
       if (yielded.contains(outputs.front()) && !holdsAssertion(op))
         open.push_back(&kernel);
       if (failed(fuse(op, outputs)))
@@ -437,9 +515,7 @@ private:
     known.codeAfter = std::max(known.codeAfter, use.codeAfter);
     known.gathers = std::max(known.gathers, use.gathers);
     known.rows = known.rows.common(use.rows);
-    known.isInReduction |= use.isInReduction;
-    known.isInLoop |= use.isInLoop;
-    known.isInTile |= use.isInTile;
+    known.includePlaces(use);
   }
 
   void enter(Operation *op, Value value, Kernel &kernel, const Use &use) {
@@ -455,8 +531,8 @@ private:
         estimates.isLongReduction(op))
       kernel.perRow.insert(op);
     if (isNew && estimates.isLongReduction(op)) {
-      // Tiles leave no room for another loop.
-      kernel.loops = op->hasAttr(kTiledNote) ? kMaxLoops : kernel.loops + 1;
+      ++kernel.loopCount;
+      kernel.isTiled |= op->hasAttr(kTiledNote);
       kernel.areLoopsShared &= isShared(cast<linalg::LinalgOp>(op));
       kernel.doLoopsSuitOneThread &= suitsOneThread(cast<linalg::LinalgOp>(op));
     }
@@ -473,9 +549,8 @@ private:
       for (auto &[key, use] : mine) {
         auto [kernel, position] = key;
         enter(op, value, *kernel, use);
-        double evaluations = kernel->perRow.contains(op)
-                                 ? countOf(value).estimate()
-                                 : use.evaluations;
+        if (kernel->perRow.contains(op))
+          use.evaluations = countOf(value).estimate();
         for (const Read &read : reads) {
           if (kernel->isInPlace && op == kernel->place &&
               isTensor(read.value) && !read.position)
@@ -492,12 +567,7 @@ private:
                         .try_emplace({position, read.position}, ++positionCount)
                         .first->second
                   : position;
-          addUse(read.value, kernel, next,
-                 {evaluations * read.elements, use.copies * read.copies,
-                  use.codeAfter + code, use.rows.common(read.rows),
-                  use.isInReduction || read.isInReduction,
-                  use.isInLoop || read.isInLoop, use.gathers + read.isIndexed,
-                  use.isInTile || read.isInTile});
+          addUse(read.value, kernel, next, use.through(read, code));
         }
       }
     }

@@ -71,8 +71,7 @@ SmallVector<Read> readsOf(OpResult result, Shapes &shapes) {
           read.elements = kGuessedTrips, read.isInReduction = true;
     } else if (structured) {
       describeLinalgRead(read, *operand, result, shapes);
-    } else if (isTensor(result) &&
-               !isa<tensor::ExtractSliceOp, PartialsOp>(op) &&
+    } else if (isTensor(result) && !isa<tensor::ExtractSliceOp>(op) &&
                !(isa<tensor::InsertSliceOp>(op) &&
                  operand->getOperandNumber() == 0)) {
       read.position = nullptr;
@@ -81,7 +80,7 @@ SmallVector<Read> readsOf(OpResult result, Shapes &shapes) {
       read.rows = SizeProduct(shapes.of(result));
     if (isReduction(op) && !(user == op && structured.isDpsInit(operand))) {
       Shape loops = shapes.loopsOf(structured);
-      double steps = SizeProduct(reductionShape(structured, loops)).estimate();
+      double steps = likelySteps(structured, loops);
       read.isInTile = op->hasAttr(kTiledNote);
       read.elements *= read.isInTile ? steps / kTileReuse : steps;
       read.isInReduction = true;

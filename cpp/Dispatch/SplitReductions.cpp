@@ -1,10 +1,220 @@
+// Marks the reductions that sum in the tree. One that has too few results to
+// fill a device becomes two: the first reduces each part of the steps, and the
+// second the parts. A part of a tree sum is a node of the tree, so the split
+// changes no bit.
+
+#include "Analysis/Contraction.h"
 #include "Analysis/Reductions.h"
+#include "Input/Normalize/TensorBuilder.h"
+#include "Numerics/Options.h"
 #include "Support/Passes.h"
+
+#define TUNE(name, value)                                                      \
+  (getenv("T_" name) ? int64_t(atoll(getenv("T_" name))) : int64_t(value))
+#define DEBUG_TYPE "spirv-ext-split-reductions"
 
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_SPLITREDUCTIONS
 #include "Support/Passes.h.inc"
+
+constexpr int64_t kGroupTerms = kBlockTerms * kGroupSize;
+/// The results that fill a large GPU: where a workgroup shares each one, where
+/// a few threads do, and in tiles.
+constexpr int64_t kEnoughAlong = 1 << 10, kEnoughAcross = 1 << 14,
+                  kEnoughTiled = 1 << 20;
+/// The least steps of a part of a product whose order is free.
+constexpr int64_t kLeastFreePart = 512;
+/// A norm loses its fusion when it is split, so its rows must be very long, or
+/// of unknown length and very few.
+constexpr int64_t kLongNorm = 1 << 16, kFewNorms = 8;
+
+static void markTree(linalg::LinalgOp op) {
+  bool hasSum = false;
+  for (unsigned result : llvm::seq(op->getNumResults())) {
+    std::optional<Accumulation> each = Accumulation::of(op, result);
+    if (!each || !(each->isFloatSum() || each->isOrderFree()))
+      return;
+    hasSum |= !each->isOrderFree();
+  }
+  if (hasSum)
+    op->setAttr(kTreeNote, Builder(op).getI64IntegerAttr(kBlockTerms));
+}
+
+/// Whether the results of `op` soon go back to each element of their rows.
+static bool isNorm(linalg::LinalgOp op) {
+  SetVector<Value> reached(op->result_begin(), op->result_end());
+  for (size_t next = 0; next < reached.size() && next < 32; ++next)
+    for (OpOperand &use : reached[next].getUses()) {
+      auto user = dyn_cast<linalg::LinalgOp>(use.getOwner());
+      if (!user) {
+        reached.insert_range(use.getOwner()->getResults());
+      } else if (!isReduction(user)) {
+        for (auto [loop, count] : llvm::enumerate(user.getStaticLoopRanges()))
+          if (count != 1 &&
+              !user.getMatchingIndexingMap(&use).isFunctionOfDim(loop))
+            return true;
+        reached.insert_range(user->getResults());
+      }
+    }
+  return false;
+}
+
+namespace {
+/// The sizes of a split, and the count of results from which on it is needless.
+struct Split {
+  int64_t partSteps, leastSteps, enoughResults;
+};
+} // namespace
+
+static std::optional<Split> chooseSplit(linalg::LinalgOp op) {
+  Shape loops, parallel;
+  for (auto [loop, count] : llvm::enumerate(op.getStaticLoopRanges())) {
+    loops.push_back(ShapedType::isStatic(count)
+                        ? getAffineConstantExpr(count, op.getContext())
+                        : getAffineSymbolExpr(loop, op.getContext()));
+    if (op.getIteratorTypesArray()[loop] == utils::IteratorType::parallel)
+      parallel.push_back(loops.back());
+  }
+  int64_t steps = mostSteps(op, loops);
+  std::optional<int64_t> results =
+      constantOf(product(parallel, op.getContext()));
+  int64_t knownResults = SizeProduct(parallel).constant;
+
+  auto byRows = [](bool isAlong, int64_t together) {
+    return isAlong
+               ? Split{kGroupTerms, 4 * kGroupTerms, kEnoughAlong * together}
+               : Split{kGroupTerms, 2 * kGroupTerms, kEnoughAcross * together};
+  };
+  Split split = byRows(isAlongMemory(op), 1);
+  std::optional<Contraction> product = Contraction::match(op, loops);
+  if (product && product->isWorthTiling()) {
+    split = {kGroupTerms, 2 * kGroupTerms, kEnoughTiled};
+    if (std::optional<unsigned> few = product->sideOfFewLines()) {
+      split = byRows(product->sides[1 - *few].isAlongSteps,
+                     SizeProduct(product->sides[*few].shape).constant);
+    } else if (isOrderFree(op) && steps != INT64_MAX) {
+      // Without a count of results, only a long product is worth a second pass.
+      int64_t parts = results ? TUNE("ENOUGH", kEnoughTiled) /
+                                    std::max<int64_t>(*results, 1)
+                              : std::max<int64_t>(steps / kGroupTerms, 1) * 2;
+      split.partSteps = std::max<int64_t>(
+          llvm::alignTo(llvm::divideCeil(steps, std::max<int64_t>(parts, 1)),
+                        kGroupSize),
+          kLeastFreePart);
+      if (results)
+        split.leastSteps = 2 * kLeastFreePart;
+    }
+  } else if (isAlongMemory(op) && isNorm(op)) {
+    if (steps == INT64_MAX && results.value_or(INT64_MAX) > kFewNorms)
+      return std::nullopt;
+    split.leastSteps = kLongNorm;
+  }
+  if (steps < split.leastSteps || steps <= split.partSteps ||
+      knownResults >= split.enoughResults || knownResults == 0)
+    return std::nullopt;
+  return split;
+}
+
+/// A `linalg.generic` with a loop for each dimension of its first input, which
+/// reduces the first of those if `dest` lacks it. Other inputs may lack it too.
+static Value build(TensorBuilder &b, ValueRange inputs, Value dest,
+                   function_ref<Value(ValueRange)> body) {
+  auto rankOf = [](Value x) { return cast<ShapedType>(x.getType()).getRank(); };
+  int64_t rank = std::max(rankOf(inputs.front()), rankOf(dest));
+  SmallVector<AffineMap> maps;
+  SmallVector<Type> types;
+  for (Value operand : llvm::concat<Value>(inputs, ValueRange(dest))) {
+    maps.push_back(
+        AffineMap::getMinorIdentityMap(rank, rankOf(operand), b.getContext()));
+    types.push_back(getElementTypeOrSelf(operand));
+  }
+  SmallVector iterators(rank, utils::IteratorType::parallel);
+  if (rankOf(dest) < rank)
+    iterators.front() = utils::IteratorType::reduction;
+  auto op = linalg::GenericOp::create(b, dest.getType(), inputs, dest, maps,
+                                      iterators);
+  OpBuilder::InsertionGuard guard(b);
+  Block *block = b.createBlock(&op.getRegion(), {}, types,
+                               SmallVector(types.size(), b.getLoc()));
+  linalg::YieldOp::create(b, body(block->getArguments()));
+  return op.getResult(0);
+}
+
+/// The first reduction: a copy of `op` with a loop over the parts.
+static linalg::GenericOp reduceParts(TensorBuilder &b, linalg::LinalgOp op,
+                                     Int parts, int64_t partSteps) {
+  SmallVector<AffineMap> maps;
+  Values starts;
+  for (OpOperand &operand : op->getOpOperands()) {
+    AffineMap map = op.getMatchingIndexingMap(&operand);
+    Shape indices(map.getResults());
+    if (op.isDpsInit(&operand)) {
+      indices.insert(indices.begin(), b.getAffineDimExpr(op.getNumLoops()));
+      Value identity = Accumulation::of(op, starts.size())->identity(b);
+      Value dest = b.empty(inserting(b.sizesOf(operand.get()), 0, parts),
+                           getElementTypeOrSelf(operand.get()));
+      starts.push_back(build(b, operand.get(), dest, [&](ValueRange in) {
+        Bool isFirst = Int(b, linalg::IndexOp::create(b, 0)) == 0;
+        return identity
+                   ? arith::SelectOp::create(b, isFirst.value, in[0], identity)
+                   : in[0];
+      }));
+    }
+    maps.push_back(
+        AffineMap::get(op.getNumLoops() + 1, 0, indices, b.getContext()));
+  }
+  SmallVector<utils::IteratorType> iterators = op.getIteratorTypesArray();
+  iterators.push_back(utils::IteratorType::parallel);
+  auto first =
+      linalg::GenericOp::create(b, ValueRange(starts).getTypes(),
+                                op.getDpsInputs(), starts, maps, iterators);
+  IRMapping mapping;
+  op->getRegion(0).cloneInto(&first.getRegion(), mapping);
+  for (StringRef note : {kTreeNote, kFastProductNote})
+    if (Attribute value = op->getAttr(note))
+      first->setAttr(note, value);
+  first->setAttr(kPartNote, b.getI64IntegerAttr(partSteps));
+  return first;
+}
+
+static void split(linalg::LinalgOp op, Split sizes) {
+  TensorBuilder b(op);
+  Int steps = 1, results = 1;
+  for (auto [range, iterator] : llvm::zip_equal(
+           op.createLoopRanges(b, b.getLoc()), op.getIteratorTypesArray())) {
+    Int &count = iterator == utils::IteratorType::parallel ? results : steps;
+    count = count * b.indexOf(range.size);
+  }
+  Int parts =
+      select((results < sizes.enoughResults) & (steps >= sizes.leastSteps),
+             (steps + (sizes.partSteps - 1)) / sizes.partSteps, 1);
+  if (parts.value)
+    parts = resize(parts, b.getIndexType());
+  linalg::GenericOp first = reduceParts(b, op, parts, sizes.partSteps);
+
+  Values totals;
+  for (auto [number, initial] : llvm::enumerate(op.getDpsInits())) {
+    Accumulation each = *Accumulation::of(op, number);
+    Value start = initial;
+    if (Value identity = each.identity(b))
+      start = linalg::FillOp::create(b, identity, initial).getResult(0);
+    Value total = build(b, first.getResult(number), start, [&](ValueRange in) {
+      return each.combine(b, in[1], in[0]);
+    });
+    if (!each.isOrderFree())
+      total.getDefiningOp()->setAttr(kTreeNote,
+                                     b.getI64IntegerAttr(kGroupSize));
+    if (each.mayChangeInitial() && steps.value) {
+      Value isEmpty = emit(b, steps == 0);
+      total = build(b, {total, initial}, initial, [&](ValueRange in) {
+        return arith::SelectOp::create(b, isEmpty, in[1], in[0]);
+      });
+    }
+    totals.push_back(total);
+  }
+  b.replace(op, totals);
+}
 
 namespace {
 struct SplitReductionsPass final
@@ -12,7 +222,24 @@ struct SplitReductionsPass final
   using Base::Base;
 
   void runOnOperation() override {
-    getOperation().walk([](linalg::LinalgOp op) { splitReduction(op); });
+    FailureOr<bool> isTree =
+        parseSwitch(&getContext(), "sums", sums, "sequential", "tree");
+    if (failed(isTree))
+      return signalPassFailure();
+    getOperation().walk([&](linalg::LinalgOp op) {
+      if (!isReduction(op) || !op.hasPureTensorSemantics())
+        return;
+      if (*isTree)
+        markTree(op);
+      if (!isParallel(op) || !llvm::all_of(op->getResults(), isStorable))
+        return;
+      if (std::optional<Split> sizes = chooseSplit(op)) {
+        LLVM_DEBUG(llvm::dbgs() << op.getLoc() << ": parts of "
+                                << sizes->partSteps << " steps\n");
+        split(op, *sizes);
+        ++splitCount;
+      }
+    });
   }
 };
 } // namespace

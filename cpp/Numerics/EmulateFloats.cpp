@@ -6,7 +6,7 @@
 #include "Numerics/Formats/NativeHalves.h"
 #include "Numerics/Formats/PairDecoder.h"
 #include "Numerics/Formats/SmallArithmetic.h"
-#include "Numerics/Options.h"
+#include "Numerics/Subnormals.h"
 #include "Support/Passes.h"
 #include "Target/Target.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -33,23 +33,17 @@ bool computesWithSmallFloat(Operation *op) {
                       llvm::any_of(op->getResultTypes(), Format::ofSmall));
 }
 
-bool mayFlushF32(Operation *op) {
-  return (isApproximateExtremum(op) ||
-          isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::CmpFOp>(
-              op)) &&
-         getElementTypeOrSelf(op->getOperand(0)).isF32() && !isNative(op);
-}
-
-/// Whether nothing but f32 arithmetic sees `value`. Where a device would flush
-/// it as a result, that arithmetic would flush it as an operand.
-static bool feedsOnlyArithmetic(Value value) {
+/// Whether nothing sees `value` but f32 arithmetic that may flush it.
+static bool feedsOnlyFlushing(Value value, const SubnormalRule &rule) {
+  if (rule.mode == Denormals::Exact)
+    return false;
   if (isNative(value.getDefiningOp()))
     return true;
   return value.getType().isF32() && !value.use_empty() &&
-         llvm::all_of(value.getUsers(), [](Operation *user) {
-           return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(user) ||
-                  (isa<math::FmaOp>(user) &&
-                   hasAll(flagsOf(user), Flags::contract));
+         llvm::all_of(value.getUsers(), [&](Operation *user) {
+           return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, math::FmaOp>(
+                      user) &&
+                  !rule.mustKeep(user);
          });
 }
 
@@ -87,8 +81,9 @@ namespace {
 struct Emulation {
   Saturation saturation;
   Denormals denormals;
-  /// Whether the output may hold SPIR-V ops, as it may inside the pipeline.
-  bool mayEmitSpirv;
+  /// Inside the pipeline the output may hold SPIR-V ops, and the f32 ops that
+  /// still need care are those of slow paths.
+  bool isInPipeline;
 };
 
 class Emulator {
@@ -102,12 +97,13 @@ public:
     const Target &target = targets.of(op);
     policy.mayFlush =
         options.denormals == Denormals::Flush ||
+        (options.isInPipeline && target.keepsSubnormalsInBasicOps()) ||
         (options.denormals == Denormals::Preserve && actsAsF32(policy.flags));
-    hasHalves = options.mayEmitSpirv && target.hasExactHalves() && e.isScalar();
+    hasHalves = options.isInPipeline && target.hasExactHalves() && e.isScalar();
     policy.ieeeArithmetic = target.hasIeeeArithmetic();
     // Outside a loop memory is the limit, and a kernel need not ask for
     // Float16.
-    decodesPairs = options.mayEmitSpirv && policy.ieeeArithmetic &&
+    decodesPairs = options.isInPipeline && policy.ieeeArithmetic &&
                    !target.isOpenCL() &&
                    target.allows(spirv::Capability::Float16) &&
                    op->getParentOfType<LoopLikeOpInterface>();
@@ -176,12 +172,35 @@ private:
       return {scaleDown(op)};
     if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
       return {arithmetic(op)};
+    if (isa<math::FmaOp>(op) && getElementTypeOrSelf(type).isF32())
+      return {fmaOfF32(op).value};
     if (isa<math::FmaOp, vector::FMAOp>(op) &&
-        !hasAll(policy.flags, Flags::contract)) {
-      auto in = [&](unsigned i) { return unpack(widen(op->getOperand(i))); };
-      return {round(multiplyAdd(in(0), in(1), in(2)), type, policy)};
-    }
+        !hasAll(policy.flags, Flags::contract))
+      return {fmaInIntegers(op)};
     return throughF32(op);
+  }
+
+  Value fmaInIntegers(Operation *op) {
+    auto in = [&](unsigned i) { return unpack(widen(op->getOperand(i))); };
+    return round(multiplyAdd(in(0), in(1), in(2)), op->getResult(0).getType(),
+                 policy);
+  }
+
+  /// Most of what takes a slow path is merely small, and not subnormal.
+  Real fmaOfF32(Operation *op) {
+    Real result(e, markNative(e.clone(*op)));
+    Bool isRight = (bits(result) & kMagnitudeBits) > kLeastNormalBits;
+    for (Value operand : op->getOperands())
+      isRight = isRight & !isBelow(e, operand, kLeastNormal);
+    if (ruleFor(op).mayRoundTwice(op))
+      isRight = isRight & fmaRoundsOnce(e);
+    return either(
+        isRight, [&] { return result; },
+        [&] { return Real(e, fmaInIntegers(op)); });
+  }
+
+  SubnormalRule ruleFor(Operation *op) {
+    return {options.denormals, targets.of(op)};
   }
 
   bool staysWide() const {
@@ -268,7 +287,9 @@ private:
       return halves.compute(kind, op->getOperand(0), op->getOperand(1), policy);
     Real a = widen(op->getOperand(0)), b = widen(op->getOperand(1));
     if (getElementTypeOrSelf(type).isF32())
-      return compute(kind, Format::f32(), a, b, policy).value;
+      return (options.isInPipeline ? computeSlowly(kind, a, b, policy)
+                                   : compute(kind, Format::f32(), a, b, policy))
+          .value;
     if (type.isBF16() && policy.ieeeArithmetic && !staysWide() &&
         !policy.mayFlush && !roundingTo(type, policy).saturate)
       return fromBits(e, bits(computeBFloat(kind, a, b, policy)) >> 16, type);
@@ -312,8 +333,9 @@ private:
                             policy),
                     type, policy);
     Policy scaling = policy;
-    scaling.mayFlush = options.denormals != Denormals::Exact &&
-                       feedsOnlyArithmetic(op->getResult(0));
+    scaling.mayFlush = options.isInPipeline &&
+                       (targets.of(op).keepsSubnormalsInBasicOps() ||
+                        feedsOnlyFlushing(op->getResult(0), ruleFor(op)));
     return narrow(multiplyByScale(*Format::of(in.getType()), widen(in),
                                   bitsOf(e, scale), scaling),
                   type, policy);
@@ -424,15 +446,23 @@ static void warnOfDroppedMantissas(ArrayRef<Operation *> ops) {
 }
 
 static LogicalResult emulateFloats(Operation *root, StringRef overflow,
-                                   StringRef denormals, bool mayEmitSpirv) {
+                                   StringRef denormals, bool isInPipeline) {
   FailureOr<Saturation> saturation =
       Saturation::parse(root->getContext(), overflow);
   FailureOr<Denormals> mode = parseDenormals(root->getContext(), denormals);
   if (failed(saturation) || failed(mode))
     return failure();
+  TargetCache targets;
   auto isEmulated = [&](Operation *op) {
-    return computesWithSmallFloat(op) ||
-           (*mode == Denormals::Exact && mayFlushF32(op));
+    if (computesWithSmallFloat(op))
+      return true;
+    if (!isa_and_present<arith::ArithDialect, math::MathDialect>(
+            op->getDialect()))
+      return false;
+    SubnormalRule rule{*mode, targets.of(op)};
+    return isInPipeline ? rule.needsCare(op)
+                        : *mode == Denormals::Exact && rule.mayLose(op) &&
+                              !isa<math::FmaOp>(op);
   };
   WalkResult checked = root->walk([&](Operation *op) -> WalkResult {
     // A named op may have only its own body.
@@ -453,7 +483,7 @@ static LogicalResult emulateFloats(Operation *root, StringRef overflow,
     return failure();
 
   {
-    Emulator emulator(root, {*saturation, *mode, mayEmitSpirv});
+    Emulator emulator(root, {*saturation, *mode, isInPipeline});
     root->walk([&](scf::ForOp loop) { emulator.carryWide(loop); });
     SmallVector<Operation *> ops;
     root->walk([&](Operation *op) {
@@ -464,7 +494,7 @@ static LogicalResult emulateFloats(Operation *root, StringRef overflow,
     for (Operation *op : ops)
       emulator.rewrite(op);
   }
-  if (mayEmitSpirv)
+  if (isInPipeline)
     root->walk(PairDecoder::skipConversions);
   return success();
 }
@@ -476,7 +506,7 @@ struct EmulateFloatsPass final : impl::EmulateFloatsBase<EmulateFloatsPass> {
   void runOnOperation() override {
     if (failed(Target::applyOption(target, getOperation())) ||
         failed(emulateFloats(getOperation(), overflow, denormals,
-                             /*mayEmitSpirv=*/false)))
+                             /*isInPipeline=*/false)))
       signalPassFailure();
   }
 };
@@ -487,7 +517,7 @@ struct EmulateFloatsInKernelsPass final
 
   void runOnOperation() override {
     if (failed(emulateFloats(getOperation(), overflow, denormals,
-                             /*mayEmitSpirv=*/true)))
+                             /*isInPipeline=*/true)))
       signalPassFailure();
   }
 };

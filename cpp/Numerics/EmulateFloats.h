@@ -7,8 +7,6 @@ namespace mlir::spirv_ext {
 
 /// Whether `op` computes with a small float, rather than moving its bits.
 bool computesWithSmallFloat(Operation *op);
-/// Whether `op` is f32 arithmetic that a device may flush.
-bool mayFlushF32(Operation *op);
 
 } // namespace mlir::spirv_ext
 

@@ -2,10 +2,9 @@
 // each kind one function keeps compile time and binaries small; drivers inline
 // the calls.
 
-#include "Emit/Emitter.h"
 #include "Numerics/EmulateFloats.h"
+#include "Numerics/Subnormals.h"
 #include "Support/Passes.h"
-#include "Target/Target.h"
 
 namespace mlir::spirv_ext {
 
@@ -13,7 +12,8 @@ namespace mlir::spirv_ext {
 #include "Support/Passes.h.inc"
 
 /// The copies of an op that stay in place, or nothing if it is not expanded.
-static std::optional<size_t> inlineAllowance(Operation *op, bool isExact) {
+static std::optional<size_t> inlineAllowance(Operation *op,
+                                             const SubnormalRule &rule) {
   if (op->getNumOperands() == 0 || op->getNumResults() == 0 || isNative(op))
     return std::nullopt;
   // A target without Int64 could not pass these to a function.
@@ -23,7 +23,7 @@ static std::optional<size_t> inlineAllowance(Operation *op, bool isExact) {
                             bitWidth(value.getType()) > 32;
                    }))
     return std::nullopt;
-  bool isSmall = computesWithSmallFloat(op) || (isExact && mayFlushF32(op));
+  bool isSmall = computesWithSmallFloat(op) || rule.mayLose(op);
   bool isFunction = isa_and_present<math::MathDialect>(op->getDialect()) ||
                     isa<arith::DivFOp, arith::RemFOp>(op);
   Type type = op->getOperand(0).getType();
@@ -40,18 +40,19 @@ static std::optional<size_t> inlineAllowance(Operation *op, bool isExact) {
                       arith::ScalingTruncFOp, arith::NegFOp, math::AbsFOp>(op);
   isCheap |= type.isF16() &&
              isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
-             Target::of(op).hasExactHalves();
+             rule.target.hasExactHalves();
   return isCheap ? 512 : 1;
 }
 
-static void outlineExpansions(gpu::GPUModuleOp kernels, bool isExact) {
+static void outlineExpansions(gpu::GPUModuleOp kernels,
+                              const SubnormalRule &rule) {
   OpBuilder builder(kernels.getContext());
   llvm::MapVector<std::tuple<OperationName, Attribute, Type, Operation *>,
                   SmallVector<Operation *>>
       kinds;
   for (auto kernel : kernels.getOps<gpu::GPUFuncOp>())
     kernel.walk([&](Operation *op) {
-      std::optional<size_t> allowance = inlineAllowance(op, isExact);
+      std::optional<size_t> allowance = inlineAllowance(op, rule);
       if (!allowance || op->getNumResults() != 1)
         return;
       // A cheap op is counted kernel by kernel.
@@ -67,7 +68,7 @@ static void outlineExpansions(gpu::GPUModuleOp kernels, bool isExact) {
   auto firstKernel = kernels.getOps<gpu::GPUFuncOp>().begin();
   for (auto &[kind, ops] : kinds) {
     Operation *model = ops.front();
-    if (ops.size() <= *inlineAllowance(model, isExact))
+    if (ops.size() <= *inlineAllowance(model, rule))
       continue;
     builder.clearInsertionPoint();
     auto function = func::FuncOp::create(
@@ -95,7 +96,10 @@ struct OutlineExpansionsPass final
   using Base::Base;
 
   void runOnOperation() override {
-    outlineExpansions(getOperation(), denormals == "exact");
+    FailureOr<Denormals> mode = parseDenormals(&getContext(), denormals);
+    if (failed(mode))
+      return signalPassFailure();
+    outlineExpansions(getOperation(), {*mode, Target::of(getOperation())});
   }
 };
 } // namespace

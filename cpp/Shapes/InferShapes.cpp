@@ -487,7 +487,7 @@ private:
             [&](auto) { return define(shapes.require(op, statedSizes(op))); })
         // Structuring branches makes these, for values that one path leaves
         // unset.
-        .Case<ub::PoisonOp, PartialsOp>([&](auto op) {
+        .Case([&](ub::PoisonOp op) {
           return define(llvm::map_to_vector<4>(
               cast<TensorType>(op.getType()).getShape(), [&](int64_t size) {
                 return graph.constant(std::max<int64_t>(size, 0));

@@ -162,6 +162,9 @@ bool Target::allows(Capability capability) const {
 }
 
 bool Target::has(Fact fact) const {
+  // The mode can be stated only with its capability.
+  if (fact == Fact::DenormPreserveF32 && !allows(Cap::DenormPreserve))
+    return false;
   return additions &&
          llvm::is_contained(additions,
                             FactAttr::get(additions.getContext(), fact));

@@ -82,7 +82,24 @@ static json::Object describeKernel(gpu::GPUFuncOp kernel, StringRef name) {
   return description;
 }
 
-static LogicalResult writeDescription(ModuleOp module, bool externalWeights) {
+/// Whether the code counts on the device to keep f32 subnormals, though no
+/// execution mode can say so.
+static bool countsOnSubnormals(ModuleOp module) {
+  Target target = Target::of(module);
+  return target.keepsSubnormalsInBasicOps() &&
+         !target.has(Fact::DenormPreserveF32) &&
+         module
+             .walk([](Operation *op) {
+               return WalkResult(
+                   failure(isa<arith::AddFOp, arith::SubFOp, arith::MulFOp,
+                               arith::CmpFOp, arith::ScalingExtFOp,
+                               arith::ScalingTruncFOp, math::FmaOp>(op)));
+             })
+             .wasInterrupted();
+}
+
+static LogicalResult writeDescription(ModuleOp module, bool externalWeights,
+                                      bool mayFlush) {
   bool isOpenCL = Target::of(module).isOpenCL();
   auto isWeight = [&](ElementsAttr data) {
     auto resource = dyn_cast<DenseResourceElementsAttr>(data);
@@ -145,7 +162,10 @@ static LogicalResult writeDescription(ModuleOp module, bool externalWeights) {
   llvm::raw_string_ostream(text)
       << kLaunchPrefix << version << ",\"api\":\""
       << (isOpenCL ? "opencl" : "vulkan")
-      << "\",\"kernels\":" << json::Value(std::move(descriptions)) << "}";
+      << (!mayFlush && countsOnSubnormals(module)
+              ? "\",\"needs\":[\"f32_subnormals\"]"
+              : "\"")
+      << ",\"kernels\":" << json::Value(std::move(descriptions)) << "}";
   Builder builder(module);
   module->setAttr(kLaunchAttr, builder.getStringAttr(text));
   SmallVector<Attribute> blobs;
@@ -163,7 +183,8 @@ struct WriteDescriptionPass final
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(writeDescription(getOperation(), externalWeights)))
+    if (failed(writeDescription(getOperation(), externalWeights,
+                                denormals == "flush")))
       signalPassFailure();
   }
 };

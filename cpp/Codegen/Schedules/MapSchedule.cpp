@@ -92,7 +92,7 @@ static void stage(KernelContext &context, Indexer &indexer, int32_t threads,
 Launch emitMap(KernelContext &context, Indexer &indexer,
                ArrayRef<Output> outputs) {
   Emitter &e = context.e;
-  FusedOps fused(context, valuesOf(outputs));
+  FusedOps fused(valuesOf(outputs));
   SmallVector<int64_t> lanes = chooseLanes(fused, outputs);
   AffineExpr count = countOf(outputs.front().value);
   AffineExpr slots = count.ceilDiv(lanes.front());

@@ -3,7 +3,7 @@
 // units' type, and in the order in which it lies in its buffer.
 
 #include "Analysis/NumberRange.h"
-#include "Codegen/Schedules/Tiles.h"
+#include "Codegen/Schedules/TileLoader.h"
 
 namespace mlir::spirv_ext {
 
@@ -24,22 +24,22 @@ static bool canHold(const Target &target, Type type) {
 }
 
 /// The target's largest multiplication that takes both factors as they are.
-static Units chooseUnits(const Tiles &tiles) {
-  const Target &target = tiles.context.target;
-  ArrayRef<Operation *> step = tiles.contraction.step;
+static Units chooseUnits(linalg::LinalgOp op, const Contraction &contraction,
+                         const Target &target) {
+  ArrayRef<Operation *> step = contraction.step;
   Type total = step.back()->getResult(0).getType();
   bool isInteger = step.size() == 2 && isa<arith::AddIOp>(step.back()) &&
                    total.isInteger(32);
-  bool isFast = tiles.op->hasAttr(kFastProductNote) && total.isF32() &&
+  bool isFast = op->hasAttr(kFastProductNote) && total.isF32() &&
                 (isa<math::FmaOp>(step.back()) ||
                  (step.size() == 2 && isa<arith::AddFOp>(step.back())));
   ArrayAttr listed = target.limits().getCooperativeMatrixPropertiesKhr();
   if (!(isInteger || isFast) || !listed || !target.hasMatrixUnits())
     return nullptr;
 
-  auto &[rows, columns] = tiles.contraction.sides;
-  NumberRange spans[] = {NumberRange::of(rows.factor.value),
-                         NumberRange::of(columns.factor.value)};
+  auto &[rows, columns] = contraction.sides;
+  NumberRange ranges[] = {NumberRange::of(rows.factor.value),
+                          NumberRange::of(columns.factor.value)};
   auto merit = [](Units units) {
     return std::pair(units.getMSize() * units.getNSize() * units.getKSize(),
                      units.getAType().isF16());
@@ -61,8 +61,8 @@ static Units chooseUnits(const Tiles &tiles) {
         [](uint32_t size) {
           return llvm::isPowerOf2_32(size) && size >= 8 && size <= 32;
         });
-    if (hasPlainShape && spans[0].fits(units.getAType()) &&
-        spans[1].fits(units.getBType()) &&
+    if (hasPlainShape && ranges[0].fits(units.getAType()) &&
+        ranges[1].fits(units.getBType()) &&
         (!best || merit(units) > merit(best)))
       best = units;
   }
@@ -70,12 +70,12 @@ static Units chooseUnits(const Tiles &tiles) {
 }
 
 namespace {
-struct Layout {
-  Layout(const Tiles &tiles, Units units, Extent tile)
+struct MatrixLayout : Chunks {
+  MatrixLayout(const Contraction &contraction, const Target &target,
+               int64_t steps, Units units, Extent tile)
       : tile(tile), fragment{units.getMSize(), units.getNSize()},
         fragmentDepth(units.getKSize()),
         perQuad(kWidestAccessBits / bitWidth(units.getAType())) {
-    const Target &target = tiles.context.target;
     int64_t lanes = target.limits().getSubgroupSize();
     int64_t most = threadsFor(target, kMaxSubgroups * lanes) / lanes;
     block = {tile[0] / fragment[0], tile[1] / fragment[1]};
@@ -87,21 +87,18 @@ struct Layout {
     }
     threads = lanes * grid[0] * grid[1];
     for (auto [side, isAlong] : llvm::enumerate(isAlongSteps))
-      isAlong = tiles.contraction.sides[side].isAlongSteps;
+      isAlong = contraction.sides[side].isAlongSteps;
 
     int64_t least = std::max(fragmentDepth, perQuad);
     depth = std::max<int64_t>(
         llvm::bit_floor(
             uint64_t(kQuadsInFlight * perQuad * threads / (tile[0] + tile[1]))),
         least);
-    if (std::optional<int64_t> steps = constantOf(tiles.steps))
-      while (depth > least &&
-             (depth >= 2 * *steps || (*steps % depth && *steps < 8 * depth)))
-        depth /= 2;
-    int64_t room = target.limits().getMaxComputeSharedMemorySize() / 16;
-    while (depth > least && quads() > room)
+    while (depth > least &&
+           (depth / 2 >= steps || (steps % depth && steps < 8 * depth)))
       depth /= 2;
-    slots = 2 * quads() <= room ? 2 : 1;
+    int64_t room = target.limits().getMaxComputeSharedMemorySize() / 16;
+    fit(room, least, [&] { return quads(); });
     // A thinner tile would be too shallow to hide its loads.
     isPossible = most >= 1 && tile[1] <= 4 * tile[0] &&
                  block[0] * block[1] <= kMaxFragments &&
@@ -124,15 +121,17 @@ struct Layout {
   int64_t resultQuads() const { return grid[0] * fragment[0] * resultPitch(); }
 
   Extent tile, fragment, block, grid = {1, 1};
-  int64_t fragmentDepth, perQuad, threads, depth, slots;
+  int64_t fragmentDepth, perQuad;
   std::array<bool, 2> isAlongSteps;
   bool isPossible;
 };
 
-class MatrixTiles : Layout {
+class MatrixTiles : MatrixLayout {
 public:
   MatrixTiles(Tiles &tiles, Units units, Extent tile)
-      : Layout(tiles, units, tile), tiles(tiles), e(tiles.e), units(units),
+      : MatrixLayout(tiles.contraction, tiles.context.target,
+                     tiles.nest.mostSteps, units, tile),
+        tiles(tiles), e(tiles.e), units(units),
         element(signless(units.getAType())), total(signless(units.getCType())),
         thread(threadNumber(e)) {
     int64_t size = std::max(slots * quads(), resultQuads());
@@ -200,50 +199,37 @@ private:
   }
 
   void run(Indexer &indexer) {
-    planCopies(indexer);
+    TileLoader loader(tiles, *this);
+    for (unsigned side : {0, 1}) {
+      // Narrower factors fill several quads from one load.
+      int64_t all = tile[side] * depth / perQuad;
+      int64_t length =
+          perQuad *
+          std::clamp<int64_t>(
+              std::min<int64_t>(bitWidth(element) / tiles.narrowestBits(side),
+                                all / threads),
+              1, pitch(side) - 1);
+      loader.addPatches(indexer, side, isAlongSteps[side] ? 1 : length,
+                        isAlongSteps[side] ? length : 1);
+    }
+    Steps steps = tiles.steps(indexer);
+    Int count = indexer.toInt(steps.count);
     Value zero = spirv::CompositeConstructOp::create(
         e, fragmentType(Use::MatrixAcc), fromBits(e, 0, total));
-    finish(indexer,
-           tiles.accumulate(
-               indexer, depth, slots, Values(block[0] * block[1], zero),
-               [&](auto &&...arguments) { copy(arguments...); },
-               [&](Int chunk, Int slot, ValueRange totals) {
-                 return branch(
-                     chunk >= 0, [&] { return multiply(slot, totals); },
-                     [&] { return Values(totals); });
-               },
-               /*hidesCount=*/true));
-  }
-
-  /// Neighbours in memory, which one thread copies to `length` quads.
-  struct Patch {
-    unsigned side;
-    Int across, group;
-    int64_t length;
-    Bool isNeeded;
-    SmallVector<Index> lines;
-  };
-
-  void planCopies(Indexer &indexer) {
-    patches.clear();
-    for (unsigned side : {0, 1}) {
-      int64_t along = pitch(side) - 1, all = tile[side] * depth / perQuad;
-      int64_t length = std::clamp<int64_t>(
-          std::min<int64_t>(bitWidth(element) / tiles.narrowestBits(side),
-                            all / threads),
-          1, along);
-      int64_t groups = along / length, count = all / length;
-      for (int64_t first = 0; first < count; first += threads) {
-        Int number = (thread + first) % count;
-        Int across = number / groups, group = number % groups;
-        patches.push_back(
-            {side, across, group, length,
-             count < threads ? thread < count : Bool(true),
-             isAlongSteps[side]
-                 ? tiles.lines(indexer, side, across, 1)
-                 : tiles.lines(indexer, side, group, length * perQuad)});
-      }
-    }
+    finish(indexer, loader.run(
+                        indexer, steps, Values(block[0] * block[1], zero),
+                        [&](const Patch &patch, Int chunk, Int slot,
+                            MutableArrayRef<Value> values) {
+                          store(patch, slot, values, count - chunk * depth,
+                                steps.count.divisor());
+                        },
+                        [&](Int chunk, Int slot, ValueRange totals) {
+                          return branch(
+                              chunk >= 0,
+                              [&] { return multiply(slot, totals); },
+                              [&] { return Values(totals); });
+                        },
+                        /*hidesCount=*/true));
   }
 
   /// Two floats that are exact in the units' type, as one word of it.
@@ -290,46 +276,32 @@ private:
     storeWords(e, words, quad * kQuad, pairs);
   }
 
-  void copy(Indexer &indexer, Int chunk, Int slot,
-            function_ref<void()> whileLoading) {
-    Index steps = indexer.evaluate(tiles.steps);
-    SmallVector<Need> needs;
-    for (const Patch &patch : patches) {
-      int64_t width = patch.length * perQuad;
-      for (Index step :
-           isAlongSteps[patch.side]
-               ? neighbours(indexer, chunk * (depth / width) + patch.group,
-                            width, steps)
-               : neighbours(indexer, chunk * depth + patch.across, 1, steps))
-        for (Index line : patch.lines)
-          needs.push_back({patch.side, line, step});
+  /// `left` steps remain from the start of the chunk; it is a multiple of
+  /// `unit`, or of the depth. Both factors are 0 past the last step.
+  void store(const Patch &patch, Int slot, MutableArrayRef<Value> values,
+             Int left, int64_t unit) {
+    bool isAlong = isAlongSteps[patch.side];
+    Int across = isAlong ? patch.lineGroup : patch.stepGroup;
+    int64_t quads = values.size() / perQuad;
+    for (int64_t part = 0; part < quads; ++part) {
+      Int along = (isAlong ? patch.stepGroup : patch.lineGroup) * quads + part;
+      Int quad = address(patch.side, slot, across, along);
+      MutableArrayRef<Value> mine = values.slice(part * perQuad, perQuad);
+      Int first = isAlong ? along * perQuad : across;
+      if (isAlong && unit % perQuad != 0)
+        for (auto [lane, value] : llvm::enumerate(mine))
+          value = zeroUnless(first + lane < left, value);
+      when(patch.isNeeded, [&] {
+        branch(
+            unit % depth == 0 ? Bool(true) : first < left,
+            [&] { return storeQuad(quad, mine), Values(); },
+            [&] {
+              storeWords(e, words, quad * kQuad,
+                         Values(kQuad, spirv_ext::emit(e, Int(0))));
+              return Values();
+            });
+      });
     }
-    Values values = tiles.evaluateFactors(indexer, needs, whileLoading);
-    MutableArrayRef<Value> rest = values;
-    Int left = indexer.toInt(steps) - chunk * depth;
-    for (const Patch &patch : patches)
-      for (int64_t part = 0; part < patch.length; ++part) {
-        Int along = patch.group * patch.length + part;
-        Int quad = address(patch.side, slot, patch.across, along);
-        MutableArrayRef<Value> mine = rest.take_front(perQuad);
-        rest = rest.drop_front(perQuad);
-        // Both factors are 0 past the last step.
-        bool isAlong = isAlongSteps[patch.side];
-        Int first = isAlong ? along * perQuad : patch.across;
-        if (isAlong && steps.divisor() % perQuad != 0)
-          for (auto [lane, value] : llvm::enumerate(mine))
-            value = zeroUnless(first + lane < left, value);
-        when(patch.isNeeded, [&] {
-          branch(
-              steps.divisor() % depth == 0 ? Bool(true) : first < left,
-              [&] { return storeQuad(quad, mine), Values(); },
-              [&] {
-                storeWords(e, words, quad * kQuad,
-                           Values(kQuad, spirv_ext::emit(e, Int(0))));
-                return Values();
-              });
-        });
-      }
   }
 
   Value zeroUnless(Bool condition, Value value) {
@@ -413,22 +385,30 @@ private:
   /// Two views of the same memory.
   Value words, elements;
   std::array<Int, 2> place;
-  SmallVector<Patch> patches;
 };
 } // namespace
 
-std::optional<Launch> emitMatrixTiles(Tiles &tiles, Indexer &indexer) {
-  Units units = chooseUnits(tiles);
-  if (!units)
-    return std::nullopt;
-  auto isPossible = [&](Extent tile) {
-    return Layout(tiles, units, tile).isPossible;
-  };
-  Extent tile = tiles.chooseTile(
-      {std::max(units.getMSize(), 16u), std::max(units.getNSize(), 16u)},
-      kLoadCost, isPossible);
-  if (!isPossible(tile))
-    return std::nullopt;
+static Extent leastTile(Units units) {
+  return {std::max(units.getMSize(), 16u), std::max(units.getNSize(), 16u)};
+}
+
+bool suitsMatrixUnits(linalg::LinalgOp op, const Target &target) {
+  Contraction contraction = *Contraction::match(op, loopsOf(op));
+  Units units = chooseUnits(op, contraction, target);
+  return units && MatrixLayout(contraction, target, mostSteps(op, loopsOf(op)),
+                               units, leastTile(units))
+                      .isPossible;
+}
+
+Launch emitMatrixTiles(Tiles &tiles, Indexer &indexer) {
+  const Target &target = tiles.context.target;
+  Units units = chooseUnits(tiles.op, tiles.contraction, target);
+  Extent tile = tiles.chooseTile(leastTile(units), kLoadCost, [&](Extent tile) {
+    return MatrixLayout(tiles.contraction, target, tiles.nest.mostSteps, units,
+                        tile)
+               .isPossible &&
+           tile[0] * tile[1] <= TUNE("AREA", 1 << 14);
+  });
   return MatrixTiles(tiles, units, tile).emit(indexer);
 }
 

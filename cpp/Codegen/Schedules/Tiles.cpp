@@ -1,8 +1,5 @@
 #include "Codegen/Schedules/Tiles.h"
 
-#include "Analysis/NumberRange.h"
-#include "Numerics/Formats/Codec.h"
-
 namespace mlir::spirv_ext {
 
 /// The workgroups that a large GPU runs side by side.
@@ -10,32 +7,30 @@ constexpr double kComputeUnits = 128;
 constexpr int64_t kLargestTile = 128;
 
 Tiles::Tiles(KernelContext &context, linalg::LinalgOp op,
-             Contraction contraction, ArrayRef<Output> outputs)
-    : context(context), e(context.e), op(op), contraction(contraction),
-      nest(op), outputs(outputs) {
-  auto &[rows, columns] = contraction.sides;
-  counts = {product(rows.shape, e.getContext()),
-            product(columns.shape, e.getContext())};
-  steps = product(contraction.stepShape, e.getContext());
-  isProductExact = isPlainF32() &&
-                   !context.target.keepsSpecialsOnlyInBasicOps() &&
-                   NumberRange::of(rows.factor.value)
-                       .times(NumberRange::of(columns.factor.value))
-                       .isNormalInF32();
+             ArrayRef<Output> outputs, Extent likelyCounts)
+    : context(context), e(context.e), op(op), nest(op),
+      contraction(*Contraction::match(op, loopsOf(op))), outputs(outputs),
+      likelyCounts(likelyCounts) {
+  for (auto [count, side] : llvm::zip_equal(counts, contraction.sides))
+    count = product(side.shape, e.getContext());
 }
 
 Extent Tiles::chooseTile(Extent least, double loadCost,
                          function_ref<bool(Extent)> isPossible) const {
-  // A size that is not known yet is taken to be large.
+  // Open parts are few, and only there if the results are.
+  double batches =
+      SizeProduct(
+          ArrayRef(contraction.batchShape).drop_front(!constantOf(nest.parts)))
+          .estimate();
   auto tilesOf = [&](unsigned side, int64_t size) {
-    return std::ceil(constantOf(counts[side]).value_or(2048) / double(size));
+    return std::ceil(constantOf(counts[side]).value_or(likelyCounts[side]) /
+                     double(size));
   };
   Extent best = least;
   double leastTime = INFINITY;
   for (int64_t rows = least[0]; rows <= kLargestTile; rows *= 2)
     for (int64_t columns = least[1]; columns <= kLargestTile; columns *= 2) {
-      double workgroups = SizeProduct(contraction.batchShape).estimate() *
-                          tilesOf(0, rows) * tilesOf(1, columns);
+      double workgroups = batches * tilesOf(0, rows) * tilesOf(1, columns);
       double time = std::ceil(workgroups / kComputeUnits) *
                     (rows * columns + loadCost * (rows + columns));
       if (time < leastTime && isPossible({rows, columns}))
@@ -45,8 +40,7 @@ Extent Tiles::chooseTile(Extent least, double loadCost,
 }
 
 int64_t Tiles::narrowestBits(unsigned side) const {
-  return FusedOps(context,
-                  llvm::map_to_vector(contraction.sides[side].factor.inputs,
+  return FusedOps(llvm::map_to_vector(contraction.sides[side].factor.inputs,
                                       std::mem_fn(&OpOperand::get)))
       .narrowestBits;
 }
@@ -66,6 +60,10 @@ AffineExpr Tiles::place(Indexer &indexer, Extent chosen) {
   return workgroups;
 }
 
+Steps Tiles::steps(Indexer &indexer) const {
+  return nest.stepsOf(indexer, nest.parts == 1 ? Index(0) : batch.front());
+}
+
 SmallVector<Index> Tiles::lines(Indexer &indexer, unsigned side, Int group,
                                 int64_t width) const {
   SmallVector<Index> all =
@@ -79,30 +77,7 @@ SmallVector<Index> Tiles::lines(Indexer &indexer, unsigned side, Int group,
 
 Coordinates Tiles::pointAt(Indexer &indexer, Index row, Index column,
                            Index step) const {
-  linalg::LinalgOp op = this->op;
-  Coordinates point(op.getNumLoops());
-  auto assign = [&](ArrayRef<unsigned> loops, Coordinates coordinates) {
-    for (auto [loop, coordinate] : llvm::zip_equal(loops, coordinates))
-      point[loop] = coordinate;
-  };
-  assign(contraction.batchLoops, batch);
-  for (auto [side, line] :
-       llvm::zip_equal(contraction.sides, std::array{row, column}))
-    assign(side.loops, indexer.delinearize(line, side.shape));
-  SmallVector<unsigned> stepLoops;
-  op.getReductionDims(stepLoops);
-  assign(stepLoops, indexer.delinearize(step, contraction.stepShape));
-  return point;
-}
-
-Values Tiles::evaluateFactors(Indexer &indexer, ArrayRef<Need> needs,
-                              function_ref<void()> whileLoading) {
-  SmallVector<SlicePoint> points;
-  for (auto [side, line, step] : needs)
-    points.push_back(
-        {&contraction.sides[side].factor,
-         pointAt(indexer, side ? 0 : line, side ? line : 0, step)});
-  return Evaluator(context, indexer).evaluate(nest, points, whileLoading);
+  return nest.point(indexer, contraction, batch, {row, column}, step);
 }
 
 Values Tiles::initialValues(Indexer &indexer, ArrayRef<Index> rows,
@@ -113,80 +88,6 @@ Values Tiles::initialValues(Indexer &indexer, ArrayRef<Index> rows,
       elements.push_back(nest.at(indexer, *op.getDpsInitOperand(0),
                                  pointAt(indexer, row, column, 0)));
   return Evaluator(context, indexer).evaluate(elements);
-}
-
-Values Tiles::accumulate(Indexer &outer, int64_t depth, int64_t slots,
-                         ValueRange start, Copy copy, Multiply multiply,
-                         bool hidesCount) {
-  Int chunks = outer.toInt(outer.evaluate(steps.ceilDiv(depth)));
-  // This adds 0. NVIDIA's driver makes slower code when it knows the count.
-  if (hidesCount)
-    chunks = chunks + (workgroupNumber(e) >> 31);
-  // The first trip has nothing to multiply, and the last copies in vain. That
-  // is cheaper than to compile either part twice.
-  return loop(e, 0, chunks + min(chunks, 1), 1, start,
-              [&](Int chunk, ValueRange before) {
-                Indexer indexer = outer;
-                Values totals;
-                copy(indexer, chunk, chunk % slots, [&] {
-                  totals = multiply(chunk - 1, (chunk + 1) % slots, before);
-                  if (slots == 1)
-                    gpu::BarrierOp::create(e);
-                });
-                gpu::BarrierOp::create(e);
-                return totals;
-              });
-}
-
-bool Tiles::isPlainF32() const {
-  ArrayRef<Operation *> step = contraction.step;
-  return step.size() == 2 && isa<arith::AddFOp>(step.back()) &&
-         step.back()->getResult(0).getType().isF32() &&
-         (!context.keepsSubnormals || mayMeetSubnormals());
-}
-
-Value Tiles::runStep(Value total, Value first, Value second, bool isSafe) {
-  auto vector = dyn_cast<VectorType>(total.getType());
-  auto native = [&](Operation *op) {
-    if (vector) {
-      op->getResult(0).setType(vector);
-      op->setAttr(kWholeNote, e.getUnitAttr());
-    }
-    return markNative(op);
-  };
-  if (isProductExact && isSafe)
-    return native(math::FmaOp::create(e, first, second, total));
-  IRMapping mapping;
-  mapping.map(contraction.sides[0].factor.value, first);
-  mapping.map(contraction.sides[1].factor.value, second);
-  mapping.map(op.getRegionOutputArgs().front(), total);
-  for (Operation *each : contraction.step) {
-    total = e.clone(*each, mapping)->getResult(0);
-    if (vector || (isSafe && mayMeetSubnormals()))
-      native(total.getDefiningOp());
-  }
-  return total;
-}
-
-bool Tiles::mayMeetSubnormals() const {
-  ArrayRef<Operation *> step = contraction.step;
-  return step.size() == 2 && isSumWithSubnormals(context, step.back());
-}
-
-Value Tiles::computeAlone(Indexer &outer, Int row, Int column) {
-  Index line = lines(outer, 0, row, 1).front(),
-        across = lines(outer, 1, column, 1).front();
-  return loop(e, 0, outer.toInt(outer.evaluate(steps)), 1,
-              initialValues(outer, line, across),
-              [&](Int step, ValueRange total) {
-                Indexer indexer = outer;
-                Values factors = evaluateFactors(
-                    indexer, {{0, line, step.value}, {1, across, step.value}},
-                    nullptr);
-                return Values{runStep(total[0], factors[0], factors[1],
-                                      /*isSafe=*/false)};
-              })
-      .front();
 }
 
 void Tiles::finish(Indexer &outer, Int row, Int group, ValueRange results,
@@ -202,12 +103,14 @@ void Tiles::finish(Indexer &outer, Int row, Int group, ValueRange results,
     SmallVector<Index> columns = lines(indexer, 1, group, width), positions;
     Index line = indexer.fromValue(row);
     Values whole(results);
-    if (addsInitial)
+    Bool isEmpty = indexer.toInt(nest.stepsOf(indexer, 0).count) == 0;
+    if (addsInitial || !isEmpty.is(false))
       for (auto [value, initial] :
            llvm::zip_equal(whole, initialValues(indexer, line, columns)))
-        value = isa<FloatType>(value.getType())
-                    ? (Real(e, initial) + Real(e, value)).value
-                    : (Int(e, initial) + Int(e, value)).value;
+        value = selectValue(
+            isEmpty, initial,
+            addsInitial ? Accumulation::of(op, 0)->combine(e, initial, value)
+                        : value);
     context.perRow[op->getResult(0)] = whole;
     for (Index column : columns)
       positions.push_back(nest.at(indexer, *op.getDpsInitOperand(0),
@@ -221,14 +124,11 @@ void Tiles::finish(Indexer &outer, Int row, Int group, ValueRange results,
   });
 }
 
-std::optional<Launch> emitTiles(KernelContext &context, Indexer &indexer,
-                                linalg::LinalgOp op, ArrayRef<Output> outputs) {
-  std::optional<Contraction> contraction = Contraction::match(op, loopsOf(op));
-  if (!contraction || countRatio(outputs.front().value, op->getResult(0)) != 1)
-    return std::nullopt;
-  Tiles tiles(context, op, *contraction, outputs);
-  std::optional<Launch> launch = emitMatrixTiles(tiles, indexer);
-  return launch ? launch : emitScalarTiles(tiles, indexer);
+Launch emitTiles(KernelContext &context, Indexer &indexer, linalg::LinalgOp op,
+                 ArrayRef<Output> outputs, const Schedule &schedule) {
+  Tiles tiles(context, op, outputs, schedule.lines);
+  return schedule.kind == Schedule::Matrices ? emitMatrixTiles(tiles, indexer)
+                                             : emitScalarTiles(tiles, indexer);
 }
 
 } // namespace mlir::spirv_ext

@@ -21,22 +21,23 @@ static bool isLight(Block &body) {
   return cost <= kMemoryBoundCost;
 }
 
-std::optional<Launch> emitTranspose(KernelContext &context, Indexer &outer,
-                                    ArrayRef<Output> outputs) {
+bool suitsTranspose(Value output) {
+  Shape shape = shapeOf(output);
+  FusedOps fused(output);
+  if (shape.size() < 2 || fused.inputs.empty() ||
+      fused.cost > kMemoryBoundCost || !isLight(*output.getParentBlock()))
+    return false;
+  unsigned read = contiguousDim(output), written = innermostDim(output);
+  return read != written && SizeProduct(shape[read]).estimate() >= kLeastSide &&
+         SizeProduct(shape[written]).estimate() >= kLeastSide;
+}
+
+Launch emitTranspose(KernelContext &context, Indexer &outer, Output output) {
   Emitter &e = context.e;
-  Value first = outputs.front().value;
+  Value first = output.value;
   Shape shape = shapeOf(first);
-  FusedOps fused(context, valuesOf(outputs));
-  if (shape.size() < 2 || outputs.size() != 1 || fused.inputs.empty() ||
-      fused.cost > kMemoryBoundCost || !isLight(*first.getParentBlock()))
-    return std::nullopt;
   std::array<unsigned, 2> dims = {contiguousDim(first), innermostDim(first)};
   Shape sides = {shape[dims[0]], shape[dims[1]]};
-  if (dims[0] == dims[1] || llvm::any_of(sides, [](AffineExpr size) {
-        return SizeProduct(size).estimate() < kLeastSide;
-      }))
-    return std::nullopt;
-
   int64_t width = storageBits(first.getType()) < 32 ? 8 : 4;
   int32_t threads = threadsFor(context.target, 256);
   int64_t columns = std::min<int64_t>(threads, kColumnThreads);
@@ -69,7 +70,7 @@ std::optional<Launch> emitTranspose(KernelContext &context, Indexer &outer,
     for (auto [lane, condition] : llvm::enumerate(exists))
       if (sizes[lane / width].divisor() % width != 0)
         condition = isInside(indexer, lane / width, lane % width);
-    storeElements(context, indexer, outputs, positions, [&](unsigned lane) {
+    storeElements(context, indexer, output, positions, [&](unsigned lane) {
       return exists[lane / width] & exists[width + lane % width];
     });
     return Values();
@@ -77,7 +78,7 @@ std::optional<Launch> emitTranspose(KernelContext &context, Indexer &outer,
   when(unsignedLess(number, outer.toInt(outer.evaluate(workgroups))) &
            isInside(outer, 0, 0) & isInside(outer, 1, 0),
        [&] { specialize(outer, true, sides, width, body); });
-  return Launch{threads, workgroups};
+  return {threads, workgroups};
 }
 
 } // namespace mlir::spirv_ext

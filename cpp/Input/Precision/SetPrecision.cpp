@@ -1,3 +1,4 @@
+#include "Analysis/Accumulation.h"
 #include "Dialect/Program.h"
 #include "Input/Normalize/Simplify.h"
 #include "Input/Precision/Doubles.h"
@@ -23,14 +24,11 @@ static void grant(Operation *root, arith::FastMathFlags flags) {
 /// The op that takes a term into the narrow float total `number`; null if that
 /// result is no such total.
 static Operation *narrowStep(linalg::LinalgOp op, unsigned number) {
-  BlockArgument total = op.getRegionOutputArgs()[number];
-  Operation *step =
-      op.getBlock()->getTerminator()->getOperand(number).getDefiningOp();
-  bool isStep =
-      Format::ofSmall(total.getType()) && total.hasOneUse() &&
-      *total.user_begin() == step && step->hasOneUse() &&
-      isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, math::FmaOp>(step);
-  return isStep ? step : nullptr;
+  std::optional<Accumulation> each = Accumulation::of(op, number);
+  bool isNarrow =
+      each && Format::ofSmall(each->total.getType()) &&
+      isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, math::FmaOp>(each->step);
+  return isNarrow ? each->step : nullptr;
 }
 
 static void widenTotal(linalg::GenericOp op, unsigned number, Operation *step) {
@@ -68,8 +66,7 @@ static void widenTotal(linalg::GenericOp op, unsigned number, Operation *step) {
 
 static void accumulateInF32(linalg::LinalgOp op) {
   auto numbers = llvm::seq<unsigned>(op->getNumResults());
-  if (op.getNumReductionLoops() == 0 ||
-      llvm::none_of(numbers,
+  if (llvm::none_of(numbers,
                     [&](unsigned number) { return narrowStep(op, number); }))
     return;
   auto generic = dyn_cast<linalg::GenericOp>(*op);
@@ -85,26 +82,16 @@ static void accumulateInF32(linalg::LinalgOp op) {
 /// The multiplication and the addition of a sum of products; none if `op` is
 /// any other reduction, such as a sum of squares.
 static SmallVector<Operation *> stepOfProduct(linalg::LinalgOp op) {
-  if (op->getNumResults() != 1 || op.getNumReductionLoops() == 0 ||
-      op.getNumDpsInputs() < 2)
+  std::optional<Accumulation> only = Accumulation::ofOnlyResult(op);
+  if (!only || !only->isFloatSum() || op.getNumDpsInputs() < 2)
     return {};
-  Value total = op.getRegionOutputArgs().front();
-  Operation *sum =
-      op.getBlock()->getTerminator()->getOperand(0).getDefiningOp();
-  if (!sum || !total.hasOneUse() || *total.user_begin() != sum)
+  SmallVector<Operation *> ops = only->opsFromProduct();
+  if (ops.size() == 3 && isa<arith::ExtFOp>(ops[1]))
+    ops.erase(ops.begin() + 1);
+  if (ops.empty() || ops.size() > 2 ||
+      ops.front()->getOperand(0) == ops.front()->getOperand(1))
     return {};
-  if (auto fused = dyn_cast<math::FmaOp>(sum); fused && fused.getC() == total)
-    return {sum};
-  if (!isa<arith::AddFOp>(sum))
-    return {};
-  Value term = sum->getOperand(sum->getOperand(0) == total);
-  if (auto widened = term.getDefiningOp<arith::ExtFOp>())
-    term = widened.getIn();
-  auto product = term.getDefiningOp<arith::MulFOp>();
-  if (!product || product.getLhs() == product.getRhs() ||
-      product->getBlock() != op.getBlock())
-    return {};
-  return {product, sum};
+  return ops;
 }
 
 /// Takes `extf(a * b)` for `extf(a) * extf(b)`, which is what fusing means.

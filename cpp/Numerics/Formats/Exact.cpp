@@ -85,6 +85,42 @@ Number fromInteger(Int value, bool isSigned) {
   return number;
 }
 
+Number multiply(const Number &a, const Number &b) {
+  Int doubled = b.significand << 1;
+  Int high = multiplyHigh(a.significand, doubled), carry = high >> 30;
+  Number result;
+  result.negative = a.negative ^ b.negative;
+  result.isInfinite = a.isInfinite | b.isInfinite;
+  result.isZero = a.isZero | b.isZero;
+  result.isNaN = a.isNaN | b.isNaN | (result.isInfinite & result.isZero);
+  result.exponent = a.exponent + b.exponent + carry;
+  result.significand =
+      high << (1 - carry) | unsignedMin(a.significand * doubled, 1);
+  return result;
+}
+
+Real addScaled(Real a, Real b) {
+  // In units of the least subnormal, a subnormal is the integer of its bits.
+  constexpr int64_t kScale = 149 << 23;
+  auto sizeOf = [](Real x) { return bits(x) & kMagnitudeBits; };
+  // Beside a larger operand, a subnormal is less than half the last place.
+  Bool isSmall = max(sizeOf(a), sizeOf(b)) < powerOfTwo(-100);
+  auto ifSmall = [&](Int size, Real x) {
+    return select(isSmall, real(size | (bits(x) & kSignBit)), x);
+  };
+  auto raise = [&](Real x) {
+    Int size = sizeOf(x);
+    return ifSmall(
+        select(size < kLeastNormalBits, bits(toReal(size)), size + kScale), x);
+  };
+  Real first = raise(a), sum = first + raise(b);
+  Int size = sizeOf(sum);
+  return ifSmall(select(size < powerOfTwo(23),
+                        bits(real(size) + 0x1p23) - powerOfTwo(23),
+                        size - kScale),
+                 sum);
+}
+
 static Int nearestInteger(Real value) {
   return toInt(native<math::RoundEvenOp>(value));
 }

@@ -14,6 +14,10 @@ Real packF32(const Number &number);
 /// For an integer of any width up to 64.
 Number fromInteger(Int value, bool isSigned);
 
+Number multiply(const Number &a, const Number &b);
+/// The device's own sum, of operands that are scaled clear of subnormals.
+Real addScaled(Real a, Real b);
+
 /// The sign of `a` / `b`, and whether it is NaN, infinite or zero.
 Number classifyQuotient(const Number &a, const Number &b);
 Number divide(const Number &a, const Number &b);

@@ -47,15 +47,17 @@ static Real onDevice(Operator op, Real a, Real b, const Policy &policy) {
                                : mendSpecials(op, a, b, result, policy);
 }
 
-static Real inIntegers(Operator op, Real a, Real b, const Policy &policy) {
-  Number x = unpack(a, policy), y = unpack(b, policy), constant;
+Real computeSlowly(Operator op, Real a, Real b, const Policy &policy) {
   if (op == Operator::Multiply) {
-    constant.isZero = constant.negative = true;
-    return packF32(multiplyAdd(x, y, constant));
+    Number x = unpack(a, policy);
+    return packF32(multiply(x, unpack(b, policy)));
   }
-  constant.negative = op == Operator::Subtract;
-  constant.significand = 1 << 30;
-  return packF32(multiplyAdd(y, constant, x));
+  if (policy.ieeeArithmetic)
+    return addScaled(a, op == Operator::Add ? b : real(bits(b) ^ kSignBit));
+  Number x = unpack(a, policy), y = unpack(b, policy), one;
+  one.negative = op == Operator::Subtract;
+  one.significand = 1 << 30;
+  return packF32(multiplyAdd(y, one, x));
 }
 
 /// Whether no flushed subnormal can have shown in `result`: an operand would be
@@ -82,7 +84,7 @@ static Real computeWithCare(Operator op, Real a, Real b, const Policy &policy) {
   Values result = branch(
       isOrdinary(a) & isOrdinary(b),
       [&] { return Values{onDevice(op, a, b, policy).value}; },
-      [&] { return Values{inIntegers(op, a, b, policy).value}; });
+      [&] { return Values{computeSlowly(op, a, b, policy).value}; });
   return {*a.emitter, result.front()};
 }
 

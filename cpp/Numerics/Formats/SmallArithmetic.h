@@ -13,6 +13,8 @@ enum class Operator { Add, Subtract, Multiply };
 /// `a` and `b` are values of `format`.
 Real compute(Operator op, const Format &format, Real a, Real b,
              const Policy &policy);
+/// The same on any two f32 values, with no test and no fast path.
+Real computeSlowly(Operator op, Real a, Real b, const Policy &policy);
 /// The same on bf16, and rounded to it. It needs IEEE arithmetic.
 Real computeBFloat(Operator op, Real a, Real b, const Policy &policy);
 

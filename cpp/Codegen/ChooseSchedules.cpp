@@ -1,0 +1,95 @@
+// Where a size that is not known decides the best schedule, there is one for
+// each range of sizes, and the host launches just one.
+
+#include "Codegen/Schedule.h"
+#include "Support/Limits.h"
+
+namespace mlir::spirv_ext {
+
+/// Up to this many steps, a row takes a small team.
+constexpr int64_t kShortRow = 512;
+/// Up to this many lines, a product takes thin tiles.
+constexpr int64_t kThinProduct = 128;
+
+StringRef Schedule::name() const {
+  constexpr StringLiteral kNames[] = {"update", "map",   "transpose",
+                                      "rows",   "tiles", "matrices"};
+  return fewSide ? "few-lines" : kNames[kind];
+}
+
+/// Adds a copy of the last schedule, to go first where `size <= bound`.
+static Schedule &addVariant(SmallVector<Schedule> &schedules, AffineExpr size,
+                            int64_t bound) {
+  AffineExpr exceeds = size.floorDiv(bound + 1).ceilDiv(kMaxElements);
+  Schedule variant = schedules.back();
+  schedules.back().isChosen = variant.isChosen * exceeds;
+  variant.isChosen = variant.isChosen * (1 - exceeds);
+  return *schedules.insert(schedules.end() - 1, variant);
+}
+
+static SmallVector<Schedule> chooseForProduct(linalg::LinalgOp op,
+                                              const Contraction &contraction,
+                                              const Target &target) {
+  SmallVector<Schedule> schedules = {
+      {suitsMatrixUnits(op, target) ? Schedule::Matrices : Schedule::Tiles,
+       getAffineConstantExpr(1, op.getContext())}};
+  auto takeRows = [](Schedule &schedule, unsigned side) {
+    schedule.kind = Schedule::Rows;
+    schedule.fewSide = side;
+    schedule.lines[side] = kFewLines / 2;
+  };
+  if (std::optional<unsigned> side = contraction.sideOfFewLines();
+      side && isParallel(op)) {
+    takeRows(schedules.back(), *side);
+    return schedules;
+  }
+  for (unsigned side : {0, 1}) {
+    AffineExpr lines = product(contraction.sides[side].shape, op.getContext());
+    int64_t least = SizeProduct(lines).constant;
+    if (constantOf(lines))
+      continue;
+    if (least <= kFewLines && isParallel(op))
+      takeRows(addVariant(schedules, lines, kFewLines), side);
+    // If both sides are open, the second is taken to be long.
+    if (least <= kThinProduct &&
+        (side == 0 ||
+         constantOf(product(contraction.sides[0].shape, op.getContext()))))
+      addVariant(schedules, lines, kThinProduct).lines[side] = kThinProduct / 4;
+  }
+  return schedules;
+}
+
+SmallVector<Schedule> chooseSchedules(func::FuncOp function,
+                                      const Target &target) {
+  AffineExpr always = getAffineConstantExpr(1, function.getContext());
+  ValueRange outputs = function.front().getTerminator()->getOperands();
+  if (function->hasAttr(kInPlaceNote))
+    return {{Schedule::Update, always}};
+  SmallVector<linalg::LinalgOp> loops;
+  for (auto op : function.getOps<linalg::LinalgOp>())
+    if (isLongReduction(op))
+      loops.push_back(op);
+  if (loops.empty())
+    return {{outputs.size() == 1 && suitsTranspose(outputs.front())
+                 ? Schedule::Transpose
+                 : Schedule::Map,
+             always}};
+
+  linalg::LinalgOp last = loops.back();
+  if (loops.size() == 1 && last->hasAttr(kTiledNote) &&
+      countRatio(outputs.front(), last->getResult(0)) == 1)
+    if (std::optional<Contraction> contraction =
+            Contraction::match(last, loopsOf(last)))
+      return chooseForProduct(last, *contraction, target);
+
+  SmallVector<Schedule> schedules = {{Schedule::Rows, always}};
+  AffineExpr steps =
+      product(reductionShape(last, loopsOf(last)), function.getContext());
+  if (!constantOf(steps) && SizeProduct(steps).constant <= kShortRow &&
+      llvm::all_of(loops, isParallel))
+    addVariant(schedules, steps, kShortRow).steps =
+        isAlongMemory(last) ? kShortRow / 2 : kBlockTerms;
+  return schedules;
+}
+
+} // namespace mlir::spirv_ext

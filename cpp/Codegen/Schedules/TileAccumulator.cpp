@@ -1,0 +1,269 @@
+#include "Codegen/Schedules/TileAccumulator.h"
+
+#include "Analysis/NumberRange.h"
+#include "Numerics/EmulateFloats.h"
+
+namespace mlir::spirv_ext {
+
+TileAccumulator::TileAccumulator(const Tiles &tiles, Extent block)
+    : context(tiles.context), e(tiles.e), contraction(tiles.contraction),
+      accumulation(*Accumulation::ofOnlyResult(tiles.op)), block(block) {
+  linalg::LinalgOp op = tiles.op;
+  ArrayRef<Operation *> step = contraction.step;
+  const Target &target = context.target;
+  const SubnormalRule &rule = context.subnormals;
+  hasBlocks = blockTermsOf(op) && tiles.nest.mostSteps > kBlockTerms;
+  isPlain = accumulation.isFloatSum() && step.size() <= 2 &&
+            accumulation.total.getType().isF32();
+  if (isPlain) {
+    NumberRange first = NumberRange::of(contraction.sides[0].factor.value),
+                second = NumberRange::of(contraction.sides[1].factor.value),
+                product = first.times(second);
+    isProductExact =
+        product.isNormalInF32() &&
+        (step.size() == 1 || !target.keepsSpecialsOnlyInBasicOps());
+    // A product that is fused on request is the device's under any option.
+    bool isFused = !target.isOpenCL() && llvm::all_of(step, [](Operation *op) {
+      return hasAll(flagsOf(op), arith::FastMathFlags::contract);
+    });
+    bool mayLose =
+        !isFused &&
+        (llvm::any_of(step, [&](Operation *op) { return rule.mayLose(op); }) ||
+         (isProductExact && rule.mustKeep(step.back()) &&
+          !target.keepsSubnormalsInFma()));
+    mayHaveTinyFactors = mayLose && std::min({first.least, second.least,
+                                              product.least}) < kLeastNormal;
+    needsFusedFma = !isProductExact && rule.mayRoundTwice(step.back());
+    isGuarded = mayHaveTinyFactors || needsFusedFma ||
+                (mayLose && NumberRange::of(op.getDpsInits().front()).least <
+                                kLeastNormal);
+  }
+  // PoCL uses a CPU's vector registers only for vector types.
+  if (target.isOpenCL() && isPlain && block[1] >= kQuad)
+    lanes = std::min(block[1],
+                     target.allows(spirv::Capability::Vector16) ? 16 : kQuad);
+  size = block[0] * block[1] / lanes;
+}
+
+bool TileAccumulator::isShort() const {
+  return isPlain || llvm::none_of(contraction.step, [&](Operation *op) {
+           return computesWithSmallFloat(op) || isa<math::FmaOp>(op) ||
+                  context.subnormals.needsCare(op);
+         });
+}
+
+// Loops carry a vector inside a tuple, which `unroll-vectors` does not split
+// into lanes.
+
+Value TileAccumulator::keepWhole(Value result) {
+  if (lanes > 1)
+    result.getDefiningOp()->setAttr(kWholeNote, e.getUnitAttr());
+  return result;
+}
+
+Value TileAccumulator::convert(Value value, Type type) {
+  return keepWhole(
+      UnrealizedConversionCastOp::create(e, type, value).getResult(0));
+}
+
+Value TileAccumulator::wrap(Value total) {
+  return lanes == 1 ? total : convert(total, e.getTupleType(total.getType()));
+}
+
+Value TileAccumulator::unwrap(Value carried) {
+  auto tuple = dyn_cast<TupleType>(carried.getType());
+  return tuple ? convert(carried, tuple.getType(0)) : carried;
+}
+
+Value TileAccumulator::vectorOf(ValueRange values) {
+  if (lanes == 1)
+    return values.front();
+  return vector::FromElementsOp::create(
+      e, VectorType::get(lanes, e.getF32Type()), values.take_front(lanes));
+}
+
+Values TileAccumulator::pack(ValueRange totals) {
+  Values carried;
+  for (; !totals.empty(); totals = totals.drop_front(lanes))
+    carried.push_back(wrap(vectorOf(totals)));
+  return carried;
+}
+
+Values TileAccumulator::unpack(ValueRange packed) {
+  if (!isa<TupleType>(packed.front().getType()))
+    return packed;
+  Values totals;
+  for (Value each : packed)
+    llvm::append_range(
+        totals, vector::ToElementsOp::create(e, unwrap(each)).getResults());
+  return totals;
+}
+
+Values TileAccumulator::neutralTotals() {
+  return pack(Values(size * lanes, accumulation.identity(e)));
+}
+
+Bool TileAccumulator::isAnyTiny(ValueRange sums) {
+  Bool isTiny = isUnfused;
+  for (Value sum : SetVector<Value>(sums.begin(), sums.end()))
+    isTiny = isTiny | isBelow(e, sum, kLeastSafeTerm);
+  return isTiny;
+}
+
+Values TileAccumulator::start(ValueRange initial) {
+  if (needsFusedFma)
+    isUnfused = !fmaRoundsOnce(e);
+  Values state = pack(initial);
+  if (hasBlocks)
+    state.append(neutralTotals());
+  if (isGuarded)
+    state.push_back(emit(e, isAnyTiny(initial)));
+  return state;
+}
+
+Bool TileAccumulator::isSuspect(ValueRange state) const {
+  return isGuarded ? Bool(e, state.back()) : Bool(false);
+}
+
+Values TileAccumulator::totalsOf(ValueRange state) const {
+  return state.slice(hasBlocks * size, size);
+}
+
+Value TileAccumulator::takeStep(Value total, Value row, Value column,
+                                bool isNative) {
+  if (isNative && isProductExact)
+    return keepWhole(markNative(math::FmaOp::create(e, row, column, total)));
+  IRMapping mapping;
+  mapping.map(contraction.sides[0].factor.value, row);
+  mapping.map(contraction.sides[1].factor.value, column);
+  mapping.map(accumulation.total, total);
+  Type type = total.getType();
+  for (Operation *each : contraction.step) {
+    total = e.clone(*each, mapping)->getResult(0);
+    if (isNative) {
+      total.setType(type);
+      keepWhole(markNative(total.getDefiningOp()));
+    }
+  }
+  return total;
+}
+
+Values TileAccumulator::step(ValueRange state, const Factors &factors) {
+  Values next(state), columns;
+  for (int64_t first = 0; first < block[1]; first += lanes)
+    columns.push_back(vectorOf(ValueRange(factors[1]).drop_front(first)));
+  Value *sum = next.begin();
+  for (Value factor : factors[0]) {
+    Value row = vectorOf(Values(lanes, factor));
+    for (Value column : columns)
+      *sum = wrap(takeStep(unwrap(*sum), row, column, isPlain)), ++sum;
+  }
+  return next;
+}
+
+/// If it `runs`, lets `change` have each row of all `lists` in turn. Registers
+/// cannot be indexed, so each trip moves the later rows up. Returns the lists,
+/// and then whether the state is suspect.
+Values TileAccumulator::rowByRow(Bool runs, ArrayRef<ValueRange> lists,
+                                 Bool wasSuspect,
+                                 function_ref<Bool(Rows &)> change) {
+  Values start;
+  for (ValueRange list : lists)
+    llvm::append_range(start, list);
+  start.push_back(emit(e, wasSuspect & !runs));
+  auto trip = [&](Int, ValueRange before) {
+    Rows rows;
+    ValueRange rest = before;
+    for (ValueRange list : lists) {
+      rows.push_back(unpack(rest.take_front(list.size() / block[0])));
+      rest = rest.drop_front(list.size());
+    }
+    Bool isSuspect = Bool(e, before.back()) | change(rows);
+    Values next;
+    for (auto [list, row] : llvm::zip_equal(lists, rows)) {
+      llvm::append_range(
+          next,
+          before.take_front(list.size()).drop_front(list.size() / block[0]));
+      next.append(isa<TupleType>(list.front().getType()) ? pack(row) : row);
+      before = before.drop_front(list.size());
+    }
+    next.push_back(emit(e, isSuspect));
+    return next;
+  };
+  return loopIf(context, runs, 0, block[0], 1, start, trip);
+}
+
+Values TileAccumulator::checkedStep(ValueRange state, const Factors &factors) {
+  if (!isGuarded)
+    return step(state, factors);
+  Bool isSafe = !isSuspect(state);
+  if (mayHaveTinyFactors) {
+    // One side's factors may be tiny if the other's are large enough.
+    Int fields = 0;
+    for (const Values &side : factors) {
+      Int least = nonzeroMagnitude(e, side.front());
+      for (Value factor : llvm::drop_begin(side))
+        least = unsignedMin(least, nonzeroMagnitude(e, factor));
+      isSafe = isSafe & (least >> 24 != 0);
+      fields = fields + (least >> 24);
+    }
+    isSafe = isSafe & (fields >= 2 * (kLeastSafeFactor + 127));
+  }
+  Values quick = branch(
+      isSafe, [&] { return step(state, factors); },
+      [&] { return Values(state); });
+  SmallVector<ValueRange> lists = {factors[0],
+                                   ValueRange(quick).take_front(size)};
+  if (hasBlocks)
+    lists.push_back(ValueRange(quick).slice(size, size));
+  Values careful = rowByRow(!isSafe, lists, isSuspect(quick), [&](Rows &rows) {
+    for (auto [sum, column] : llvm::zip_equal(rows[1], factors[1]))
+      sum = takeStep(sum, rows[0].front(), column, /*isNative=*/false);
+    Bool isTiny = isAnyTiny(rows[1]);
+    return hasBlocks ? isTiny | isAnyTiny(rows[2]) : isTiny;
+  });
+  return Values(llvm::drop_begin(careful, block[0]));
+}
+
+Values TileAccumulator::endBlockIf(Bool ends, ValueRange before) {
+  Bool needsCare = isSuspect(before);
+  Values state = branch(
+      ends & !needsCare,
+      [&] {
+        Values next = neutralTotals();
+        for (auto [total, sum] :
+             llvm::zip_equal(totalsOf(before), before.take_front(size))) {
+          Value earlier = unwrap(total);
+          Value added = accumulation.combine(e, earlier, unwrap(sum));
+          if (isPlain)
+            keepWhole(markNative(added.getDefiningOp()));
+          next.push_back(wrap(added));
+        }
+        llvm::append_range(next, before.drop_front(2 * size));
+        return next;
+      },
+      [&] { return Values(before); });
+  if (!isGuarded)
+    return state;
+  ValueRange all = state;
+  return rowByRow(
+      ends & needsCare, {all.take_front(size), all.slice(size, size)},
+      needsCare, [&](Rows &rows) {
+        for (auto [sum, total] : llvm::zip_equal(rows[0], rows[1]))
+          total = accumulation.combine(
+              e, total, std::exchange(sum, accumulation.identity(e)));
+        return isAnyTiny(rows[1]);
+      });
+}
+
+Values TileAccumulator::addTotals(ValueRange earlier, ValueRange later) {
+  Values both = rowByRow(true, {earlier, later}, false, [&](Rows &rows) {
+    for (auto [total, next] : llvm::zip_equal(rows[0], rows[1]))
+      total = accumulation.combine(e, total, next);
+    return false;
+  });
+  both.truncate(size);
+  return both;
+}
+
+} // namespace mlir::spirv_ext
