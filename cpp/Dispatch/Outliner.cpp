@@ -137,6 +137,8 @@ private:
       copied->setAttr(kLoopsNote, note(shapes.loopsOf(structured)));
     if (group.perRow.contains(op))
       copied->setAttr(kPerRowNote, b.getUnitAttr());
+    if (group.perBlock.contains(op))
+      copied->setAttr(kPerBlockNote, b.getUnitAttr());
   }
 
   func::FuncOp function;

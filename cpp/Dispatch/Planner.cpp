@@ -521,6 +521,9 @@ private:
   void enter(Operation *op, Value value, Kernel &kernel, const Use &use) {
     bool isNew = kernel.ops.insert(op);
     kernel.inputs.erase(value);
+    if (estimates.of(value).shortReduction == op &&
+        countOf(value).divides(use.rows))
+      kernel.perBlock.insert(op);
     if (!estimates.of(value).longReduction || isView(op) || !kernel.takesLoops)
       return;
     // Such a value was fused without a look at the kernel's rows.

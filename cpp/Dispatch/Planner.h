@@ -13,6 +13,8 @@ struct Group {
   SetVector<Operation *> ops = {};
   /// Those of `ops` that it computes once for each row.
   DenseSet<Operation *> perRow = {};
+  /// The short reductions of which neighbouring outputs need the same result.
+  DenseSet<Operation *> perBlock = {};
   /// Whether its last op changes copies of its destinations.
   bool isInPlace = false;
 };

@@ -21,9 +21,9 @@ bool SubnormalRule::mustKeep(Operation *op) const {
 }
 
 bool SubnormalRule::mayLose(Operation *op) const {
-  if (isStrictFma(op) || isApproximateExtremum(op))
+  if (isStrictFma(op) || isa<arith::CmpFOp>(op) || isApproximateExtremum(op))
     return isOpenF32(op) && mustKeep(op) && !target.keepsSubnormalsInFma();
-  return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::CmpFOp>(op) &&
+  return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
          isOpenF32(op) && mustKeep(op) && !target.keepsSubnormalsInBasicOps();
 }
 

@@ -12,6 +12,8 @@ namespace mlir::spirv_ext {
 constexpr StringLiteral kLoopsNote = "spirv_ext.note.loops";
 /// On an op that is computed once for each row.
 constexpr StringLiteral kPerRowNote = "spirv_ext.note.per_row";
+/// On a short reduction: neighbouring outputs need the same result of it.
+constexpr StringLiteral kPerBlockNote = "spirv_ext.note.per_block";
 
 /// A scalar has the empty shape.
 Shape shapeOf(Value value);

@@ -182,7 +182,7 @@ class Device:
         return f"<Device {self.api}: {self.name}>"
 
     def _keeps_subnormals(self) -> bool:
-        """Tell whether f32 sums, products and comparisons do when no mode asks for it."""
+        """Tell whether f32 sums and products do when no mode asks for it."""
         if self.api == "opencl":
             return self._features.reports_subnormals
         return self._passes(KEEPS_SUBNORMALS)

@@ -16,6 +16,7 @@ static SmallVector<int64_t> chooseLanes(const FusedOps &fused,
   int64_t block = 1;
   for (Value reduction : fused.reductions)
     if (int64_t ratio = countRatio(least, reduction);
+        reduction.getDefiningOp()->hasAttr(kPerBlockNote) &&
         llvm::isPowerOf2_64(ratio) && ratio <= 64)
       block = std::max(block, ratio);
 

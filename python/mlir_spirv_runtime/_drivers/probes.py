@@ -23,28 +23,23 @@ class Probe(NamedTuple):
     cases: Sequence[tuple[int, ...]]  # The bits of the rows, on a device that passes.
 
 
-_TRUE = 0x3F800000
 # NVIDIA's driver keeps f32 subnormals in these instructions, but does not report it.
 KEEPS_SUBNORMALS = Probe(
     code=(
         ("FAdd", "f32", "value 2", "a", "b"),
         ("FSub", "f32", "value 3", "a", "b"),
         ("FMul", "f32", "value 4", "a", "b"),
-        ("FOrdLessThan", "bool", "less", "a", "b"),
-        ("Select", "f32", "value 5", "less", "1.0", "0.0"),
-        ("FOrdEqual", "bool", "equal", "a", "b"),
-        ("Select", "f32", "value 6", "equal", "1.0", "0.0"),
     ),
     cases=(
-        (0x00000001, 0x00000002, 0x00000003, 0x80000001, 0x00000000, _TRUE, 0),
-        (0x00000000, 0x00000001, 0x00000001, 0x80000001, 0x00000000, _TRUE, 0),
-        (0x00000005, 0x00000005, 0x0000000A, 0x00000000, 0x00000000, 0, _TRUE),
+        (0x00000001, 0x00000002, 0x00000003, 0x80000001, 0x00000000),
+        (0x00000000, 0x00000001, 0x00000001, 0x80000001, 0x00000000),
+        (0x00000005, 0x00000005, 0x0000000A, 0x00000000, 0x00000000),
         # Normal operands with a subnormal result, and the reverse.
-        (0x00800001, 0x00800000, 0x01000000, 0x00000001, 0x00000000, 0, 0),
-        (0x00800001, 0x80800000, 0x00000001, 0x01000000, 0x80000000, 0, 0),
-        (0x00800003, 0x3F000000, 0x3F000000, 0xBF000000, 0x00400002, _TRUE, 0),
-        (0x00000003, 0x4B000000, 0x4B000000, 0xCB000000, 0x01400000, _TRUE, 0),
-        (0x007FFFFF, 0x00000001, 0x00800000, 0x007FFFFE, 0x00000000, 0, 0),
+        (0x00800001, 0x00800000, 0x01000000, 0x00000001, 0x00000000),
+        (0x00800001, 0x80800000, 0x00000001, 0x01000000, 0x80000000),
+        (0x00800003, 0x3F000000, 0x3F000000, 0xBF000000, 0x00400002),
+        (0x00000003, 0x4B000000, 0x4B000000, 0xCB000000, 0x01400000),
+        (0x007FFFFF, 0x00000001, 0x00800000, 0x007FFFFE, 0x00000000),
     ),
 )
 ROUNDS_TIES_TO_EVEN = Probe(
@@ -62,7 +57,6 @@ _OPCODES = {
     "ExecutionMode": 16,
     "Capability": 17,
     "TypeVoid": 19,
-    "TypeBool": 20,
     "TypeInt": 21,
     "TypeFloat": 22,
     "TypeVector": 23,
@@ -86,9 +80,6 @@ _OPCODES = {
     "FAdd": 129,
     "FSub": 131,
     "FMul": 133,
-    "Select": 169,
-    "FOrdEqual": 180,
-    "FOrdLessThan": 184,
     "Label": 248,
     "Return": 253,
     "ExecutionModeId": 331,
@@ -135,12 +126,9 @@ def probe_binary(probe: Probe, capabilities: Collection[str]) -> bytes:
         *[("Decorate", result, _NO_CONTRACTION) for result in arithmetic if not has_masks],
         ("TypeVoid", "void"),
         ("TypeFunction", "main type", "void"),
-        ("TypeBool", "bool"),
         ("TypeInt", "u32", 32, 0),
         ("TypeFloat", "f32", 32),
         *[("Constant", "u32", str(number), number) for number in range(width + 1)],
-        ("Constant", "f32", "0.0", 0),
-        ("Constant", "f32", "1.0", _TRUE),
         ("TypeArray", "row type", "f32", str(width)),
         ("TypeRuntimeArray", "rows", "row type"),
         ("TypeStruct", "block", "rows"),
