@@ -58,7 +58,7 @@ def compute(target: str, api: str, names: list[str]) -> Iterator[tuple[str, str]
             sweep.function.apply(name, *sweep.arguments(*["f32"] * arity))
             source = sweep.mlir()
             inputs = [spread(INPUT_COUNT, seed).view(np.float32) for seed in range(arity)]
-        program = mlir_spirv_ext.compile(source, spell_target(target), denormals="exact")
+        program = mlir_spirv_ext.compile(source, spell_target(target))
         (kernel,) = device.load(program).values()
         results = kernel(*inputs)
         yield name, digest(*results if isinstance(results, tuple) else [results])

@@ -20,7 +20,8 @@ Mask = Array | np.bool_
 
 # A function of a small float is off by less than one ULP.
 _UNDER_ONE_ULP = 1 - 2.0**-30
-_DEVICE_ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "arith.cmpf")
+# On f32 these are the device's instructions, where a flag or `denormals="flush"` lets them flush.
+DEVICE_ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "arith.cmpf", "math.fma")
 # These pass an infinity on, even under `overflow="saturate"`.
 _ROUNDS_NOTHING = (
     "arith.maximumf",
@@ -296,7 +297,7 @@ def _limit_promise(op: Op, operands: Sequence[Value], result: Value, options: Op
     if result.type == "f64":
         # There `exact` is already rounded, perhaps up from a subnormal.
         subnormal = subnormal | (np.abs(result.data) == least)
-    is_left_to_device = op.name in _DEVICE_ARITHMETIC and options.denormals != "exact"
+    is_left_to_device = op.name in DEVICE_ARITHMETIC and options.denormals == "flush"
     may_flush = {32: is_left_to_device, 64: True}.get(format.bits, options.denormals == "flush")
     if may_flush:
         result = replace(result, defined=result.defined & ~subnormal)

@@ -291,12 +291,13 @@ def _with_options(options: Options, sweep: Sweep) -> None:
         sweep.function.apply(name, a, b)
     sweep.function.apply("math.fma", a, b, a)
     sweep.function.apply("math.exp", a)
-    sweep.function.apply("arith.extf", a, to="f32")
-    sweep.function.apply("arith.truncf", wide, to=sweep.type)
+    if sweep.type != "f32":
+        sweep.function.apply("arith.extf", a, to="f32")
+        sweep.function.apply("arith.truncf", wide, to=sweep.type)
     sweep.function.apply("arith.sitofp", whole, to=sweep.type)
 
 
-def _exact_subnormals(sweep: Sweep) -> None:
+def _subnormals(flags: str, sweep: Sweep) -> None:
     def make_inputs() -> list[Array]:
         # The second half has sums and products near the least normal number.
         a, b = inputs.pairs("f32")
@@ -304,13 +305,14 @@ def _exact_subnormals(sweep: Sweep) -> None:
         modest = inputs.moderate("f32", len(a), 1, 20)
         return [np.concatenate(x) for x in ([a, tiny[0], tiny[0]], [b, tiny[1], modest])]
 
-    sweep.options = Options(denormals="exact")
+    sweep.options = Options(denormals="exact" if flags else "preserve")
     sweep.inputs, sweep.inputs_summary = make_inputs, "pairs, tiny pairs"
     a, b = sweep.arguments("f32", "f32")
     for name in "arith.addf", "arith.subf", "arith.mulf":
-        sweep.function.apply(name, a, b)
+        sweep.function.apply(name, a, b, fastmath=flags)
+    sweep.function.apply("math.fma", a, b, a, fastmath=flags)
     for predicate in "oeq", "olt", "uge":
-        sweep.function.apply("arith.cmpf", a, b, predicate=predicate)
+        sweep.function.apply("arith.cmpf", a, b, predicate=predicate, fastmath=flags)
 
 
 def _stochastic(sweep: Sweep) -> None:
@@ -355,18 +357,30 @@ def _strict_inputs(type: str) -> list[Array]:
     specials = np.array([0, 1, 3, 0.1, 1e10, FORMATS[type].max, np.inf, np.nan])
     specials = inputs.nearest(type, np.concatenate([specials, -specials]))
     noise = [inputs.moderate(type, 4096, seed, 16) for seed in range(3)]
-    return inputs.join(inputs.product(specials, specials, specials), noise)
+    # A chain may meet a subnormal only on its way: in a product, or where a difference cancels.
+    least = FORMATS[type].least_normal
+    tiny = [
+        [inputs.nearest(type, FORMATS[type].decode(x) * scale) for x, scale in zip(noise, scales)]
+        for scales in ([least] * 3, [least**0.5, least**0.5, least], [least, least, 1 / least**0.5])
+    ]
+    return inputs.join(inputs.product(specials, specials, specials), noise, *tiny)
 
 
 def _strict(names: list[str], sweep: Sweep) -> None:
-    sweep.inputs, sweep.inputs_summary = partial(_strict_inputs, sweep.type), "specials, noise"
+    sweep.inputs, sweep.inputs_summary = (
+        partial(_strict_inputs, sweep.type),
+        "specials, noise, tiny noise",
+    )
     operands = sweep.arguments(*[sweep.type] * 3)
     sweep.labels, sweep.scalar = names, sweep.type in SMALL_FLOATS
     sweep.function.outputs = [STRICT_PROGRAMS[name](*operands) for name in names]
 
 
 def _strict_loop(sweep: Sweep) -> None:
-    sweep.inputs, sweep.inputs_summary = partial(_strict_inputs, sweep.type), "specials, noise"
+    sweep.inputs, sweep.inputs_summary = (
+        partial(_strict_inputs, sweep.type),
+        "specials, noise, tiny noise",
+    )
     sweep.labels = ["Kahan sum in a loop"]
     total, term, lost = sweep.arguments(*[sweep.type] * 3)
     result = kahan_sum(total, lost, [term] * 100)
@@ -476,9 +490,11 @@ _TOPICS: list[tuple[str, tuple[str, ...], Callable[[Sweep], None]]] = [
     ("i64-casts", (*SMALL_FLOATS, "f32"), _wide_integer_casts),
     ("scaling", SMALL_FLOATS, _scaling),
     ("saturate", (*EIGHT_BITS_OR_LESS, "f16"), partial(_with_options, Options("saturate"))),
-    ("flush", (_SCALE, "bf16"), partial(_with_options, Options(denormals="flush"))),
+    ("flush", (_SCALE, "bf16", "f32"), partial(_with_options, Options(denormals="flush"))),
     ("stochastic", SMALL_FLOATS, _stochastic),
-    ("subnormals", ("f32",), _exact_subnormals),
+    ("subnormals", ("f32",), partial(_subnormals, "")),
+    # This flag frees only divisions, so all else that it could change is the subnormals.
+    ("subnormals-flagged", ("f32",), partial(_subnormals, "arcp")),
     ("fast", ("f32",), _fast),
     # A driver may fuse only what has a single use, so each f32 program has a kernel to itself.
     *(

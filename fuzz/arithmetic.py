@@ -48,7 +48,7 @@ def apply(
         if op.name in _DIVISIONS and not values[1].data.all():
             raise UndefinedBehaviourError
         results = evaluate(op, values, frame.options)
-        return [under_flags(op.name, flags, values, x) for x in results]
+        return [under_flags(op.name, flags, values, x, frame.options) for x in results]
 
     elements = [op.type]
     if op.name.endswith(("_extended", "sincos")):

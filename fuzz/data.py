@@ -10,6 +10,7 @@ from conformance.inputs import boundaries, moderate, nearest, random_codes
 from conformance.oracle import Value
 
 _boundaries = cache(boundaries)
+_REACHES_F32_SUBNORMALS = ("f32", "bf16")
 
 
 def elements(random: Random, type: str, count: int) -> Array:
@@ -23,7 +24,12 @@ def elements(random: Random, type: str, count: int) -> Array:
     kinds = [small, ordinary]
     if random.random() < 0.7:
         kinds += [generator.choice(_boundaries(type), count), random_codes(type, count, seed + 1)]
-    return np.asarray(np.stack(kinds)[generator.integers(0, len(kinds), count), np.arange(count)])
+    mixed = np.stack(kinds)[generator.integers(0, len(kinds), count), np.arange(count)]
+    if type in _REACHES_F32_SUBNORMALS and random.random() < 0.25:
+        # All or a few are so small that their sums, or else their products, are subnormal.
+        tiny = nearest(type, FORMATS[type].decode(ordinary) * random.choice([2.0**-126, 2.0**-64]))
+        mixed = np.where(generator.random(count) < random.choice([1, 1, 0.05]), tiny, mixed)
+    return np.asarray(mixed)
 
 
 def literal(type: str, array: Array) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.formats import FORMATS, Array
 from conformance.integer_ops import INTEGER_OPS, INTEGERS
-from conformance.oracle import SEES_ZERO_SIGN, Value
+from conformance.oracle import DEVICE_ARITHMETIC, SEES_ZERO_SIGN, Options, Value
 
 FAST_MATH = ("nnan", "ninf", "nsz", "arcp", "afn", "contract", "reassoc")
 _APPROXIMATED = ("arith.divf", "arith.remf", "math.sqrt")
@@ -19,7 +19,9 @@ def _is_plain(x: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def under_flags(name: str, flags: Sequence[str], operands: Sequence[Value], result: Value) -> Value:
+def under_flags(
+    name: str, flags: Sequence[str], operands: Sequence[Value], result: Value, options: Options
+) -> Value:
     defined, any_sign = result.defined, result.any_sign
     for flag in {"nsw", "nuw"}.intersection(flags):
         integer = INTEGERS[result.type]
@@ -48,7 +50,8 @@ def under_flags(name: str, flags: Sequence[str], operands: Sequence[Value], resu
             product = numbers[0] * numbers[1]
             defined = defined & (FORMATS[result.type].round(product) == product)
         defined = defined & (exact == result.data) & _is_plain(np.array(numbers)).all(0)
-    if "afn" in given:
+    is_instruction = name in DEVICE_ARITHMETIC and operands[0].type == "f32"
+    if "afn" in given or (is_instruction and options.denormals != "exact"):
         # The device's own instruction may flush.
         defined = defined & ~result.subnormal
     if given & {"afn", "arcp"} and (result.ulp or name in _APPROXIMATED):

@@ -161,8 +161,12 @@ def add_product(scope: Scope, x: Variable, shape: Shape) -> Variable:
     start = scope.operand(x.element, (*outer, columns))
     inner, suffix = scope.nested([]), "f" if x.element in FORMATS else "i"
     a, b, total = (scope.variable(x.element, None, poison=True) for _ in range(3))
-    product = apply(inner, Op(f"arith.mul{suffix}", x.element), [a, b])
-    sum = apply(inner, Op(f"arith.add{suffix}", x.element), [total, product])
+    # The oracle's fma of f64 is too slow for so many.
+    if x.element in FORMATS and x.element != "f64" and scope.chance(0.5):
+        sum = apply(inner, Op("math.fma", x.element), [a, b, total])
+    else:
+        product = apply(inner, Op(f"arith.mul{suffix}", x.element), [a, b])
+        sum = apply(inner, Op(f"arith.add{suffix}", x.element), [total, product])
     step = Region([a, b, total], inner.statements, [sum])
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:

@@ -13,7 +13,7 @@ from conformance.sweeps import SWEEPS
 
 @on_every_target
 def test_a_small_model_has_the_stored_hash(build, target):
-    model = build(hashes.MODEL.read_text(), target, denormals="exact")["model"]
+    model = build(hashes.MODEL.read_text(), target)["model"]
     x, w, v = hashes.model_inputs()
     hidden, shares = model(x, w, v)
     assert_same(hidden, in_order(x, w))
@@ -36,7 +36,7 @@ def test_every_inexact_function_has_a_stored_hash():
 @on_every_target
 @pytest.mark.parametrize("tiny", ["a", "b", "c", "neither"])
 def test_a_tile_keeps_subnormals(build, target, tiny):
-    kernel = build(matmul("40x24xf32", "24x36xf32", "40x36xf32"), target, denormals="exact")["f"]
+    kernel = build(matmul("40x24xf32", "24x36xf32", "40x36xf32"), target)["f"]
     shapes = {"a": (40, 24), "b": (24, 36), "c": (40, 36)}
     a, b, c = (normal("f32", *shape, seed=seed) for seed, shape in enumerate(shapes.values()))
     c *= np.float32(2.0**-130 if tiny == "c" else 0)
@@ -58,7 +58,7 @@ def test_a_sum_in_order_keeps_subnormals(build, target, length):
     x[2], start[2] = 0, 2.0**-140
     x[3, :70], x[3, 70:] = 0, 2.0**-149
     expected = np.add.accumulate(np.column_stack([start, x]), axis=1)[:, -1]
-    assert_same(build(source, target, denormals="exact")["f"](x, start), expected)
+    assert_same(build(source, target)["f"](x, start), expected)
 
 
 @pytest.mark.parametrize("name", ["maximumf", "minimumf", "maxnumf", "minnumf"])

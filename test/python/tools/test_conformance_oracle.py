@@ -221,8 +221,9 @@ def test_judging(name, type, x, right, wrong):
 @pytest.mark.parametrize(
     ("type", "options", "target", "promised"),
     [
-        ("f32", Options(), "vulkan1.2", [True, False, True]),
-        ("f32", Options(), "vulkan1.1", [True, False, False]),
+        ("f32", Options(), "vulkan1.2", [True, True, True]),
+        ("f32", Options(), "vulkan1.1", [True, True, False]),
+        ("f32", Options(denormals="flush"), "vulkan1.2", [True, False, True]),
         ("bf16", Options(), "vulkan1.1", [True, True, True]),
         ("bf16", Options(denormals="flush"), "vulkan1.1", [True, False, True]),
     ],
