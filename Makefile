@@ -23,7 +23,7 @@ test: drivers build .venv/.test
 
 # ONLY= runs all of KERNEL_TESTS, in place of this slice.
 ONLY ?= subgroup or shuffles or all_reduce or test_examples or f8E4M3FN-arithmetic or f32-ternary \
-  or round_even or sums_in_order
+  or round_even or f32-rows or f32-columns-static or f32-linear-fma or same_bits_alone
 KERNEL_TESTS := $(addprefix test/python/,kernels tensors numerics/test_conformance.py \
   numerics/test_known_answers.py runtime/test_devices.py tools/test_examples.py)
 pytest_on = TEST_DRIVERS='$(1)' $(BIN)/python tools/with_drivers.py $(BIN)/pytest -q

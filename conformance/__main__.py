@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from . import exhaustive, hashes
+from .long_sums import LONG_SUMS
 from .pairs import PAIRS
 from .session import Session
 from .support import support_tables
@@ -32,8 +33,9 @@ def _parser() -> argparse.ArgumentParser:
         metavar="GLOB",
         help="such as 'bf16-*' or '*-encode*'; repeatable",
     )
-    running = argparse.ArgumentParser(add_help=False)
-    running.add_argument("--jobs", type=int, default=os.cpu_count(), help="worker processes")
+    sharing = argparse.ArgumentParser(add_help=False)
+    sharing.add_argument("--jobs", type=int, default=os.cpu_count(), help="worker processes")
+    running = argparse.ArgumentParser(add_help=False, parents=[sharing])
     running.add_argument("--output", type=Path, help="write the Markdown tables to this file")
     running.add_argument(
         "--exhaustive", action="store_true", help="run the sweeps over all 2^32 f32 inputs instead"
@@ -62,6 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser(
         "hashes", parents=[choosing], help="check that functions and a model give the usual bits"
     )
+    commands.add_parser(
+        "sums", parents=[choosing, sharing], help="check the order of long sums and products"
+    ).add_argument("--large", action="store_true", help="add sizes that only a GPU is quick at")
     commands.add_parser("tables", help="print the tables of docs/support.md")
     return parser
 
@@ -96,7 +101,7 @@ def _check_hashes(targets: Sequence[str], patterns: Sequence[str] | None) -> Cou
     names = [name for name in stored if _matches(name, patterns)]
     for target in targets:
         print(f"{target} runs on {open_device(api_of(target)).name}", flush=True)
-        for name, digest in hashes.compute(target, api_of(target), names):
+        for name, digest in hashes.compute(target, names):
             verdict = "passed" if digest == stored[name] else "FAILED"
             print(f"{verdict} {name} {digest}", flush=True)
             verdicts[verdict] += 1
@@ -113,6 +118,17 @@ def _main(
             parser.error(f"no hash matches {' or '.join(args.only)}")
         usual = "opencl" if args.api == "opencl" else "vulkan1.2"
         return _check_hashes(args.target or [usual], args.only)
+    if args.command == "sums":
+        names = [name for name in LONG_SUMS if _matches(name, args.only)]
+        if not names:
+            parser.error(f"no sum matches {' or '.join(args.only)}")
+        if args.jobs < 1:
+            parser.error("--jobs must be at least 1")
+        for target in targets:
+            print(f"{target} runs on {open_device(api_of(target)).name}", flush=True)
+        session = Session(directory, targets, args.jobs, None)
+        session.run_long_sums(names, args.large)
+        return session.verdicts
     table, encodes, functions = (
         [sweep for sweep in sweeps if _matches(sweep.name, args.only)]
         for sweeps in (SWEEPS.values(), exhaustive.ENCODES + PAIRS, exhaustive.FUNCTIONS)

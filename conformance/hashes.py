@@ -4,16 +4,18 @@ import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .float_ops import FLOAT_OPS
 from .formats import Array
 from .sweeps import Sweep
-from .workers import open_device, spell_target
+from .workers import compile_and_load
 
 MODEL = Path(__file__).with_name("small_model.mlir")
 STORED = Path(__file__).with_name("hashes.json")
+MODELS: dict[str, dict[str, Any]] = {"model": {}, "model-sequential": {"sums": "sequential"}}
 INPUT_COUNT = 1 << 24
 FUNCTIONS = [name for name, rule in FLOAT_OPS.items() if rule.ulp and name != "math.fpowi"]
 FUNCTIONS += ["math.sqrt", "arith.addf", "arith.mulf", "arith.divf"]
@@ -46,20 +48,16 @@ def model_inputs(rows: int = 32) -> list[Array]:
     return [x, uniform((96, 160), 2) / 4, uniform((160, 72), 3) * 4]
 
 
-def compute(target: str, api: str, names: list[str]) -> Iterator[tuple[str, str]]:
-    import mlir_spirv_ext
-
-    device = open_device(api)
+def compute(target: str, names: list[str]) -> Iterator[tuple[str, str]]:
     for name in names:
-        if name == "model":
+        if name in MODELS:
             source, inputs = MODEL.read_text(), model_inputs()
         else:
             arity, sweep = FLOAT_OPS[name].arity, Sweep("f32", name)
             sweep.function.apply(name, *sweep.arguments(*["f32"] * arity))
             source = sweep.mlir()
             inputs = [spread(INPUT_COUNT, seed).view(np.float32) for seed in range(arity)]
-        program = mlir_spirv_ext.compile(source, spell_target(target))
-        (kernel,) = device.load(program).values()
+        (kernel,) = compile_and_load(source, target, **MODELS.get(name, {})).values()
         results = kernel(*inputs)
         yield name, digest(*results if isinstance(results, tuple) else [results])
 

@@ -15,6 +15,7 @@ import numpy as np
 from .float_ops import CLASSIFIERS, FLOAT_OPS, FLOAT_PREDICATES, fma64, odd_sum, relate
 from .formats import FORMATS, Array, Rounding
 from .integer_ops import INTEGER_OPS, INTEGER_PREDICATES, INTEGERS
+from .sums import Order
 
 Mask = Array | np.bool_
 
@@ -61,6 +62,7 @@ class Options:
 
     overflow: Literal["ieee", "saturate"] = "ieee"
     denormals: Literal["preserve", "flush", "exact"] = "preserve"
+    sums: Order = "tree"
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from . import exhaustive
+from . import exhaustive, long_sums
 from .check import check
 from .float_ops import FLOAT_OPS
 from .markdown import table
 from .outcome import Outcome, stopped
 from .sweeps import SWEEPS, Sweep, api_of
-from .workers import load_kernels, open_device, run_tasks
+from .workers import compile_and_load, load_kernels, open_device, run_tasks
 
 Outcomes = dict[str, Outcome]
 _FAULTS_SHOWN = 6
@@ -29,6 +29,11 @@ def _check_sweep(directory: Path, targets: Sequence[str], name: str) -> Outcomes
             except Exception as error:  # noqa: BLE001 (the other targets still get their turn)
                 outcomes[target] = stopped(error)
     return outcomes | check(sweep, kernels)
+
+
+def _check_long_sum(has_large: bool, task: tuple[str, str]) -> Outcomes:
+    name, target = task
+    return long_sums.check(long_sums.LONG_SUMS[name], compile_and_load, [target], has_large)
 
 
 @dataclass
@@ -74,6 +79,15 @@ class Session:
             for target, x in sorted(totals.items())
         ]
         self._publish("Sweeps", table([*header, "Not promised", "Wrong", "Failed"], rows), began)
+
+    def run_long_sums(self, names: Sequence[str], has_large: bool) -> None:
+        """Each worker compiles its own."""
+        tasks = [(name, target) for name in names for target in self.targets]
+        tasks = [(name, x) for name, x in tasks if x != "vulkan1.1" or not name.startswith("f64")]
+        work = partial(_check_long_sum, has_large)
+        for (name, target), result in run_tasks(work, tasks, self.jobs):
+            outcomes = {target: stopped(result)} if isinstance(result, BaseException) else result
+            self._report(f"{name} on {target}", outcomes)
 
     def run_exact(self, sweeps: Sequence[Sweep], fraction: float) -> None:
         began = time.monotonic()

@@ -36,6 +36,13 @@ def load_kernels(directory: Path, target: str, name: str) -> Mapping[str, Any]:
     return open_device(api_of(target)).load(program)
 
 
+def compile_and_load(source: str, target: str, **options: Any) -> Mapping[str, Any]:
+    import mlir_spirv_ext  # A machine that only runs programs need not have it.
+
+    program = mlir_spirv_ext.compile(source, spell_target(target), **options)
+    return open_device(api_of(target)).load(program)
+
+
 def run_tasks(
     work: Callable[[Task], Result], tasks: Iterable[Task], jobs: int
 ) -> Iterator[tuple[Task, Result | BaseException]]:

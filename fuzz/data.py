@@ -10,6 +10,7 @@ from conformance.inputs import boundaries, moderate, nearest, random_codes
 from conformance.oracle import Value
 
 _boundaries = cache(boundaries)
+_LONG = 4000
 _REACHES_F32_SUBNORMALS = ("f32", "bf16")
 
 
@@ -22,7 +23,7 @@ def elements(random: Random, type: str, count: int) -> Array:
         moderate(type, count, seed, 3) if type in FORMATS else random_codes(type, count, seed)
     )
     kinds = [small, ordinary]
-    if random.random() < 0.7:
+    if random.random() < (0.7 if count < _LONG else 0.1):
         kinds += [generator.choice(_boundaries(type), count), random_codes(type, count, seed + 1)]
     mixed = np.stack(kinds)[generator.integers(0, len(kinds), count), np.arange(count)]
     if type in _REACHES_F32_SUBNORMALS and random.random() < 0.25:

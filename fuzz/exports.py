@@ -11,11 +11,12 @@ from conformance.oracle import Op, Value, evaluate
 
 from .arithmetic import convert, with_number
 from .control import mask_below, small_number
+from .folds import fold
 from .ir import Frame, Shape, Statement, Variable, declarations, names, types
 from .lanes import depending_on_all, take
 from .moves import Move, move, number_elements, resized
 from .scope import Scope
-from .structured import any_reduction_step, fold, rows_along
+from .structured import any_reduction_step, rows_along
 
 _INT64_MAX = 2**63 - 1
 
@@ -77,7 +78,7 @@ def normalize(scope: Scope, x: Variable, shape: Shape) -> Variable:
     )
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
-        totals = fold(steps[0], frame, frame[start], frame[x], rows_along(shape, dim))
+        totals = fold(steps[0], frame, frame[start], (frame[x], rows_along(shape, dim)))
         spread = np.broadcast_to(np.arange(start.size).reshape(start.shape or ()), shape)
         return steps[1].run(frame, [take([totals], spread), frame[x]], x.size)
 

@@ -25,6 +25,8 @@ BATCH = 20
 _DENORMALS: list[Literal["preserve", "flush", "exact"]] = ["flush", "exact"]
 _DENORMALS += ["preserve"] * 5
 _SIZES = (1, 2, 3, 3, 4, 4, 5, 7, 8, 8, 12, 16, 17, 32, 33, 70, 96, 130)
+# Sums of more than one group of blocks, or just one.
+_LONG_SIZES = (1000, 4096, 4097, 4129, 8300)
 _VECTORS = ((1,), (2,), (2,), (3,), (3,), (4,), (4,), (5,), (8,), (2, 2), (2, 3), (3, 1, 2))
 _MAX_ELEMENTS = {"tensor": 1200, "gpu": 8}
 # Stock passes for a `gpu.func` to go through first. The second kind fold constants, which is
@@ -105,11 +107,24 @@ def _add_step(scope: Scope, x: Variable) -> Variable:
     return add_elementwise(scope, x)
 
 
+def _add_long_sum(scope: Scope) -> Variable:
+    """Along memory or across it, over one loop or two, in a norm or in a product."""
+    random = scope.random
+    length, rows = random.choice(_LONG_SIZES), random.choice([1, 2, 3, 8, 17])
+    layouts = [((length,), [0]), ((length, rows), [0]), ((70, rows, 65), [0, 2])]
+    shape, long = random.choice([*layouts, *[((rows, length), [1])] * 3])
+    x = scope.input(random.choice(scope.plan.floats), shape)
+    if long == [1] and scope.chance(0.5):
+        return add_product(scope, x, shape, (1, 5, 33))
+    return normalize(scope, x, shape) if scope.chance(0.2) else add_generic(scope, x, shape, long)
+
+
 def generate(seed: int, number: int, uses_stock_passes: bool = True) -> Program:
     shared = Random(f"{seed} batch {number // BATCH}")
     options = Options(
         "saturate" if shared.random() < 0.2 else "ieee",
         shared.choice(_DENORMALS),
+        "sequential" if shared.random() < 0.25 else "tree",
     )
     random = Random(f"{seed} {number}")
     # With few types in a program, its values meet more often.
@@ -125,12 +140,15 @@ def generate(seed: int, number: int, uses_stock_passes: bool = True) -> Program:
         integers.append("i64")
     kind: Kind = "tensor" if random.random() < 0.4 else "gpu"
     share = random.choice([0, 0.5, 1]) if kind == "tensor" else 0
-    dynamic = frozenset(size for size in range(140) if random.random() < share)
+    dynamic = frozenset(size for size in (*range(140), *_LONG_SIZES) if random.random() < share)
     passes = ",".join(chosen)
     plan = Plan(f"p{number}", kind, random, floats, integers, dynamic, passes, has_subgroups)
     scope = Scope(plan)
 
-    made = [scope.input(scope.any_element(), _first_shape(scope))]
+    if kind == "tensor" and scope.chance(0.1):
+        made = [_add_long_sum(scope)]
+    else:
+        made = [scope.input(scope.any_element(), _first_shape(scope))]
     for _ in range(random.choice([1, 2, 2, 3, 3] if kind == "tensor" else [1, 2, 3, 3, 4])):
         made.append(_add_step(scope, made[-1] if scope.chance(0.8) else scope.recent() or made[-1]))
     last = made[-1]

@@ -11,6 +11,7 @@ from conformance.oracle import Op, Value
 
 from .arithmetic import apply, convert
 from .control import grow
+from .folds import fold
 from .ir import Frame, Region, Shape, Statement, Variable, declarations, names, types
 from .lanes import take
 from .moves import look_up
@@ -45,13 +46,6 @@ def rows_along(shape: Shape, dim: int) -> Array:
     return np.moveaxis(np.arange(math.prod(shape)).reshape(shape), dim, 0).reshape(shape[dim], -1)
 
 
-def fold(step: Region, frame: Frame, total: Value, terms: Value, picks: Array) -> Value:
-    """Takes the rows of `picks` in order."""
-    for row in picks:
-        (total,) = step.run(frame, [total, take([terms], row)], len(row))
-    return total
-
-
 def add_vector_reduction(scope: Scope, x: Variable, shape: Shape) -> Variable:
     dim = scope.random.randrange(len(shape))
     kept = (*shape[:dim], *shape[dim + 1 :])
@@ -61,7 +55,8 @@ def add_vector_reduction(scope: Scope, x: Variable, shape: Shape) -> Variable:
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
         picks = np.moveaxis(np.arange(frame.lanes * x.size).reshape(-1, *shape), dim + 1, 0)
-        return [fold(step, frame, frame[start], frame[x], picks.reshape(shape[dim], -1))]
+        terms = frame[x], picks.reshape(shape[dim], -1)
+        return [fold(step, frame, frame[start], terms, is_chain=True)]
 
     r = scope.variable(x.element, start.shape, x.may_be_poison or start.may_be_poison)
     text = f"{r} = vector.multi_reduction <{kind}>, {x}, {start} [{dim}] : {x.type} to {r.type}"
@@ -75,8 +70,11 @@ def _some_loops(scope: Scope, loops: Sequence[int], count: int) -> list[int]:
     return chosen if scope.chance(0.3) else sorted(chosen)
 
 
-def add_generic(scope: Scope, x: Variable, shape: Shape) -> Variable:
-    """`x` spans the first loops. Another input may bring one more, as in a matrix product."""
+def add_generic(scope: Scope, x: Variable, shape: Shape, long: Sequence[int] = ()) -> Variable:
+    """`x` spans the first loops. Another input may bring one more, as in a matrix product.
+
+    The loops in `long` reduce, and most often by a sum.
+    """
     sizes = (*shape, scope.random.choice([2, 3, 4, 5])) if scope.chance(0.2) or not shape else shape
     loops = range(len(sizes))
     inputs, maps = [x], [list(range(len(shape)))]
@@ -88,6 +86,7 @@ def add_generic(scope: Scope, x: Variable, shape: Shape) -> Variable:
     reduced = _some_loops(scope, loops, scope.random.choice([0, 0, 1, 1, 1, 2]) % (len(sizes) + 1))
     if len(reduced) == 1 and shape and scope.chance(0.5):
         reduced = [len(shape) - 1]
+    reduced = list(long) or reduced
     parallel = [dim for dim in loops if dim not in reduced]
     kept = _some_loops(scope, parallel, len(parallel))
     # Lanes run through the reduction loops, and within each step through the result.
@@ -107,6 +106,9 @@ def add_generic(scope: Scope, x: Variable, shape: Shape) -> Variable:
     grow(inner, scope.random.choice([0, 0, 1, 2]))
     term = inner.visible[-1]
     op, flags = combiner(scope, term.element)[1], []
+    if long and scope.chance(0.8):
+        term = convert(inner, term, term.element if term.element in FORMATS else "f32")
+        op = Op("arith.addf", term.element)
     if reduced and term.element not in FORMATS and scope.chance(0.35):
         # Small whole terms, whose sum is the same in any order.
         term = convert(inner, convert(inner, term, "i4"), "f32")
@@ -130,7 +132,7 @@ def add_generic(scope: Scope, x: Variable, shape: Shape) -> Variable:
             return [frame[start]]
         (terms,) = statement.regions[0].run(frame, values, count)
         rows = np.arange(count).reshape(-1, start.size)
-        return [fold(step, frame, frame[start], terms, rows) if accumulates else terms]
+        return [fold(step, frame, frame[start], (terms, rows)) if accumulates else terms]
 
     def spell(dims: Sequence[int]) -> str:
         return "(" + ", ".join(f"d{dim}" for dim in dims) + ")"
@@ -153,10 +155,12 @@ $body0
     return scope.add(text, [*inputs, start], [r], meaning, [body])
 
 
-def add_product(scope: Scope, x: Variable, shape: Shape) -> Variable:
-    """Sums over the last dimension of `x`, with enough columns that it is usually tiled."""
+def add_product(
+    scope: Scope, x: Variable, shape: Shape, widths: Sequence[int] = (130, 257, 352)
+) -> Variable:
+    """Sums over the last dimension of `x`. The default counts of columns are usually tiled."""
     *outer, depth = shape
-    columns, is_transposed = scope.random.choice([130, 257, 352]), scope.chance(0.5)
+    columns, is_transposed = scope.random.choice(widths), scope.chance(0.5)
     y = scope.operand(x.element, (columns, depth) if is_transposed else (depth, columns))
     start = scope.operand(x.element, (*outer, columns))
     inner, suffix = scope.nested([]), "f" if x.element in FORMATS else "i"
@@ -167,16 +171,13 @@ def add_product(scope: Scope, x: Variable, shape: Shape) -> Variable:
     else:
         product = apply(inner, Op(f"arith.mul{suffix}", x.element), [a, b])
         sum = apply(inner, Op(f"arith.add{suffix}", x.element), [total, product])
-    step = Region([a, b, total], inner.statements, [sum])
+    step = Region([total, a, b], inner.statements, [sum])
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
         row, column = np.divmod(np.arange(start.size), columns)
-        totals = [frame[start]]
-        for k in range(depth):
-            at = column * depth + k if is_transposed else k * columns + column
-            factors = [take([frame[x]], row * depth + k), take([frame[y]], at)]
-            totals = step.run(frame, [*factors, *totals], start.size)
-        return totals
+        k = np.arange(depth)[:, None]
+        at = column * depth + k if is_transposed else k * columns + column
+        return [fold(step, frame, frame[start], (frame[x], row * depth + k), (frame[y], at))]
 
     rows = "".join(f"d{dim}, " for dim in range(len(outer)))
     maps = [f"{rows}k", "n, k" if is_transposed else "k, n", f"{rows}n"]
@@ -185,7 +186,7 @@ def add_product(scope: Scope, x: Variable, shape: Shape) -> Variable:
     r = scope.variable(x.element, start.shape, poison=True)
     text = f"""{r} = linalg.generic {{indexing_maps = [{all_maps}], iterator_types = [{kinds}]}}
     ins({names([x, y])} : {types([x, y])}) outs({start} : {start.type}) {{
-^point({declarations(step.arguments)}):
+^point({declarations([a, b, total])}):
 {step.mlir()}
   linalg.yield {sum} : {x.element}
 }} -> {r.type}"""

@@ -8,29 +8,31 @@ from support.products import in_order, matmul
 
 import mlir_spirv_ext as spirv_ext
 from conformance import hashes
+from conformance.sums import ordered_sum
 from conformance.sweeps import SWEEPS
 
 
 @on_every_target
-def test_a_small_model_has_the_stored_hash(build, target):
-    model = build(hashes.MODEL.read_text(), target)["model"]
+@pytest.mark.parametrize(("name", "order"), [("model", "tree"), ("model-sequential", "sequential")])
+def test_a_small_model_has_the_stored_hash(build, target, name, order):
+    model = build(hashes.MODEL.read_text(), target, **hashes.MODELS[name])["model"]
     x, w, v = hashes.model_inputs()
     hidden, shares = model(x, w, v)
-    assert_same(hidden, in_order(x, w))
+    assert_same(hidden, in_order(x, w, order=order))
     assert ((shares > 0) & (shares < 2.0**-126)).any()
-    assert hashes.digest(hidden, shares) == hashes.stored()["model"]
+    assert hashes.digest(hidden, shares) == hashes.stored()[name]
     for row in 0, 31:
         assert_same(model(x[row : row + 1], w, v)[1], shares[row : row + 1])
 
 
 @pytest.mark.parametrize("name", ["math.rsqrt", "math.tanh", "math.powf"])
-@pytest.mark.parametrize(("target", "api"), [("vulkan1.2", "vulkan"), ("opencl", "opencl")])
-def test_a_function_has_the_stored_hash(target, api, name):
-    assert dict(hashes.compute(target, api, [name])) == {name: hashes.stored()[name]}
+@pytest.mark.parametrize("target", ["vulkan1.2", "opencl"])
+def test_a_function_has_the_stored_hash(target, name):
+    assert dict(hashes.compute(target, [name])) == {name: hashes.stored()[name]}
 
 
 def test_every_inexact_function_has_a_stored_hash():
-    assert set(hashes.stored()) == {*hashes.FUNCTIONS, "model"}
+    assert set(hashes.stored()) == {*hashes.FUNCTIONS, *hashes.MODELS}
 
 
 @on_every_target
@@ -57,7 +59,7 @@ def test_a_sum_in_order_keeps_subnormals(build, target, length):
     x[1] *= np.float32(2.0**-130)
     x[2], start[2] = 0, 2.0**-140
     x[3, :70], x[3, 70:] = 0, 2.0**-149
-    expected = np.add.accumulate(np.column_stack([start, x]), axis=1)[:, -1]
+    expected = ordered_sum(start, x)
     assert_same(build(source, target)["f"](x, start), expected)
 
 

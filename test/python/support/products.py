@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from conformance.sums import ordered_product
+
 
 def matmul(a, b, c, op="matmul"):
     return f"""func.func @f(%a: tensor<{a}>, %b: tensor<{b}>, %c: tensor<{c}>) -> tensor<{c}> {{
@@ -9,9 +11,6 @@ def matmul(a, b, c, op="matmul"):
       return %r : tensor<{c}> }}"""
 
 
-def in_order(a, b, start=0):
+def in_order(a, b, start=0, order="tree"):
     """`start + a @ b`, with every product and every sum rounded."""
-    total = np.zeros((*a.shape[:-1], b.shape[-1]), a.dtype) + start
-    for step in range(a.shape[-1]):
-        total = total + a[..., step : step + 1] * b[..., step : step + 1, :]
-    return total
+    return ordered_product(a, b, np.zeros((*a.shape[:-1], b.shape[-1]), a.dtype) + start, order)

@@ -21,6 +21,7 @@ import mlir_spirv_ext
 from conformance.formats import FORMATS
 from conformance.inputs import moderate, nearest
 from conformance.oracle import dtype_of
+from conformance.sums import ordered_sum
 from mlir_spirv_runtime import ArgumentValueError
 
 F8, F4, E8 = "f8E4M3FN", "f4E2M1FN", "f8E8M0FNU"
@@ -313,7 +314,10 @@ def test_reductions(build, target):
             steps = np.moveaxis(x, dimensions, range(len(dimensions)))
             steps = steps.reshape(int(np.prod(steps.shape[: len(dimensions)])), *kept)
             with np.errstate(invalid="ignore"):
-                want = reduce(combine, steps, start).astype(x.dtype)
+                if op.startswith("addf"):
+                    want = ordered_sum(start, np.moveaxis(steps, 0, -1))
+                else:
+                    want = reduce(combine, steps, start).astype(x.dtype)
             assert_same(kernels[f"f{number}"](x, start), want, f"{op} {type} {shape}")
 
 

@@ -73,10 +73,17 @@ def test_a_share_of_the_exhaustive_sweeps_in_one_step():
     assert "| `math.exp` | 3 |" in run.stdout
 
 
+def test_the_order_of_sums_in_one_step():
+    run = conformance("sums", "--target", "device", "--only", "f32-depthwise*", "--jobs", 1)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "passed f32-depthwise-static on device" in run.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["check", "--only", "f9-*"], "no sweep for these targets matches f9-*"),
+        (["sums", "--only", "f9-*"], "no sum matches f9-*"),
         (["check", "--jobs", "0"], "--jobs must be at least 1"),
         (["run", "docs"], "docs holds nothing for vulkan1.1"),
     ],

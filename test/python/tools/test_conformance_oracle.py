@@ -12,6 +12,7 @@ from conformance.formats import FORMATS, ROUNDINGS, SMALL_FLOATS
 from conformance.integer_ops import INTEGER_OPS, INTEGERS
 from conformance.oracle import Op, Options, Value, evaluate
 from conformance.strict import STRICT_PROGRAMS
+from conformance.sums import ordered_sum
 from conformance.sweeps import SWEEPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -241,3 +242,21 @@ def test_strict_programs_are_held_to_what_numpy_gives(number, name):
     ((_, _, expected),) = sweep.function.evaluate(arrays)
     assert expected.promised().mean() > 0.95
     assert_same(expected.to_array(), STRICT_PROGRAMS[name](*arrays))
+
+
+@pytest.mark.parametrize("count", [0, 1, 32, 33, 4096, 4097, 524_288, 524_288 + 4096 + 33])
+def test_the_tree_is_as_its_definition_says(count):
+    def runs(terms, length, first):
+        """`np.add.accumulate` adds in order, unlike `np.sum`."""
+        parts = [terms[at : at + length] for at in range(0, max(len(terms), 1), length)]
+        starts = [first] + [np.float32(-0.0)] * (len(parts) - 1)
+        return np.array([np.add.accumulate(np.append(*each))[-1] for each in zip(starts, parts)])
+
+    x, start = np.random.default_rng(count).standard_normal(count, np.float32), np.float32(0.3)
+    sums = runs(x, 32, start)
+    while len(sums) > 1:
+        sums = runs(sums, 128, np.float32(-0.0))
+    assert_same(ordered_sum(np.array(start), x), sums[0])
+    if count < 10_000:
+        chain = np.add.accumulate(np.append(start, x))[-1]
+        assert_same(ordered_sum(np.array(start), x, order="sequential"), chain)
