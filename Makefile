@@ -23,7 +23,8 @@ test: drivers build .venv/.test
 
 # ONLY= runs all of KERNEL_TESTS, in place of this slice.
 ONLY ?= subgroup or shuffles or all_reduce or test_examples or f8E4M3FN-arithmetic or f32-ternary \
-  or round_even or f32-rows or f32-columns-static or f32-linear-fma or same_bits_alone
+  or round_even or same_bits_alone \
+  or long_sum and (f32-rows or f32-columns-static or f32-linear-fma or scan-rows) and not sequential
 KERNEL_TESTS := $(addprefix test/python/,kernels tensors numerics/test_conformance.py \
   numerics/test_known_answers.py runtime/test_devices.py tools/test_examples.py)
 pytest_on = TEST_DRIVERS='$(1)' $(BIN)/python tools/with_drivers.py $(BIN)/pytest -q
@@ -49,7 +50,7 @@ lint: .venv/.lint .venv/.test .venv/.dependencies
 	@$(BIN)/clang-format --dry-run -Werror $(CPP)
 
 # All that the tests need. With --jobs=2, the rest downloads while the passes compile.
-setup: build drivers .tools/intel/.done .tools/debian/.done .tools/frontends/.done
+setup: build drivers $(patsubst %,.tools/%/.done,intel lavapipe-25 debian frontends)
 
 build: .venv/.installed
 

@@ -65,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         "hashes", parents=[choosing], help="check that functions and a model give the usual bits"
     )
     commands.add_parser(
-        "sums", parents=[choosing, sharing], help="check the order of long sums and products"
+        "sums", parents=[choosing, sharing], help="check the order of long sums, products and scans"
     ).add_argument("--large", action="store_true", help="add sizes that only a GPU is quick at")
     commands.add_parser("tables", help="print the tables of docs/support.md")
     return parser

@@ -1,4 +1,4 @@
-"""Sums, products and convolutions around each length at which their tree gains a level."""
+"""Sums, products, convolutions and scans around each length at which their tree gains a level."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from .formats import FORMATS, Array
 from .inputs import nearest, random
 from .oracle import Value, dtype_of
 from .outcome import Outcome, judge
-from .sums import BLOCK, GROUP, Order, add_product, fuse_product, ordered_sum
+from .sums import BLOCK, GROUP, Order, add_product, fuse_product, ordered_sum, running_sums
 
 Sizes = tuple[int, ...]
 Data = Literal["normal", "tiny", "zeros"]
@@ -70,13 +70,13 @@ class LongSum:
         last = dict(zip(self._loops, (size - 1 for size in sizes), strict=True))
         return [tuple(_index(each, last) + 1 for each in indices) for indices in self._maps]
 
+    def _type(self, shape: Sizes, element: str) -> str:
+        return f"tensor<{''.join(f'{n}x' if self.is_static else '?x' for n in shape)}{element}>"
+
     def _function(self, name: str, sizes: Sizes) -> str:
         total, names = self.total or self.element, "ab"[: len(self._maps) - 1]
         elements = [self.element] * len(names) + [total]
-        *ins, out = (
-            "tensor<" + "".join(f"{n if self.is_static else '?'}x" for n in shape) + element + ">"
-            for shape, element in zip(self._shapes(sizes), elements, strict=True)
-        )
+        *ins, out = map(self._type, self._shapes(sizes), elements)
         loops = ", ".join(self._loops)
         maps = ", ".join(f"affine_map<({loops}) -> ({', '.join(x)})>" for x in self._maps)
         kinds = ", ".join(
@@ -156,6 +156,25 @@ class LongSum:
                     yield sizes, "tiny"
 
 
+class LongScan(LongSum):
+    """The running sums along `k`. The formula is that of their last, which the op also gives."""
+
+    def _function(self, name: str, sizes: Sizes) -> str:
+        x, last = (self._type(shape, self.element) for shape in self._shapes(sizes))
+        return f"""func.func @{name}(%x: {x}, %last: {last}) -> {x} {{
+          %sums:2 = tm_tensor.scan dimension({self._maps[0].index("k")}) inclusive(true)
+              ins(%x : {x}) outs(%x, %last : {x}, {last}) {{
+          ^step(%total: {self.element}, %a: {self.element}):
+            {_STEPS["add"].format(self.element)}
+            tm_tensor.yield %next : {self.element}
+          }} -> {x}, {last}
+          return %sums#0 : {x} }}\n"""
+
+    def sample(self, sizes: Sizes, data: Data) -> tuple[list[Array], Array]:
+        x, last = self._arrays(sizes, data)
+        return [x, last], running_sums(x, self._maps[0].index("k"))
+
+
 def _index(index: str, loops: Mapping[str, Any]) -> Any:
     return sum(loops[letter] for letter in index.split("+"))
 
@@ -214,6 +233,10 @@ def _cases() -> Iterator[LongSum]:
         yield LongSum(topic, formula, _STATIC_SUMS, is_static=True, large=_LARGE_SUMS)
         yield LongSum(topic, formula, _FEW_SUMS, order="sequential")
         yield LongSum(topic, formula, _FEW_SUMS, "bf16")
+    scans = [(8, k) for k in _SHORT + _MIDDLE] + [(1000, BLOCK + 1), (1, _LONG[-1])]
+    large: list[Sizes] = [*((1, k) for k in _LONG[:3]), (1, 1 << 22), (1000, _PAST_A_GROUP)]
+    yield LongScan("scan-rows", _ALONG, scans, large=large)
+    yield LongScan("scan-columns", _ACROSS, scans, large=large)
     for element in "f16", "f8E5M2FNUZ", "f4E2M1FN", "f64":
         yield LongSum("rows", _ALONG, _FEW_SUMS[:-1], element)
     yield LongSum("widened-rows", _ALONG, _FEW_SUMS, "f8E4M3FN", "f32")

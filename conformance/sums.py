@@ -57,6 +57,23 @@ def ordered_sum(
     return totals[..., 0]
 
 
+def running_sums(x: Array, axis: int) -> Array:
+    """Element i is the tree's sum of the terms up to i.
+
+    Each node of the tree adds the chain of its elder siblings to all its own running sums.
+    """
+    sums = np.moveaxis(x, axis, 0).copy()
+    for first in range(0, len(sums), BLOCK):
+        sums[first : first + BLOCK] = np.add.accumulate(sums[first : first + BLOCK], dtype=x.dtype)
+    size = BLOCK
+    while size < len(sums):
+        for first in range(size, len(sums), size):
+            if first % (GROUP * size):
+                sums[first : first + size] += sums[first - 1]
+        size *= GROUP
+    return np.moveaxis(sums, 0, axis)
+
+
 def add_product(total: Array, a: Array, b: Array) -> Array:
     """A step that rounds the product, and then the sum."""
     return np.asarray(total + a.astype(total.dtype) * b.astype(total.dtype))

@@ -54,7 +54,7 @@ def _scan(scope: Scope, x: Variable, shape: Shape) -> Variable:
 
     def meaning(_: Statement, frame: Frame) -> list[Value]:
         terms = [take([frame[x]], row) for row in rows]
-        is_tree = is_sum and getattr(frame.options, "sums", "tree") == "tree"
+        is_tree = is_sum and frame.options.sums == "tree"
         totals = _running_totals(step, frame, terms, is_tree)
         return [take(totals, np.argsort(rows.ravel()))]
 

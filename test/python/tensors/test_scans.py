@@ -5,6 +5,7 @@ import pytest
 from support.checks import assert_all_same, assert_same, noise, normal, on_both_apis
 
 from conformance.oracle import dtype_of
+from conformance.sums import running_sums
 
 
 def scan(shape, dim, element="f32", step="arith.addf", inclusive="true"):
@@ -22,20 +23,6 @@ def scan(shape, dim, element="f32", step="arith.addf", inclusive="true"):
       return %r#0, %r#1 : {whole}, {row} }}"""
 
 
-def in_tree(x, dim, add=np.add):
-    """Each node of the tree adds the chain of its elder siblings to all its running sums."""
-    sums = np.moveaxis(x, dim, 0).copy()
-    for first in range(0, len(sums), 32):
-        sums[first : first + 32] = add.accumulate(sums[first : first + 32], dtype=x.dtype)
-    size = 32
-    while size < len(sums):
-        for first in range(size, len(sums), size):
-            if first % (128 * size):
-                sums[first : first + size] = add(sums[first - 1], sums[first : first + size])
-        size *= 128
-    return np.moveaxis(sums, 0, dim)
-
-
 def check(kernel, x, dim, want):
     last = np.take(want, -1, dim)
     assert_all_same(kernel(x, np.zeros_like(last)), [want, last])
@@ -46,7 +33,7 @@ def test_running_sums_along_memory_follow_the_tree(build, target):
     kernel = build(scan("?x?", 1), target)["f"]
     for shape in [(300, 1), (130, 32), (70, 33), (5, 1000), (2, 4096), (3, 4097), (1, 528_417)]:
         x = normal("f32", *shape)
-        check(kernel, x, 1, in_tree(x, 1))
+        check(kernel, x, 1, running_sums(x, 1))
     start = normal("f32", 3)
     assert_same(kernel(np.zeros((3, 0), np.float32), start)[1], start)
 
@@ -56,7 +43,7 @@ def test_running_sums_across_memory_follow_the_tree(build, target):
     kernel = build(scan("?x?x?", 1), target)["f"]
     for shape in [(2, 31, 3), (3, 33, 70), (2, 4097, 3), (1, 528_417, 1)]:
         x = normal("f32", *shape)
-        check(kernel, x, 1, in_tree(x, 1))
+        check(kernel, x, 1, running_sums(x, 1))
 
 
 @pytest.mark.parametrize(
@@ -65,13 +52,13 @@ def test_running_sums_across_memory_follow_the_tree(build, target):
 def test_static_sizes_give_the_same_bits(build, shape, dim):
     x = normal("f32", *shape)
     x[0, :] = -0.0
-    check(build(scan("x".join(map(str, shape)), dim))["f"], x, dim, in_tree(x, dim))
+    check(build(scan("x".join(map(str, shape)), dim))["f"], x, dim, running_sums(x, dim))
 
 
 def test_an_exclusive_scan_puts_its_start_into_the_first_block(build):
     x, start = normal("f32", 3, 200), normal("f32", 3, seed=1)
     terms = np.column_stack([start + x[:, 0], x[:, 1:-1]])
-    want = np.column_stack([start, in_tree(terms, 1)])
+    want = np.column_stack([start, running_sums(terms, 1)])
     kernel = build(scan("3x200", 1, inclusive="false"))["f"]
     assert_all_same(kernel(x, start), [want, want[:, -1]])
 
@@ -103,7 +90,7 @@ def test_a_scan_whose_order_is_free(build, element, step, combine, target):
 def test_accumulate_widens_the_running_sum(build, accumulate, total):
     x = normal("bf16", 1000) + dtype_of("bf16").type(1)
     kernel = build(scan("1000", 0, "bf16"), accumulate=accumulate)["f"]
-    check(kernel, x, 0, in_tree(x.astype(dtype_of(total)), 0).astype(x.dtype))
+    check(kernel, x, 0, running_sums(x.astype(dtype_of(total)), 0).astype(x.dtype))
 
 
 @on_both_apis

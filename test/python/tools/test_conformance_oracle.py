@@ -12,7 +12,7 @@ from conformance.formats import FORMATS, ROUNDINGS, SMALL_FLOATS
 from conformance.integer_ops import INTEGER_OPS, INTEGERS
 from conformance.oracle import Op, Options, Value, evaluate
 from conformance.strict import STRICT_PROGRAMS
-from conformance.sums import ordered_sum
+from conformance.sums import ordered_sum, running_sums
 from conformance.sweeps import SWEEPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -260,3 +260,10 @@ def test_the_tree_is_as_its_definition_says(count):
     if count < 10_000:
         chain = np.add.accumulate(np.append(start, x))[-1]
         assert_same(ordered_sum(np.array(start), x, order="sequential"), chain)
+
+
+def test_a_running_sum_is_the_sum_of_the_terms_so_far():
+    x = np.random.default_rng(0).standard_normal(524_288 + 2 * 4096 + 70, np.float32)
+    sums = running_sums(x, 0)
+    for count in 1, 32, 33, 100, 4096, 4097, 8300, 524_288, 524_289, len(x):
+        assert_same(sums[count - 1], ordered_sum(np.array(-0.0, np.float32), x[:count]))
