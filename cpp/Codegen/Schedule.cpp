@@ -157,6 +157,8 @@ Values loop(Emitter &e, Int first, Int end, Int stride, ValueRange start,
 Values loopIf(KernelContext &context, Bool condition, Int first, Int end,
               Int stride, ValueRange start,
               function_ref<Values(Int, ValueRange)> body) {
+  if (condition.is(false))
+    return start;
   // PoCL's compiler can fail on a loop in a branch between barriers. Other
   // drivers unroll only a loop whose length they know.
   if (context.target.isOpenCL())

@@ -8,6 +8,9 @@
 
 namespace mlir::spirv_ext {
 
+/// The groups, and the levels above them that 2^31 terms need.
+constexpr int64_t kMostLevels = 4;
+
 /// Combines, from `neutral` on, what `sumGroup` gives for each of `groups`
 /// groups. There are at most `mostGroups`.
 Values sumGroups(Emitter &emitter, Int groups, int64_t mostGroups,

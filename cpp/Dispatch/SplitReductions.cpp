@@ -64,6 +64,8 @@ namespace {
 /// The sizes of a split, and the count of results from which on it is needless.
 struct Split {
   int64_t partSteps, leastSteps, enoughResults;
+  /// Whether a second pass over many results would cost too much.
+  bool isTiled = false;
 };
 } // namespace
 
@@ -89,7 +91,7 @@ static std::optional<Split> chooseSplit(linalg::LinalgOp op) {
   Split split = byRows(isAlongMemory(op), 1);
   std::optional<Contraction> product = Contraction::match(op, loops);
   if (product && product->isWorthTiling()) {
-    split = {kGroupTerms, 2 * kGroupTerms, kEnoughTiled};
+    split = {kGroupTerms, 2 * kGroupTerms, kEnoughTiled, /*isTiled=*/true};
     if (std::optional<unsigned> few = product->sideOfFewLines()) {
       split = byRows(product->sides[1 - *few].isAlongSteps,
                      SizeProduct(product->sides[*few].shape).constant);
@@ -178,20 +180,10 @@ static linalg::GenericOp reduceParts(TensorBuilder &b, linalg::LinalgOp op,
   return first;
 }
 
-static void split(linalg::LinalgOp op, Split sizes) {
-  TensorBuilder b(op);
-  Int steps = 1, results = 1;
-  for (auto [range, iterator] : llvm::zip_equal(
-           op.createLoopRanges(b, b.getLoc()), op.getIteratorTypesArray())) {
-    Int &count = iterator == utils::IteratorType::parallel ? results : steps;
-    count = count * b.indexOf(range.size);
-  }
-  Int parts =
-      select((results < sizes.enoughResults) & (steps >= sizes.leastSteps),
-             (steps + (sizes.partSteps - 1)) / sizes.partSteps, 1);
-  if (parts.value)
-    parts = resize(parts, b.getIndexType());
-  linalg::GenericOp first = reduceParts(b, op, parts, sizes.partSteps);
+/// Both reductions. `isEmpty` says whether there are no steps.
+static Values reduceTwice(TensorBuilder &b, linalg::LinalgOp op, Int parts,
+                          int64_t partSteps, Bool isEmpty) {
+  linalg::GenericOp first = reduceParts(b, op, parts, partSteps);
 
   Values totals;
   for (auto [number, initial] : llvm::enumerate(op.getDpsInits())) {
@@ -205,15 +197,38 @@ static void split(linalg::LinalgOp op, Split sizes) {
     if (!each.isOrderFree())
       total.getDefiningOp()->setAttr(kTreeNote,
                                      b.getI64IntegerAttr(kGroupSize));
-    if (each.mayChangeInitial() && steps.value) {
-      Value isEmpty = emit(b, steps == 0);
+    if (each.mayChangeInitial() && isEmpty.value) {
       total = build(b, {total, initial}, initial, [&](ValueRange in) {
-        return arith::SelectOp::create(b, isEmpty, in[1], in[0]);
+        return arith::SelectOp::create(b, isEmpty.value, in[1], in[0]);
       });
     }
     totals.push_back(total);
   }
-  b.replace(op, totals);
+  return totals;
+}
+
+static void split(linalg::LinalgOp op, Split sizes) {
+  TensorBuilder b(op);
+  Int steps = 1, results = 1;
+  for (auto [range, iterator] : llvm::zip_equal(
+           op.createLoopRanges(b, b.getLoc()), op.getIteratorTypesArray())) {
+    Int &count = iterator == utils::IteratorType::parallel ? results : steps;
+    count = count * b.indexOf(range.size);
+  }
+  Bool pays = (results < sizes.enoughResults) & (steps >= sizes.leastSteps);
+  Int parts = (steps + (sizes.partSteps - 1)) / sizes.partSteps;
+  if (sizes.isTiled)
+    return b.replace(
+        op,
+        branch(
+            pays,
+            [&] { return reduceTwice(b, op, parts, sizes.partSteps, false); },
+            [&] { return Values(b.clone(*op)->getResults()); }));
+  // A branch would keep the ops before this one from fusing into it.
+  parts = select(pays, parts, 1);
+  if (parts.value)
+    parts = resize(parts, b.getIndexType());
+  b.replace(op, reduceTwice(b, op, parts, sizes.partSteps, steps == 0));
 }
 
 namespace {

@@ -49,7 +49,7 @@ void rewriteIndexOp(Operation *op) {
 
 Value emitCombination(ImplicitLocOpBuilder &builder, vector::CombiningKind kind,
                       Value a, Value b, arith::FastMathFlagsAttr flags) {
-  bool isFloat = isa<FloatType>(a.getType());
+  bool isFloat = isa<FloatType>(getElementTypeOrSelf(a));
   StringRef stem = stringifyEnum(kind);
   // The minima and maxima are named for their type already.
   StringRef suffix = stem.starts_with("min") || stem.starts_with("max") ? ""

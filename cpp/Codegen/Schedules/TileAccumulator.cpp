@@ -5,6 +5,12 @@
 
 namespace mlir::spirv_ext {
 
+static bool isPlainF32(const Tiles &tiles) {
+  Accumulation sum = *Accumulation::ofOnlyResult(tiles.op);
+  return sum.isFloatSum() && tiles.contraction.step.size() <= 2 &&
+         sum.total.getType().isF32();
+}
+
 TileAccumulator::TileAccumulator(const Tiles &tiles, Extent block)
     : context(tiles.context), e(tiles.e), contraction(tiles.contraction),
       accumulation(*Accumulation::ofOnlyResult(tiles.op)), block(block) {
@@ -13,8 +19,9 @@ TileAccumulator::TileAccumulator(const Tiles &tiles, Extent block)
   const Target &target = context.target;
   const SubnormalRule &rule = context.subnormals;
   hasBlocks = blockTermsOf(op) && tiles.nest.mostSteps > kBlockTerms;
-  isPlain = accumulation.isFloatSum() && step.size() <= 2 &&
-            accumulation.total.getType().isF32();
+  isPlain = isPlainF32(tiles);
+  mayTotalsFlush =
+      rule.mustKeep(step.back()) && !target.keepsSubnormalsInBasicOps();
   if (isPlain) {
     NumberRange first = NumberRange::of(contraction.sides[0].factor.value),
                 second = NumberRange::of(contraction.sides[1].factor.value),
@@ -45,10 +52,11 @@ TileAccumulator::TileAccumulator(const Tiles &tiles, Extent block)
   size = block[0] * block[1] / lanes;
 }
 
-bool TileAccumulator::isShort() const {
-  return isPlain || llvm::none_of(contraction.step, [&](Operation *op) {
+bool TileAccumulator::isShort(const Tiles &tiles) {
+  return isPlainF32(tiles) ||
+         llvm::none_of(tiles.contraction.step, [&](Operation *op) {
            return computesWithSmallFloat(op) || isa<math::FmaOp>(op) ||
-                  context.subnormals.needsCare(op);
+                  tiles.context.subnormals.needsCare(op);
          });
 }
 
@@ -125,8 +133,8 @@ Bool TileAccumulator::isSuspect(ValueRange state) const {
   return isGuarded ? Bool(e, state.back()) : Bool(false);
 }
 
-Values TileAccumulator::totalsOf(ValueRange state) const {
-  return state.slice(hasBlocks * size, size);
+Values TileAccumulator::totalsOf(ValueRange state) {
+  return unpack(state.slice(hasBlocks * size, size));
 }
 
 Value TileAccumulator::takeStep(Value total, Value row, Value column,
@@ -214,56 +222,51 @@ Values TileAccumulator::checkedStep(ValueRange state, const Factors &factors) {
       [&] { return Values(state); });
   SmallVector<ValueRange> lists = {factors[0],
                                    ValueRange(quick).take_front(size)};
-  if (hasBlocks)
+  bool watchesTotals = hasBlocks && mayTotalsFlush;
+  if (watchesTotals)
     lists.push_back(ValueRange(quick).slice(size, size));
   Values careful = rowByRow(!isSafe, lists, isSuspect(quick), [&](Rows &rows) {
     for (auto [sum, column] : llvm::zip_equal(rows[1], factors[1]))
       sum = takeStep(sum, rows[0].front(), column, /*isNative=*/false);
     Bool isTiny = isAnyTiny(rows[1]);
-    return hasBlocks ? isTiny | isAnyTiny(rows[2]) : isTiny;
+    return watchesTotals ? isTiny | isAnyTiny(rows[2]) : isTiny;
   });
-  return Values(llvm::drop_begin(careful, block[0]));
+  llvm::copy(ValueRange(careful).drop_front(block[0]).drop_back(),
+             quick.begin());
+  quick.back() = careful.back();
+  return quick;
 }
 
 Values TileAccumulator::endBlockIf(Bool ends, ValueRange before) {
-  Bool needsCare = isSuspect(before);
+  // Any other sum is a lot of code.
+  Bool goesByRows = !isPlain ? Bool(true) : isSuspect(before) & mayTotalsFlush;
   Values state = branch(
-      ends & !needsCare,
+      ends & !goesByRows,
       [&] {
         Values next = neutralTotals();
-        for (auto [total, sum] :
-             llvm::zip_equal(totalsOf(before), before.take_front(size))) {
-          Value earlier = unwrap(total);
-          Value added = accumulation.combine(e, earlier, unwrap(sum));
-          if (isPlain)
-            keepWhole(markNative(added.getDefiningOp()));
-          next.push_back(wrap(added));
+        for (int64_t i = 0; i < size; ++i) {
+          Value earlier = unwrap(before[size + i]);
+          Value added = accumulation.combine(e, earlier, unwrap(before[i]));
+          next.push_back(wrap(keepWhole(markNative(added.getDefiningOp()))));
         }
-        llvm::append_range(next, before.drop_front(2 * size));
+        if (isGuarded)
+          next.push_back(emit(e, isUnfused));
         return next;
       },
       [&] { return Values(before); });
-  if (!isGuarded)
+  if (goesByRows.is(false))
     return state;
   ValueRange all = state;
-  return rowByRow(
-      ends & needsCare, {all.take_front(size), all.slice(size, size)},
-      needsCare, [&](Rows &rows) {
-        for (auto [sum, total] : llvm::zip_equal(rows[0], rows[1]))
-          total = accumulation.combine(
-              e, total, std::exchange(sum, accumulation.identity(e)));
-        return isAnyTiny(rows[1]);
-      });
-}
-
-Values TileAccumulator::addTotals(ValueRange earlier, ValueRange later) {
-  Values both = rowByRow(true, {earlier, later}, false, [&](Rows &rows) {
-    for (auto [total, next] : llvm::zip_equal(rows[0], rows[1]))
-      total = accumulation.combine(e, total, next);
-    return false;
-  });
-  both.truncate(size);
-  return both;
+  Values next =
+      rowByRow(ends & goesByRows, {all.take_front(size), all.slice(size, size)},
+               isSuspect(state), [&](Rows &rows) {
+                 for (auto [sum, total] : llvm::zip_equal(rows[0], rows[1]))
+                   total = accumulation.combine(
+                       e, total, std::exchange(sum, accumulation.identity(e)));
+                 return isGuarded ? isAnyTiny(rows[1]) : Bool(false);
+               });
+  next.truncate(state.size());
+  return next;
 }
 
 } // namespace mlir::spirv_ext

@@ -28,15 +28,11 @@ public:
   /// For any.
   Values checkedStep(ValueRange state, const Factors &factors);
   Values endBlockIf(Bool ends, ValueRange state);
-  Values totalsOf(ValueRange state) const;
+  /// Row by row.
+  Values totalsOf(ValueRange state);
 
-  /// Totals, like states, are packed.
-  Values neutralTotals();
-  Values addTotals(ValueRange earlier, ValueRange later);
-  Values unpack(ValueRange packed);
-
-  /// Whether a step is so little code that it can be unrolled.
-  bool isShort() const;
+  /// Whether a step is so little code that it can be repeated often.
+  static bool isShort(const Tiles &tiles);
 
   bool hasBlocks, isGuarded = false, mayHaveTinyFactors = false;
 
@@ -52,6 +48,8 @@ private:
   Value wrap(Value total);
   Value unwrap(Value carried);
   Values pack(ValueRange totals);
+  Values unpack(ValueRange packed);
+  Values neutralTotals();
 
   KernelContext &context;
   Emitter &e;
@@ -60,6 +58,8 @@ private:
   Extent block;
   /// Whether a step is an `fma` of f32, or a product and a sum.
   bool isPlain;
+  /// Whether the sum of two totals may lose a subnormal.
+  bool mayTotalsFlush;
   /// Fusing a product that is exact changes no bit.
   bool isProductExact = false;
   /// Whether the device's `fma` must be shown to round once, and the outcome.

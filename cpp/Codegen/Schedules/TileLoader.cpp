@@ -57,9 +57,9 @@ Values TileLoader::run(Indexer &outer, Steps steps, ValueRange start,
     return totals;
   };
   Int count = steps.pieces(outer, chunks.depth);
-  // This adds 0. NVIDIA's driver makes slower code when it knows the count.
+  // NVIDIA's driver makes slower code when it knows the count.
   if (hidesCount)
-    count = count + (workgroupNumber(e) >> 31);
+    count = count + hiddenZero(e);
   // The first trip has nothing to multiply, and the last copies in vain. That
   // is cheaper than to compile either part twice.
   return loop(e, 0, count + min(count, 1), 1, start, trip);

@@ -21,6 +21,11 @@ struct Chunks {
   int64_t slots;
 };
 
+/// A zero that no driver knows of.
+inline Int hiddenZero(Emitter &emitter) {
+  return workgroupNumber(emitter) >> 31;
+}
+
 /// Some neighbouring lines at some neighbouring steps of a chunk, which one
 /// thread copies.
 struct Patch {

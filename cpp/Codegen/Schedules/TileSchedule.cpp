@@ -15,12 +15,17 @@ constexpr int64_t kLargestBlock = 64, kBusyThreads = 128;
 constexpr int64_t kLoadsInFlight = 16, kDeepestChunk = 128;
 constexpr double kLoadCost = 16;
 
+/// A step of much code gains nothing by sharing its loads more widely.
+static int64_t largestBlock(const Tiles &tiles) {
+  return TileAccumulator::isShort(tiles) ? kLargestBlock : kLargestBlock / 8;
+}
+
 namespace {
 struct ScalarLayout : Chunks {
   ScalarLayout(const Tiles &tiles, Extent tile) : tile(tile) {
     const Target &target = tiles.context.target;
     int64_t area = tile[0] * tile[1];
-    threads = std::clamp<int64_t>(area / kLargestBlock,
+    threads = std::clamp<int64_t>(area / largestBlock(tiles),
                                   std::min(area, kBusyThreads), 256);
     threads = threadsFor(target, threads);
     while (block[0] * block[1] < area / threads)
@@ -83,7 +88,7 @@ public:
       });
       gpu::BarrierOp::create(e);
     }
-    finish(indexer, accumulator.unpack(sumAll(indexer)));
+    finish(indexer, sumAll(indexer));
     return {int32_t(threads), workgroups};
   }
 
@@ -114,21 +119,48 @@ private:
     Steps all = tiles.steps(outer);
     if (!accumulator.hasBlocks || tiles.nest.mostSteps <= kGroupTerms)
       return sum(outer, all, initialValues(outer));
-    return sumGroups(
-        e, all.pieces(outer, kGroupTerms),
-        llvm::divideCeil(tiles.nest.mostSteps, kGroupTerms),
-        accumulator.neutralTotals(),
-        [&](ValueRange a, ValueRange b) { return accumulator.addTotals(a, b); },
-        [&](Int group) {
-          Indexer indexer = outer;
-          Values start = initialValues(indexer);
-          Value identity = Accumulation::of(tiles.op, 0)->identity(e);
-          for (Value &value : start)
-            value = selectValue(group == 0, value, identity);
-          return sum(indexer,
-                     all.piece(indexer, indexer.fromValue(group), kGroupTerms),
-                     start);
-        });
+
+    // The upper levels of the tree would not fit the registers. So each has a
+    // place in private memory, and a level's value here is that place; 0 stands
+    // for a level that has no sum yet.
+    Accumulation total = *Accumulation::of(tiles.op, 0);
+    int64_t size = block[0] * block[1];
+    Value levels = memref::AllocaOp::create(
+        e, MemRefType::get(kMostLevels * size, total.total.getType()));
+    auto at = [&](Int place) { return fromBits(e, place, e.getIndexType()); };
+    auto load = [&](Int place) -> Value {
+      return memref::LoadOp::create(e, levels, at(place));
+    };
+    Value zero = spirv_ext::emit(e, Int(0));
+    auto addLevel = [&](ValueRange before, ValueRange child) {
+      Int from(e, child.front()), to = from + size;
+      Bool isFirst = Int(e, before.front()) == 0;
+      loop(e, 0, size + hiddenZero(e), 1, {}, [&](Int i, ValueRange) {
+        Value sum = load(from + i);
+        Values next = branch(
+            isFirst, [&] { return Values{sum}; },
+            [&] { return Values{total.combine(e, load(to + i), sum)}; });
+        memref::StoreOp::create(e, next.front(), levels, at(to + i));
+        return Values();
+      });
+      return Values{to.value};
+    };
+    auto sumGroup = [&](Int group) {
+      Indexer indexer = outer;
+      Values start = initialValues(indexer);
+      for (Value &value : start)
+        value = selectValue(group == 0, value, total.identity(e));
+      Steps steps = all.piece(indexer, indexer.fromValue(group), kGroupTerms);
+      for (auto [i, value] : llvm::enumerate(sum(indexer, steps, start)))
+        memref::StoreOp::create(e, value, levels, at(i));
+      return Values{zero};
+    };
+    Int root(e, sumGroups(e, max(all.pieces(outer, kGroupTerms), 1),
+                          llvm::divideCeil(tiles.nest.mostSteps, kGroupTerms),
+                          zero, addLevel, sumGroup)
+                    .front());
+    return llvm::map_to_vector<4>(llvm::seq(size),
+                                  [&](int64_t i) { return load(root + i); });
   }
 
   Values sum(Indexer &indexer, Steps steps, ValueRange initial) {
@@ -149,7 +181,8 @@ private:
                                        e.getI32Type())[0]) >= firstMark + chunk;
           return multiply(count, steps.count.divisor(), chunk, slot, hasTiny,
                           state);
-        }));
+        },
+        TUNE("HIDE", 0)));
   }
 
   void markIfTiny(ArrayRef<Value> factors, Int parity, Int mark) {
@@ -191,11 +224,11 @@ private:
                   ValueRange start) {
     int64_t stretch =
         accumulator.hasBlocks ? std::min(depth, kBlockTerms) : depth;
+    bool isShort = TileAccumulator::isShort(tiles);
     // Longer code lets a GPU load ahead, but takes a CPU driver long to
     // compile.
-    int64_t unrolled = context.target.isGpu() && accumulator.isShort()
-                           ? std::min<int64_t>(stretch, 16)
-                           : 1;
+    int64_t unrolled =
+        context.target.isGpu() && isShort ? std::min<int64_t>(stretch, 16) : 1;
     auto takeQuickly = [&](Int step, ValueRange before) {
       Values state(before);
       for (int64_t each = 0; each < unrolled; ++each)
@@ -208,11 +241,11 @@ private:
     return loop(e, 0, depth, stretch, start, [&](Int first, ValueRange before) {
       Int done = chunk * depth + first;
       Int left = select(chunk < 0, 0, count - done);
-      Bool isQuick =
-          (left >= stretch) & !(hasTiny | accumulator.isSuspect(before));
+      Bool isQuick = (left >= stretch) &
+                     !(hasTiny | accumulator.isSuspect(before)) & isShort;
       Values state = loopIf(context, isQuick, first, first + stretch, unrolled,
                             before, takeQuickly);
-      if (accumulator.isGuarded || unit % stretch != 0)
+      if (accumulator.isGuarded || !isShort || unit % stretch != 0)
         state = loop(e, first, first + select(isQuick, 0, min(left, stretch)),
                      1, state, takeChecked);
       if (!accumulator.hasBlocks)
@@ -254,7 +287,7 @@ private:
 Launch emitScalarTiles(Tiles &tiles, Indexer &indexer) {
   Extent tile = tiles.chooseTile({kQuad, kQuad}, kLoadCost, [&](Extent tile) {
     Extent block = ScalarLayout(tiles, tile).block;
-    return block[0] * block[1] <= kLargestBlock &&
+    return block[0] * block[1] <= largestBlock(tiles) &&
            tile[0] * tile[1] <= TUNE("AREA", 1 << 14);
   });
   return ScalarTiles(tiles, tile).emit(indexer);

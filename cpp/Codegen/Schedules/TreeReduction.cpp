@@ -120,7 +120,9 @@ private:
                    sums[value % sums.size()]);
     });
     gpu::BarrierOp::create(e);
-    int64_t width = unrolled(blocks);
+    int64_t width = row.context.target.isGpu()
+                        ? std::gcd(blocks, TUNE("CHAIN", 16))
+                        : unrolled(blocks);
     return loopIf(row.context, isLeader(), 0, blocks, width, before,
                   [&](Int first, ValueRange start) {
                     Values totals(start);
