@@ -33,6 +33,8 @@ test-drivers: drivers .tools/intel/.done .tools/lavapipe-25/.done .tools/debian/
 	$(call pytest_on,4-lanes intel) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
 	$(call pytest_on,16-lanes small) $(JOBS) $(KERNEL_TESTS) -k '$(ONLY)'
 	$(call pytest_on,lavapipe-25) test/python/kernels/test_zero_terms.py \
+	  test/python/numerics/test_exact_fma.py \
+	  test/python/numerics/test_reproducible.py::test_a_small_model_has_the_stored_hash \
 	  'test/python/numerics/test_conformance.py::test_sweep[f32-ternary]'
 	$(call pytest_on,old-lavapipe) test/python/runtime/test_devices.py -k refused_for_a_fault
 	$(call pytest_on,navi21) test/drivers

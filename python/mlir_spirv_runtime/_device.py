@@ -12,11 +12,12 @@ from ._array import DeviceArray
 from ._drivers import llvm_isolation
 from ._drivers.driver import Candidate, Driver
 from ._drivers.faults import Fault
-from ._drivers.probes import KEEPS_SUBNORMALS, Probe, probe_binary
+from ._drivers.probes import FMA_ROUNDS_ONCE, KEEPS_SUBNORMALS, Probe, probe_binary
 from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError, UnfitDeviceError
 from ._execution.connection import Connection
 from ._execution.module import Module
 from ._format.dlpack import to_numpy
+from ._format.exact_fma import find_polynomial_steps, with_exact_fma
 from ._format.values import device_dtype, to_sizes
 from ._kernel import Kernel
 from ._program import Program
@@ -151,7 +152,8 @@ class Device:
 
     def _load(self, program: Program, weights: WeightSource) -> Mapping[str, Kernel]:
         connection, descriptions = self._connection, program._description.kernels.items()
-        module = Module(connection, program.spirv, upload_weights(connection, program, weights))
+        spirv = self._round_polynomials_once(program.spirv)
+        module = Module(connection, spirv, upload_weights(connection, program, weights))
         with connection.lock:
             module.check(entry for _, kernel in descriptions for entry in kernel.entry_points)
         return _Kernels({name: Kernel(module, kernel) for name, kernel in descriptions})
@@ -186,6 +188,15 @@ class Device:
         if self.api == "opencl":
             return self._features.reports_subnormals
         return self._passes(KEEPS_SUBNORMALS)
+
+    def _round_polynomials_once(self, spirv: bytes) -> bytes:
+        """Return the binary for the driver. Vulkan lets `Fma` round twice."""
+        if self.api == "opencl" or self._passed.get(FMA_ROUNDS_ONCE):
+            return spirv
+        steps = find_polynomial_steps(spirv)
+        if not steps or self._passes(FMA_ROUNDS_ONCE):
+            return spirv
+        return with_exact_fma(spirv, steps)
 
     def _passes(self, probe: Probe) -> bool:
         if probe not in self._passed:

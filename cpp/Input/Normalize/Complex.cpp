@@ -1,7 +1,86 @@
+#include "Analysis/Accumulation.h"
 #include "Input/Normalize/Normalize.h"
+#include "Input/Normalize/TensorBuilder.h"
 #include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 
 namespace mlir::spirv_ext {
+
+/// The tensor of `Op` applied to each element of `inputs`.
+template <typename Op>
+static Value mapElements(TensorBuilder &b, Type element, ValueRange inputs) {
+  Indices sizes = b.sizesOf(inputs.front());
+  Value dest = b.empty(sizes, element);
+  auto op = linalg::GenericOp::create(
+      b, dest.getType(), inputs, dest,
+      SmallVector<AffineMap>(inputs.size() + 1,
+                             b.getMultiDimIdentityMap(sizes.size())),
+      SmallVector<utils::IteratorType>(sizes.size(),
+                                       utils::IteratorType::parallel),
+      [&](OpBuilder &body, Location loc, ValueRange in) {
+        Value result =
+            Op::create(body, loc, TypeRange(element), in.drop_back());
+        linalg::YieldOp::create(body, loc, result);
+      });
+  return op.getResult(0);
+}
+
+/// Makes result `number`, which `step` adds to, the sum of the real parts, and
+/// appends a result for that of the imaginary parts.
+static linalg::GenericOp splitSum(linalg::GenericOp op, unsigned number,
+                                  complex::AddOp step) {
+  TensorBuilder b(op);
+  auto pair = cast<ComplexType>(step.getType());
+  Type part = pair.getElementType();
+  Values starts(op.getOutputs());
+  Value start = starts[number];
+  starts[number] = mapElements<complex::ReOp>(b, part, start);
+  starts.push_back(mapElements<complex::ImOp>(b, part, start));
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  maps.push_back(op.getMatchingIndexingMap(op.getDpsInitOperand(number)));
+  auto split = linalg::GenericOp::create(b, ValueRange(starts).getTypes(),
+                                         op.getInputs(), starts, maps,
+                                         op.getIteratorTypesArray());
+
+  BlockArgument real = op.getRegionOutputArgs()[number];
+  Value term = step.getLhs() == real ? step.getRhs() : step.getLhs();
+  split.getRegion().takeBody(op.getRegion());
+  real.setType(part);
+  Value imaginary = split.getBody()->addArgument(part, real.getLoc());
+  ImplicitLocOpBuilder body(step.getLoc(), step);
+  auto add = [&](Value total, Value addend) -> Value {
+    return arith::AddFOp::create(body, total, addend, step.getFastmath());
+  };
+  Operation *yield = split.getBody()->getTerminator();
+  yield->setOperand(number, add(real, complex::ReOp::create(body, term)));
+  yield->insertOperands(yield->getNumOperands(),
+                        add(imaginary, complex::ImOp::create(body, term)));
+  step.erase();
+
+  Values results(split.getResults().drop_back());
+  results[number] = mapElements<complex::CreateOp>(
+      b, pair, {results[number], split.getResults().back()});
+  b.replace(op, results);
+  return split;
+}
+
+/// Restates each complex sum as two sums of floats, which follow the tree.
+static void splitSums(linalg::LinalgOp op) {
+  auto stepOf = [&](unsigned number) {
+    std::optional<Accumulation> each = Accumulation::of(op, number);
+    return each ? dyn_cast<complex::AddOp>(each->step) : complex::AddOp();
+  };
+  for (unsigned number : llvm::seq(op->getNumResults())) {
+    if (!op.hasPureTensorSemantics() || !stepOf(number))
+      continue;
+    auto generic = dyn_cast<linalg::GenericOp>(*op);
+    if (!generic) {
+      IRRewriter rewriter(op);
+      op = generic = *linalg::generalizeNamedOp(rewriter, op);
+    }
+    op = splitSum(generic, number, stepOf(number));
+  }
+}
 
 /// Makes a constant a `complex.create`, and folds `complex.re` and `complex.im`
 /// of one.
@@ -25,6 +104,7 @@ static void forwardParts(Operation *op) {
 }
 
 LogicalResult expandComplex(FunctionOpInterface function) {
+  function->walk(splitSums);
   auto needsExpansion = [](Operation *op) {
     return isa_and_present<complex::ComplexDialect>(op->getDialect()) &&
            !isa<complex::CreateOp, complex::ReOp, complex::ImOp,

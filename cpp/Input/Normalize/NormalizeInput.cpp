@@ -78,11 +78,12 @@ static LogicalResult normalize(FunctionOpInterface any, SumOptions sums) {
   auto function = dyn_cast<func::FuncOp>(*any);
   if (!function)
     return expandComplex(any);
-  if (failed(lowerForeignOps(function, sums)) ||
-      failed(expandComplex(function)) || failed(decomposeTensorOps(function)) ||
-      failed(verifyAfterUpstream(function)))
+  if (failed(lowerForeignOps(function, sums)))
     return failure();
   function.walk(deriveIterators);
+  if (failed(expandComplex(function)) || failed(decomposeTensorOps(function)) ||
+      failed(verifyAfterUpstream(function)))
+    return failure();
   widenAssertions(function);
   hoistTensorConstants(function);
   simplify(function);

@@ -5,21 +5,17 @@ would give them.
 """
 
 import json
-import struct
-from collections import defaultdict
 from collections.abc import Collection, Sequence
-from itertools import count
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from .._format.binary import GLSL_ROUND_EVEN
-
-_Instruction: TypeAlias = tuple[str | int | bytes, ...]  # After the opcode, a str names an id.
+from .._format.assembler import Instruction, assemble
+from .._format.binary import FLOAT_CONTROLS_2, GLSL_FMA, GLSL_ROUND_EVEN, NO_CONTRACTION
 
 
 class Probe(NamedTuple):
     """One thread fills in each row of f32 from its first two columns, which are "a" and "b"."""
 
-    code: Sequence[_Instruction]  # It defines "value 2" and so on, one for each later column.
+    code: Sequence[Instruction]  # It defines "value 2" and so on, one for each later column.
     cases: Sequence[tuple[int, ...]]  # The bits of the rows, on a device that passes.
 
 
@@ -46,48 +42,16 @@ ROUNDS_TIES_TO_EVEN = Probe(
     code=(("ExtInst", "f32", "value 2", "glsl", GLSL_ROUND_EVEN, "a"),),
     cases=((0x40200000, 0, 0x40000000), (0x40600000, 0, 0x40800000)),  # 2.5 and 3.5.
 )
+# The square of 1 + 2^-12 is a tie, which only the addend breaks.
+FMA_ROUNDS_ONCE = Probe(
+    code=(("ExtInst", "f32", "value 2", "glsl", GLSL_FMA, "a", "a", "b"),),
+    cases=((0x3F800800, 0x30800000, 0x3F801001),),
+)
 
-_OPCODES = {
-    "String": 7,
-    "Extension": 10,
-    "ExtInstImport": 11,
-    "ExtInst": 12,
-    "MemoryModel": 14,
-    "EntryPoint": 15,
-    "ExecutionMode": 16,
-    "Capability": 17,
-    "TypeVoid": 19,
-    "TypeInt": 21,
-    "TypeFloat": 22,
-    "TypeVector": 23,
-    "TypeArray": 28,
-    "TypeRuntimeArray": 29,
-    "TypeStruct": 30,
-    "TypePointer": 32,
-    "TypeFunction": 33,
-    "Constant": 43,
-    "Function": 54,
-    "FunctionEnd": 56,
-    "Variable": 59,
-    "Load": 61,
-    "Store": 62,
-    "AccessChain": 65,
-    "ArrayLength": 68,
-    "Decorate": 71,
-    "MemberDecorate": 72,
-    "CompositeExtract": 81,
-    "UMod": 137,
-    "FAdd": 129,
-    "FSub": 131,
-    "FMul": 133,
-    "Label": 248,
-    "Return": 253,
-    "ExecutionModeId": 331,
-}
 _SHADER, _LOGICAL, _GLSL450, _GL_COMPUTE, _LOCAL_SIZE = 1, 0, 1, 5, 17
 _INPUT, _STORAGE_BUFFER, _LOCAL_INVOCATION_INDEX = 1, 12, 29
 _BLOCK, _ARRAY_STRIDE, _BUILT_IN, _BINDING, _DESCRIPTOR_SET, _OFFSET = 2, 6, 11, 33, 34, 35
-_NO_CONTRACTION, _FAST_MATH_DEFAULT, _FLOAT_CONTROLS_2 = 42, 6028, 6029
+_FAST_MATH_DEFAULT = 6028
 # The capability and the execution mode.
 _FLOAT_MODES = {"SignedZeroInfNanPreserve": (4466, 4461), "RoundingModeRTE": (4467, 4462)}
 
@@ -102,11 +66,10 @@ def probe_binary(probe: Probe, capabilities: Collection[str]) -> bytes:
     ]
     height, width = len(probe.cases), len(probe.cases[0])
     columns = range(width)
-    arithmetic = [each[2] for each in probe.code if each[0] in ("FAdd", "FSub", "FMul")]
-    code: list[_Instruction] = [
+    code: list[Instruction] = [
         ("Capability", _SHADER),
         *[("Capability", capability) for capability, _ in modes],
-        *[("Capability", _FLOAT_CONTROLS_2)] * has_masks,
+        *[("Capability", FLOAT_CONTROLS_2)] * has_masks,
         *[("Extension", b"SPV_KHR_float_controls2")] * has_masks,
         *[("Extension", b"SPV_KHR_float_controls")] * bool(modes),
         ("ExtInstImport", "glsl", b"GLSL.std.450"),
@@ -123,7 +86,7 @@ def probe_binary(probe: Probe, capabilities: Collection[str]) -> bytes:
         ("MemberDecorate", "block", 0, _OFFSET, 0),
         ("Decorate", "buffer", _DESCRIPTOR_SET, 0),
         ("Decorate", "buffer", _BINDING, 0),
-        *[("Decorate", result, _NO_CONTRACTION) for result in arithmetic if not has_masks],
+        *[("Decorate", each[2], NO_CONTRACTION) for each in probe.code if not has_masks],
         ("TypeVoid", "void"),
         ("TypeFunction", "main type", "void"),
         ("TypeInt", "u32", 32, 0),
@@ -156,19 +119,3 @@ def _description(height: int, width: int) -> bytes:
     rows = {"type": "ui32", "shape": [height, width], "written": True}
     kernel = {"name": "probe", "kind": "gpu", "arguments": [rows], "dispatches": [dispatch]}
     return json.dumps({"mlir_spirv_ext": 1, "api": "vulkan", "kernels": [kernel]}).encode()
-
-
-def assemble(code: list[_Instruction]) -> bytes:
-    """Write SPIR-V 1.3, which every Vulkan 1.1 device takes."""
-    ids: defaultdict[str, int] = defaultdict(count(1).__next__)
-
-    def encode(operand: str | int | bytes) -> bytes:
-        if isinstance(operand, bytes):
-            return operand + bytes(4 - len(operand) % 4)
-        return struct.pack("<I", ids[operand] if isinstance(operand, str) else operand)
-
-    body = b""
-    for name, *operands in code:
-        words = b"".join(map(encode, operands))
-        body += struct.pack("<HH", _OPCODES[str(name)], 1 + len(words) // 4) + words
-    return struct.pack("<5I", 0x07230203, 0x00010300, 0, len(ids) + 1, 0) + body

@@ -39,6 +39,9 @@ _LEAST_OPERANDS = {
 }
 _APIS = {5: "vulkan", 6: "opencl"}  # By execution model: GLCompute and Kernel.
 GLSL_ROUND_EVEN = 2
+GLSL_FMA = 50
+NO_CONTRACTION = 42
+FLOAT_CONTROLS_2 = 6029
 _LOCAL_SIZE = 17
 _NON_WRITABLE = 24
 _BINDING = 33
@@ -72,7 +75,7 @@ def is_spirv(path: str) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
-def _instructions(spirv: bytes) -> Iterator[tuple[int, memoryview]]:
+def instructions(spirv: bytes) -> Iterator[tuple[int, memoryview]]:
     """Yield each instruction's opcode and operands."""
     words = memoryview(spirv).cast("I")
     start = HEADER_WORDS
@@ -102,7 +105,7 @@ def read_preamble(spirv: bytes) -> tuple[Preamble, bytes]:
 
     found = Preamble((spirv[6], spirv[5]), set(), set(), set(), {}, {})
     pieces: list[bytes] = []
-    for opcode, operands in _instructions(spirv):
+    for opcode, operands in instructions(spirv):
         if opcode == _OP_STRING:
             text = _string(operands[1:])
             if pieces or text.startswith(_DESCRIPTION_START):
@@ -135,7 +138,7 @@ def read_preamble(spirv: bytes) -> tuple[Preamble, bytes]:
 def split_weights_digest(spirv: bytes) -> tuple[bytes, str | None]:
     """Return a binary without the digest of its weights, and that digest if it has one."""
     start = end = 4 * HEADER_WORDS
-    for opcode, operands in _instructions(spirv):
+    for opcode, operands in instructions(spirv):
         start, end = end, end + 4 + operands.nbytes
         if opcode == _OP_SOURCE_EXTENSION and _string(operands).startswith(_DIGEST_START):
             digest = _string(operands).removeprefix(_DIGEST_START).decode(errors="replace")
@@ -148,7 +151,7 @@ def split_weights_digest(spirv: bytes) -> tuple[bytes, str | None]:
 def with_weights_digest(spirv: bytes, digest: str) -> bytes:
     """Put a digest before the first string, in an instruction that means nothing to a driver."""
     spirv, position = split_weights_digest(spirv)[0], 4 * HEADER_WORDS
-    for opcode, operands in _instructions(spirv):
+    for opcode, operands in instructions(spirv):
         if opcode == _OP_STRING:
             break
         position += 4 + operands.nbytes
@@ -161,7 +164,7 @@ def with_weights_digest(spirv: bytes, digest: str) -> bytes:
 def writable_bindings(spirv: bytes) -> frozenset[int]:
     """Return the bindings that have a variable without `NonWritable`."""
     bindings, read_only = {}, set()
-    for opcode, operands in _instructions(spirv):
+    for opcode, operands in instructions(spirv):
         if opcode == _OP_FUNCTION:
             break
         if opcode == _OP_DECORATE and operands[1] == _BINDING:
@@ -172,13 +175,13 @@ def writable_bindings(spirv: bytes) -> frozenset[int]:
 
 
 def uses_atomics(spirv: bytes) -> bool:
-    return any(opcode in _ATOMIC_OPS for opcode, _ in _instructions(spirv))
+    return any(opcode in _ATOMIC_OPS for opcode, _ in instructions(spirv))
 
 
 def uses_round_even(spirv: bytes) -> bool:
     """For a Vulkan binary, whose only extended instructions are GLSL's."""
-    instructions = _instructions(spirv)
-    return any(op == _OP_EXT_INST and words[3] == GLSL_ROUND_EVEN for op, words in instructions)
+    code = instructions(spirv)
+    return any(op == _OP_EXT_INST and words[3] == GLSL_ROUND_EVEN for op, words in code)
 
 
 def check_complete(spirv: bytes, preamble: Preamble, bindings: int) -> None:
@@ -186,7 +189,7 @@ def check_complete(spirv: bytes, preamble: Preamble, bindings: int) -> None:
     missing = {entry.function for entry in preamble.entry_points.values()}
     defined = set()
     unfinished = None
-    for opcode, operands in _instructions(spirv):
+    for opcode, operands in instructions(spirv):
         if opcode == _OP_FUNCTION:
             unfinished = operands[1]
         elif opcode == _OP_FUNCTION_END:

@@ -15,7 +15,7 @@ from support.drivers import validate
 from support.gpu_kernels import ONE, WIDTHS, kernel
 
 import mlir_spirv_ext as spirv_ext
-from mlir_spirv_runtime._format.binary import _instructions, read_preamble
+from mlir_spirv_runtime._format.binary import instructions, read_preamble
 from mlir_spirv_runtime._format.entry_point_extractor import EntryPointExtractor
 
 
@@ -92,7 +92,7 @@ def test_a_driver_sees_only_the_buffers_of_one_kernel():
     for name, entry_point in entry_points.items():
         piece = extractor.extract(entry_point.function)
         validate(piece, "vulkan1.4")
-        decorations = [words[1] for opcode, words in _instructions(piece) if opcode == 71]
+        decorations = [words[1] for opcode, words in instructions(piece) if opcode == 71]
         aliased, non_writable = 20, 24
         assert (aliased in decorations) == (name == "copy")
         assert (non_writable in decorations) == (name != "copy")
@@ -114,5 +114,5 @@ def test_an_entry_point_is_given_no_workgroup_memory_of_another():
     spirv = spirv_ext.compile("\n".join(kernels)).spirv
     extractor, variable, workgroup = EntryPointExtractor(spirv), 59, 4
     for entry_point in read_preamble(spirv)[0].entry_points.values():
-        piece = _instructions(extractor.extract(entry_point.function))
+        piece = instructions(extractor.extract(entry_point.function))
         assert [words[2] for opcode, words in piece if opcode == variable].count(workgroup) == 1

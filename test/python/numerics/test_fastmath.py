@@ -10,7 +10,7 @@ from support.drivers import validate
 import mlir_spirv_ext
 from conformance.function import Function
 from conformance.sweeps import TARGETS
-from mlir_spirv_runtime._format.binary import _instructions
+from mlir_spirv_runtime._format.binary import instructions
 
 FLAGS = ("nnan", "ninf", "nsz", "arcp", "contract", "reassoc", "afn")
 FLAG_SETS = [",".join(c) or "none" for n in range(8) for c in itertools.combinations(FLAGS, n)]
@@ -32,7 +32,7 @@ class Binary:
         spirv = mlir_spirv_ext.compile(function.mlir(), target=target).spirv
         validate(spirv, target)
         self.operands = defaultdict(list)
-        for opcode, words in _instructions(spirv):
+        for opcode, words in instructions(spirv):
             self.operands[opcode].append(words.tolist())
 
     def controls(self, opcode):

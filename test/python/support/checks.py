@@ -8,7 +8,7 @@ from conformance.formats import FORMATS
 from conformance.inputs import nearest, random_codes
 from conformance.oracle import bits_of, dtype_of
 from conformance.sweeps import TARGETS
-from mlir_spirv_runtime._format.binary import _instructions
+from mlir_spirv_runtime._format.binary import instructions
 from support.drivers import spirv_tool
 
 on_every_target = pytest.mark.parametrize("target", TARGETS)
@@ -75,9 +75,9 @@ def assert_all_same(got, want):
 
 def assert_moves_whole_words(program):
     """No atomic, and no store of a type narrower than 32 bits."""
-    instructions = list(_instructions(program.spirv))
+    code = list(instructions(program.spirv))
     type_int, type_float, type_pointer, store, atomics = 21, 22, 32, 62, range(227, 243)
-    narrow = {x[0] for opcode, x in instructions if opcode in (type_int, type_float) and x[1] < 32}
-    assert any(opcode == store for opcode, _ in instructions)
-    assert not any(opcode in atomics for opcode, _ in instructions)
-    assert not any(opcode == type_pointer and x[2] in narrow for opcode, x in instructions)
+    narrow = {x[0] for opcode, x in code if opcode in (type_int, type_float) and x[1] < 32}
+    assert any(opcode == store for opcode, _ in code)
+    assert not any(opcode in atomics for opcode, _ in code)
+    assert not any(opcode == type_pointer and x[2] in narrow for opcode, x in code)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.checks import assert_all_same, assert_same, normal, on_both_apis
+from support.products import matmul
 
 from conformance import hashes, long_sums
 from conformance.long_sums import LONG_SUMS
@@ -127,6 +128,27 @@ def test_complex_sums_follow_the_tree(build, target):
     for length in LENGTHS:
         x, start = (normal("f32", *s).view(np.complex64) for s in [(5, 2 * length), (10,)])
         assert kernel(x, start).tobytes() == ordered_sum(start, x).tobytes()
+
+
+@on_both_apis
+def test_a_complex_product_follows_the_tree(build, target):
+    kernel = build(matmul(*["?x?xcomplex<f32>"] * 3), target)["f"]
+    for length in 0, *LENGTHS:
+        a, b, c = (
+            normal("f32", rows, 2 * columns, seed=seed).view(np.complex64)
+            for seed, (rows, columns) in enumerate([(3, length), (length, 5), (3, 5)])
+        )
+        x, y = a[:, None], b.T
+        got = kernel(a, b, c)
+        assert_same(got.real, ordered_sum(c.real, x.real * y.real - x.imag * y.imag))
+        assert_same(got.imag, ordered_sum(c.imag, x.imag * y.real + x.real * y.imag))
+
+
+def test_two_complex_sums_of_one_op_follow_the_tree(build):
+    source = two_results("complex.add %a, %x", "complex.add %x, %b", "complex<f32>")
+    x, start = (normal("f32", *s).view(np.complex64) for s in [(2, 200), (4,)])
+    for got in build(source)["f"](x, start):
+        assert got.tobytes() == ordered_sum(start, x).tobytes()
 
 
 @on_both_apis

@@ -3,9 +3,9 @@
 from contextlib import ExitStack
 from typing import Any
 
+from ..._format.assembler import assemble
 from ..._format.description import EntryPoint
 from ..commands import Pipeline
-from ..probes import assemble
 from .physical_device import PhysicalDevice
 from .pipelines import create_module, create_pipeline
 
