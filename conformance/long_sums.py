@@ -250,7 +250,9 @@ def _cases() -> Iterator[LongSum]:
         yield LongSum(topic, formula, sizes, element, total, step, True, large=_LARGE_PRODUCTS)
     yield LongSum("linear", _LINEAR, _FEW_PRODUCTS, step="fma", order="sequential")
     yield LongSum("matmul", _MATMUL, _FEW_PRODUCTS, step="multiply", order="sequential")
-    yield LongSum("linear", _LINEAR, _FEW_PRODUCTS[:-1], "bf16", step="multiply")
+    yield LongSum(
+        "linear", _LINEAR, _FEW_PRODUCTS[:4], "bf16", step="multiply", large=_FEW_PRODUCTS[4:]
+    )
     yield LongSum("dot", "k, k ->", [(k,) for k in _SHORT + _MIDDLE + _LONG[2:]], step="fma")
 
     first = [(2, 40, 6, 5, 8, 3, 3), (1, 9, 3, 2, 460, 3, 3)]

@@ -12,6 +12,8 @@ from mlir_spirv_runtime._format.binary import instructions
 from support.drivers import spirv_tool
 
 on_every_target = pytest.mark.parametrize("target", TARGETS)
+# For tests of schedules that are slow to compile. `vulkan1.4` adds only float controls.
+on_each_set_of_features = pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.2", "opencl"])
 on_both_apis = pytest.mark.parametrize("target", ["vulkan1.1", "opencl"])
 
 INDICES = "\n".join(f"%c{n} = arith.constant {n} : index" for n in (*range(9), 16, 32, 64))

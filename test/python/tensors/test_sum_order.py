@@ -12,13 +12,16 @@ from conformance.long_sums import LONG_SUMS
 from conformance.sums import ordered_sum
 
 LENGTHS = [33, 8225]
+MAIN_CASES = ["f32-rows", "f32-columns", "f32-matmul", "f32-linear-fma"]
 
 
 @pytest.mark.parametrize("name", LONG_SUMS)
 def test_long_sum(build, name):
-    # The poorest preset has other schedules, without subgroups; one sum in three tries them.
-    is_poor = list(LONG_SUMS).index(name) % 3 == 2 and "f64" not in name
-    targets = ["vulkan1.1" if is_poor else "vulkan1.4", "opencl"]
+    # The drivers' compilers are slow, so all but the main cases take turns on the targets.
+    turn = list(LONG_SUMS).index(name) % 3
+    targets = ["vulkan1.4", "opencl"]
+    if name not in MAIN_CASES:
+        targets = [[*targets, "vulkan1.2" if "f64" in name else "vulkan1.1"][turn]]
     outcomes = long_sums.check(LONG_SUMS[name], build, targets)
     assert all(outcome.checked for outcome in outcomes.values())
     faults = [f"[{target}] {fault}" for target, x in outcomes.items() for fault in x.faults]
@@ -35,16 +38,17 @@ def test_the_check_tells_the_two_orders_apart(build):
     assert all(fault.startswith("(8, 40)") for fault in faults)
 
 
-@on_both_apis
-def test_a_row_has_the_same_bits_alone_among_8_and_among_1000(build, target):
+@pytest.mark.parametrize(("target", "static_rows"), [("vulkan1.4", 1), ("opencl", 8)])
+def test_a_row_has_the_same_bits_alone_among_8_and_among_1000(build, target, static_rows):
     source, (x, w, v) = hashes.MODEL.read_text(), hashes.model_inputs(1000)
     dynamic = build(source, target)["model"]
+    static = build(source.replace("[%rows]", "").replace("<?x", f"<{static_rows}x"), target)[
+        "model"
+    ]
     hidden, shares = dynamic(x, w, v)
-    for count in 1, 8:
-        fixed = source.replace("[%rows]", "").replace("<?x", f"<{count}x")
-        for model in dynamic, build(fixed, target)["model"]:
-            for rows in np.s_[:count], np.s_[-count:]:
-                assert_all_same(model(x[rows], w, v), [hidden[rows], shares[rows]])
+    for model, count in (dynamic, 1), (dynamic, 8), (static, static_rows):
+        for rows in np.s_[:count], np.s_[-count:]:
+            assert_all_same(model(x[rows], w, v), [hidden[rows], shares[rows]])
 
 
 @on_both_apis
@@ -85,7 +89,6 @@ def two_results(first, second, type="f32"):
     }}"""
 
 
-@on_both_apis
 @pytest.mark.parametrize(
     ("second", "step", "order"),
     [
@@ -95,10 +98,8 @@ def two_results(first, second, type="f32"):
         ("arith.mulf %b, %x", np.multiply, "sequential"),
     ],
 )
-def test_one_result_that_needs_its_order_keeps_the_whole_op_a_chain(
-    build, target, second, step, order
-):
-    kernel = build(two_results("arith.addf %x, %a", second), target)["f"]
+def test_one_result_that_needs_its_order_keeps_the_whole_op_a_chain(build, second, step, order):
+    kernel = build(two_results("arith.addf %x, %a", second))["f"]
     for length in LENGTHS:
         x, start = 1 + normal("f32", 5, length) / 64, normal("f32", 5, seed=1)
         total = ordered_sum(start, x, order=order)

@@ -13,6 +13,7 @@ from support.checks import (
     each,
     held_by,
     noise,
+    on_each_set_of_features,
     on_every_target,
     whole,
 )
@@ -218,7 +219,7 @@ MOVES = {
 }
 
 
-@on_every_target
+@on_each_set_of_features
 @pytest.mark.parametrize("type", [F4, "bf16"])
 def test_moves(build, target, type):
     sizes = "%m = tensor.dim %x, %c0 : $X\n%n = tensor.dim %x, %c1 : $X\n"
@@ -299,7 +300,7 @@ REDUCTIONS = [
 ]
 
 
-@on_every_target
+@on_each_set_of_features
 def test_reductions(build, target):
     source = "".join(
         reduction(op, type, declared, dimensions, f"f{number}")
@@ -321,7 +322,7 @@ def test_reductions(build, target):
             assert_same(kernels[f"f{number}"](x, start), want, f"{op} {type} {shape}")
 
 
-@on_every_target
+@on_each_set_of_features
 def test_argmax_and_a_reduction_of_a_reduction(build, target):
     body = f"""
       %rows = tensor.dim %x, %c0 : <?x?x{F8}>

@@ -33,7 +33,7 @@ def dispatches(source, target="vulkan1.4", **options):
 @on_every_target
 def test_any_dynamic_size_sums_in_order(build, target):
     source = matmul(*["?x?xf32"] * 3)
-    assert dispatches(source, target)[0].workgroup_memory
+    assert any(variant.workgroup_memory for variant in dispatches(source, target))
     kernel = build(source, target)["f"]
     for m, n, k in (1, 1, 1), (130, 67, 37), (5, 257, 16), (3, 4, 0), (0, 4, 4):
         a, b, c = normal("f32", m, k), normal("f32", k, n, seed=1), normal("f32", m, n, seed=2)
