@@ -20,7 +20,11 @@ def compile_cached(source: str, options: dict[str, Any]) -> Program:
     compiler = os.stat(executable_path())
     facts = source, sorted(map(str, options.items())), compiler.st_size, compiler.st_mtime_ns
     key = hashlib.sha256(ascii(facts).encode())
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mlir-spirv-ext", key.hexdigest())
+    path = Path(
+        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache",
+        "mlir-spirv-ext",
+        key.hexdigest(),
+    )
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         if hashlib.sha256(entry[32:]).digest() == entry[:32]:

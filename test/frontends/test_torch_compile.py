@@ -4,26 +4,10 @@ import pytest
 import torch
 import whole_models
 
-from mlir_spirv_ext._torch import backend
+from mlir_spirv_ext import _placement
 from mlir_spirv_runtime import Kernel
 
 COMPILE_FAILED = torch._dynamo.exc.BackendCompilerFailed
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
-
-
-@pytest.fixture
-def compiled(vulkan):
-    def compiled(function, device=vulkan, **settings):
-        return torch.compile(function, backend="spirv_ext", options={"device": device}, **settings)
-
-    return compiled
 
 
 def calls_of(monkeypatch, owner, name):
@@ -55,7 +39,7 @@ def test_a_pretrained_model(compiled, run_on, monkeypatch, name, target):
 
 @pytest.mark.parametrize("device", ["opencl", "vulkan:llvmpipe"])
 def test_a_device_by_name_and_two_dynamic_sizes_in_one_compile(compiled, monkeypatch, device):
-    compiles = calls_of(monkeypatch, backend, "compile")
+    compiles = calls_of(monkeypatch, _placement, "compile_cached")
     model = torch.nn.Sequential(torch.nn.Linear(8, 6), torch.nn.GELU("tanh"), torch.nn.LayerNorm(6))
     run = compiled(model, device, dynamic=True)
     for shape in (3, 5, 8), (7, 2, 8), (4, 40, 8):

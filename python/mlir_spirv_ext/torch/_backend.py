@@ -28,7 +28,10 @@ class IndexOutOfRange(IndexError, RuntimeError):
 
 
 def backend(
-    graph: Any, inputs: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str = "default"
+    graph: Any,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str = "default",
 ) -> Any:
     """The options are those of `compile`, and `device`: a Device, an API, or "api:name"."""
     if mode not in _MODES:
@@ -84,7 +87,9 @@ def _compile_graph(
         try:
             return results.rebuild(inputs, kernel(*arguments))
         except KernelAssertionError as error:
-            raise (IndexOutOfRange if OUT_OF_RANGE in str(error) else RuntimeError)(str(error)) from None
+            raise (IndexOutOfRange if OUT_OF_RANGE in str(error) else RuntimeError)(
+                str(error)
+            ) from None
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run

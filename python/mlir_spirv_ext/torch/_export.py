@@ -1,6 +1,7 @@
 """From a model to a program that runs without PyTorch."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -21,15 +22,18 @@ class _Function(torch.nn.Module):  # type: ignore[misc]
         self.forward = function
 
 
-def _trace(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> Any:
-    """Give the graph that the backend would get: it has no mutation, and no composite op."""
+@cache
+def _composite_ops() -> dict[Any, Any]:
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     table = torch.export.default_decompositions().materialize()
+    return {op: rule for op, rule in table.items() if op.has_kernel_for_dispatch_key(composite)}
+
+
+def _trace(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> Any:
+    """Give the graph that the backend would get: it has no mutation, and no composite op."""
     with torch.no_grad():
         exported = torch.export.export(model, tuple(args), dynamic_shapes=dynamic_shapes)
-        return exported.run_decompositions(
-            {op: rule for op, rule in table.items() if op.has_kernel_for_dispatch_key(composite)}
-        )
+        return exported.run_decompositions(dict(_composite_ops()))
 
 
 def _lower(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> tuple[str, dict[str, Any]]:

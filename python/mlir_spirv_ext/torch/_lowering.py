@@ -15,6 +15,7 @@ import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy.functions import Mod, PythonMod
@@ -28,7 +29,11 @@ from ._builder.types import kind, quote
 from ._ops.strides import read_storage
 from ._table import DECOMPOSITIONS, LEAVES, find
 
-_NUMBER_DTYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
+_NUMBER_DTYPES = {
+    torch.SymInt: torch.int64,
+    torch.SymFloat: torch.float64,
+    torch.SymBool: torch.bool,
+}
 
 
 def storage_of(traced: Any) -> int:
@@ -44,7 +49,9 @@ def _place(node: Any) -> tuple[str, str]:
 
 
 def _traced(arguments: Any) -> Any:
-    return torch.fx.map_arg(arguments, lambda node: node.meta.get("val"))
+    if isinstance(arguments, list | tuple):
+        return [_traced(each) for each in arguments]
+    return arguments.meta.get("val") if isinstance(arguments, torch.fx.Node) else arguments
 
 
 def _in_schema_order(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -53,7 +60,9 @@ def _in_schema_order(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> li
 
 
 def _with_sign(value: Tensor) -> str:
-    return re.sub(r"(i\d+>)$", r"u\1", value.type) if kind(value.dtype) == "unsigned" else value.type
+    return (
+        re.sub(r"(i\d+>)$", r"u\1", value.type) if kind(value.dtype) == "unsigned" else value.type
+    )
 
 
 class Lowering(TorchDispatchMode):  # type: ignore[misc]
@@ -128,9 +137,15 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
             tests += [symbol >= known.lower] if known.lower > 2 else []
             tests += [symbol <= known.upper] if known.upper < 2**31 else []
         for test in dict.fromkeys(map(shape_env.replace, tests)):
-            is_about_one = any(part.rhs in (0, 1) for part in test.atoms(sympy.Ne, sympy.Gt, sympy.Ge))
-            if test.free_symbols <= b.symbols.keys() and not (is_about_one and not test.has(Mod, PythonMod)):
-                b.require(b.evaluate(test, torch.bool), f"the model was traced for sizes with {test}")
+            is_about_one = any(
+                part.rhs in (0, 1) for part in test.atoms(sympy.Ne, sympy.Gt, sympy.Ge)
+            )
+            if test.free_symbols <= b.symbols.keys() and not (
+                is_about_one and not test.has(Mod, PythonMod)
+            ):
+                b.require(
+                    b.evaluate(test, torch.bool), f"the model was traced for sizes with {test}"
+                )
 
     def finish(self, results: Sequence[Any]) -> str:
         """Return the source. A result is a traced tensor or a number."""
@@ -159,7 +174,7 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
 
     def _lower_node(self, node: Any) -> None:
         op, traced = node.target, node.meta.get("val")
-        args, kwargs = _traced((node.args, node.kwargs))
+        args, kwargs = _traced(node.args), {name: _traced(x) for name, x in node.kwargs.items()}
         if op is operator.getitem:
             return self._bind(traced, self._value(args[0][args[1]]))
         if not isinstance(op, torch._ops.OperatorBase):
@@ -221,11 +236,11 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         if any(x.layout != torch.strided for x in tree_leaves(args) if torch.is_tensor(x)):
             raise Unsupported("on sparse tensors")
         traced, arguments = trace(), _in_schema_order(op, args, kwargs)
-        if torch.is_tensor(traced) and is_same(traced.numel(), 0):
+        if torch.is_tensor(traced) and is_same(traced.numel(), 0) and not free_unbacked_symbols(traced):
             result = b.empty(traced.shape, traced.dtype)
         elif rule is read_storage:
             owners = self._aliases.get(storage_of(args[0]), args[:1])
-            result = rule(b, traced, [(x, self._value(x)) for x in owners], args[0], arguments[3])
+            result = rule(b, traced, self._value(owners), args[0], arguments[3])
         else:
             result = rule(b, traced, *tree_map_only(SYMBOLIC, plain, self._value(arguments)))
         self._bind(traced, result)
@@ -254,5 +269,6 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
             if value.rank == traced.dim():
                 for dim, size in enumerate(traced.shape):
                     b.learn(size, lambda dim=dim: b.dim(value, dim))  # type: ignore[misc]
-            self._values[id(traced)] = b.reshape(b.convert(value, traced.dtype), traced.shape)
+            like = b.reshape(b.convert(value, traced.dtype), traced.shape)
+            self._values[id(traced)], like.traced = like, traced
             self._aliases.setdefault(storage_of(traced), []).append(traced)

@@ -94,9 +94,9 @@ class Results:
             if isinstance(plan, _InputView):
                 source = inputs[plan.position]
                 offset = source.storage_offset() + plan.distance
-                plan = source.as_strided(plan.shape, plan.strides, offset)  # noqa: PLW2901
+                plan = source.as_strided(plan.shape, plan.strides, offset)
             elif isinstance(plan, _Layout):
-                plan = self._lay_out(_from_numpy(next(arrays), plan.dtype), plan, storages)  # noqa: PLW2901
+                plan = self._lay_out(_from_numpy(next(arrays), plan.dtype), plan, storages)
             results.append(plan)
         return results
 

@@ -122,8 +122,10 @@ class Function:
         elif isinstance(number, torch.SymBool):  # PyTorch writes it as `symbol == 1`.
             self.symbols[symbol] = value().to(torch.int64)
         elif (step := expression.coeff(symbol)).is_Integer and step > 0:
-            if (start := expression - step * symbol).is_Integer:
-                self.symbols[symbol] = (value() - int(start)) // int(step)
+            start = expression - step * symbol
+            if symbol not in start.free_symbols:
+                given = value()
+                self.symbols[symbol] = (given - self.evaluate(start, given.dtype)) // int(step)
 
 
 def typed(values: Sequence[Any]) -> str:

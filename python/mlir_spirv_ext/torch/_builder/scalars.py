@@ -164,9 +164,9 @@ class Scalar:
             return real.to(dtype.to_real()).with_imaginary(imaginary)
         if source == "complex":
             return self.part("re").to(dtype)
-        if self.dtype != torch.float32 and (opmath(self.dtype), opmath(dtype)) != (self.dtype, dtype):
-            if dtype != torch.float32:
-                return self.to(torch.float32).to(dtype)
+        ends = self.dtype, dtype
+        if torch.float32 not in ends and any(opmath(each) != each for each in ends):
+            return self.to(torch.float32).to(dtype)
         widens = dtype.itemsize > self.dtype.itemsize or source == "bool"
         if source == target == "float":
             saturates = dtype == torch.float8_e4m3fn and _SATURATES_E4M3

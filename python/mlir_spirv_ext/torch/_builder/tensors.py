@@ -19,6 +19,8 @@ class Tensor:
     def __init__(self, name: str, shape: Iterable[Size], dtype: Dtype) -> None:
         self.name, self.shape, self.dtype = name, [plain(size) for size in shape], dtype
         self.rank = len(self.shape)
+        self.traced: Any = None
+        """The fake tensor that it stands for, if any."""
         sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in self.shape)
         self.type = f"tensor<{sizes}{spell(dtype)}>"
 
@@ -60,7 +62,9 @@ class TensorFunction(Function):
         """Put the elements of a real tensor into the program."""
         if data.dtype == torch.bool:
             codes = self.constant(data.view(torch.uint8))
-            return self.tensor(f"arith.trunci {codes.name} : {codes.type} to", data.shape, data.dtype)
+            return self.tensor(
+                f"arith.trunci {codes.name} : {codes.type} to", data.shape, data.dtype
+            )
         if not data.numel():
             return self.empty(data.shape, data.dtype)
         text = bytes_of(data).hex()
@@ -128,7 +132,9 @@ class TensorFunction(Function):
         shape = list(parts[0].shape)
         shape[dim] = sum(part.shape[dim] for part in parts)
         names, types = ", ".join(x.name for x in parts), ", ".join(x.type for x in parts)
-        return self.tensor(f"tensor.concat dim({dim}) {names} : ({types}) ->", shape, parts[0].dtype)
+        return self.tensor(
+            f"tensor.concat dim({dim}) {names} : ({types}) ->", shape, parts[0].dtype
+        )
 
     def pad(self, x: Tensor, low: Sequence[Size], high: Sequence[Size], value: Any) -> Tensor:
         """Pad the last dimensions. A negative amount crops."""

@@ -26,7 +26,12 @@ def common_dtype(*operands: Any) -> Dtype:
 
 
 def apply(
-    b: Builder, out: Any, formula: Formula, *operands: Any, dtype: Dtype = None, scales: bool = False
+    b: Builder,
+    out: Any,
+    formula: Formula,
+    *operands: Any,
+    dtype: Dtype = None,
+    scales: bool = False,
 ) -> Tensor:
     """Round the operands to `dtype`, by default the result's, and compute in at least f32.
 
@@ -38,7 +43,9 @@ def apply(
     steps = [*[dtype] * (len(operands) - 1), opmath(dtype) if keeps_last else dtype]
 
     def body(*elements: Any) -> Scalar:
-        given = (b.scalar(x, step).to(opmath(dtype)) for x, step in zip(elements, steps, strict=True))
+        given = (
+            b.scalar(x, step).to(opmath(dtype)) for x, step in zip(elements, steps, strict=True)
+        )
         return formula(*given).to(out.dtype)
 
     return b.map(out.shape, body, *operands)
@@ -131,12 +138,16 @@ rows(
 )
 rows(
     {
-        **{name: partial(lambda p, x, y: x.compare(p, y), name) for name in "eq ne lt le gt ge".split()},
+        **{
+            name: partial(lambda p, x, y: x.compare(p, y), name)
+            for name in ("eq", "ne", "lt", "le", "gt", "ge")
+        },
         "abs": abs,
         "angle": _angle,
         "isnan": Scalar.is_nan,
         "signbit": lambda x: (x.bitcast() if x.kind == "float" else x) < 0,
         "complex": Scalar.with_imaginary,
+        "polar": lambda size, angle: (size * angle.apply("cos")).with_imaginary(size * angle.apply("sin")),
     },
     common_dtype,
 )
@@ -282,7 +293,9 @@ def _frexp(b: Builder, outs: Any, x: Tensor) -> list[Tensor]:
         bits = is_tiny.where(x * 2.0**digits, x).bitcast()
         excess = (bits >> digits & 2 * half + 3) - half
         mantissa = (bits - (excess << digits)).bitcast(x.dtype)
-        return is_plain.where(mantissa, x), is_plain.where(is_tiny.where(excess - digits, excess), 0)
+        return is_plain.where(mantissa, x), is_plain.where(
+            is_tiny.where(excess - digits, excess), 0
+        )
 
     formulas: list[Formula] = [lambda x: split(x)[0], lambda x: split(x)[1]]
     return [apply(b, out, f, x, dtype=x.dtype) for out, f in zip(outs, formulas, strict=True)]

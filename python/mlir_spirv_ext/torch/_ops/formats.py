@@ -31,7 +31,9 @@ def _scaled_by_blocks(b: Builder, x: Tensor, scales: Tensor) -> Tensor:
     def element(value: Scalar) -> Scalar:
         row, column = b.position(0), b.position(1) // (block or 128)
         if block is None:
-            scale = b.extract(scales, [row if is_same(scales.shape[0], rows) else row // 128, column])
+            scale = b.extract(
+                scales, [row if is_same(scales.shape[0], rows) else row // 128, column]
+            )
         else:
             # PyTorch keeps these in tiles of 128 rows by 4 blocks, with rows 32 apart side by side.
             tile = row // 128 * ((columns + 4 * block - 1) // (4 * block)) + column // 4
@@ -89,7 +91,9 @@ def _int4_mm(b: Builder, out: Any, x: Tensor, packed: Tensor, group: int, scales
         in_halves = width.eq(block if capability.startswith("AVX") else 0)
         byte = in_halves.where(lane % (block // 2), lane // 2)
         half = in_halves.where(lane // (block // 2), lane % 2)
-        code = b.extract(flat, [first * (inputs // 2) + step * (width // 2) + byte]) >> half * 4 & 15
+        code = (
+            b.extract(flat, [first * (inputs // 2) + step * (width // 2) + byte]) >> half * 4 & 15
+        )
         scale, zero = (b.extract(scales, [step // group, output, i]) for i in (0, 1))
         return (code.to(torch.float32) - 8).times_plus(scale, zero.to(torch.float32))
 

@@ -50,7 +50,9 @@ def select(b: Builder, out: Any, x: Tensor, given: list[Any], checks: bool = Tru
             indices[dim] = checked(b, index, x.shape[dim], wraps=True) if checks else index
         dim += 1
     shapes = [each.shape for each in indices.values()]
-    sizes = [[shape[-1 - i] for shape in shapes if len(shape) > i] for i in range(max(map(len, shapes)))]
+    sizes = [
+        [shape[-1 - i] for shape in shapes if len(shape) > i] for i in range(max(map(len, shapes)))
+    ]
     batch = [next((n for n in each if not is_same(n, 1)), 1) for each in reversed(sizes)]
     are_adjacent = max(indices) - min(indices) < len(indices)
     others = [dim for dim in range(x.rank) if dim not in indices]

@@ -1,11 +1,12 @@
 """Layers that PyTorch runs as one op on a CPU, and does not decompose."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional as F
 
-from .._builder import opmath
+from .._builder import Unsupported, opmath
 from .._table import decomposition
 
 
@@ -19,13 +20,42 @@ def _batch_norm(x: Any, *settings: Any) -> Any:
     return y if bias is None else y + bias, x.new_empty(0), x.new_empty(0)
 
 
+def _cubic(distance: Any) -> Any:
+    near = (1.5 * distance - 2.5) * distance * distance + 1
+    far = ((-0.5 * distance + 2.5) * distance - 4) * distance + 2
+    return torch.where(distance < 1, near, torch.where(distance < 2, far, 0))
+
+
+def _antialiased(weigh: Any, x: Any, sizes: Any, aligns_corners: bool, *scales: Any) -> Any:
+    """Each axis is resized by a product with a matrix, whose filter widens as the image shrinks."""
+    if not x.is_floating_point():
+        raise Unsupported(f"on {x.dtype}")
+    y = x.to(opmath(x.dtype))
+    for new, scale in zip(sizes[::-1], scales[::-1], strict=True):
+        old = y.shape[-1]
+        ratio = (old - 1) / max(new - 1, 1) * (new > 1) if aligns_corners else 1 / (scale or new / old)
+        offsets = torch.arange(old)[:, None] + 0.5 - (torch.arange(new) + 0.5) * ratio
+        weights = weigh(offsets.abs() / max(ratio, 1)).to(y.dtype)
+        y = (y if new == old else y @ (weights / weights.sum(0))).mT
+    return y
+
+
+decomposition("_upsample_bicubic2d_aa.default")(partial(_antialiased, _cubic))
+decomposition("_upsample_bilinear2d_aa.default")(partial(_antialiased, lambda far: (1 - far).relu()))
+
+
 @decomposition("mkldnn_rnn_layer")
 def _lstm_layer(x: Any, *settings: Any) -> Any:
     """One layer in one direction, with time along the first dimension."""
     w_input, w_hidden, b_input, b_hidden, hidden, cell, is_reversed = settings[:7]
     has_biases, shape = settings[11], (-1, settings[9])
     inputs = F.linear(x, w_input, b_input + b_hidden if has_biases else None)
-    hidden, cell, outputs, order = hidden.view(shape), cell.view(shape), [], -1 if is_reversed else 1
+    hidden, cell, outputs, order = (
+        hidden.view(shape),
+        cell.view(shape),
+        [],
+        -1 if is_reversed else 1,
+    )
     for step in inputs.unbind()[::order]:
         enter, forget, new, leave = torch.addmm(step, hidden, w_hidden.t()).chunk(4, 1)
         cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
@@ -43,7 +73,11 @@ def _embedding_bag(table: Any, indices: Any, offsets: Any, *settings: Any) -> An
     # The padding goes to one more bag.
     bags = torch.where(indices == padding, count, bags)
     how, zeros = ("sum", "mean", "amax")[mode], rows.new_zeros(count + 1, rows.shape[1])
-    result = zeros.index_reduce(0, bags, rows, how, include_self=False) if mode else zeros.index_add(0, bags, rows)
+    result = (
+        zeros.index_reduce(0, bags, rows, how, include_self=False)
+        if mode
+        else zeros.index_add(0, bags, rows)
+    )
     return result[:count], None, None, None
 
 

@@ -51,5 +51,7 @@ def _assert_tensor(b: Builder, _out: Any, x: Tensor, message: str = "an assertio
     b.require(_item(b, None, x).to(torch.bool), message)
 
 
-leaf("_assert_scalar")(lambda b, _out, test, message: b.require(b.scalar(test, torch.bool), message))
+leaf("_assert_scalar")(
+    lambda b, _out, test, message: b.require(b.scalar(test, torch.bool), message)
+)
 leaf("_assert_tensor_metadata")(lambda *_: None)

@@ -63,7 +63,9 @@ def _owners(b: Builder, counts: Tensor, total: Size) -> Tensor:
     """Repeat each index as often as it counts. `total` may be a symbol that this defines."""
     ends = b.scan(counts, 0, operator.add)
     b.learn(total, lambda: b.extract(fold(b, counts, 0, counts.dtype, operator.add, 0), [0]))
-    return b.tabulate([total], lambda i: _bisect(b, ends.shape[0], lambda j: b.extract(ends, [j]) <= i))
+    return b.tabulate(
+        [total], lambda i: _bisect(b, ends.shape[0], lambda j: b.extract(ends, [j]) <= i)
+    )
 
 
 @leaf("repeat_interleave.Tensor")
@@ -149,11 +151,19 @@ def _unique_consecutive(x: Any, gives_inverse: bool, gives_counts: bool, dim: in
         raise Unsupported("along a dimension")
     values, inverse, counts = _runs(x.reshape(-1))
     nothing = inverse.new_empty(0)
-    return values, inverse.view(x.shape) if gives_inverse else nothing, counts if gives_counts else nothing
+    return (
+        values,
+        inverse.view(x.shape) if gives_inverse else nothing,
+        counts if gives_counts else nothing,
+    )
 
 
 @decomposition("_unique2")
 def _unique(x: Any, _sorts: bool, gives_inverse: bool, gives_counts: bool) -> Any:
     ordered, origins = x.reshape(-1).sort(stable=True)
     values, inverse, counts = _unique_consecutive(ordered, gives_inverse, gives_counts, None)
-    return values, inverse.scatter(0, origins, inverse).view(x.shape) if gives_inverse else inverse, counts
+    return (
+        values,
+        inverse.scatter(0, origins, inverse).view(x.shape) if gives_inverse else inverse,
+        counts,
+    )

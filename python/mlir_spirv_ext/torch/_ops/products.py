@@ -79,7 +79,9 @@ def _attention(
     # The logarithm of each row's sum, which only a backward pass reads.
     peak = fold(b, scores, 3, scores.dtype, Scalar.max, torch.finfo(scores.dtype).min)
     zero = b.scalar(0, scores.dtype)
-    total = b.reduce([3], zero, lambda total, x, peak: total + (x - peak).apply("exp"), scores, peak)
+    total = b.reduce(
+        [3], zero, lambda total, x, peak: total + (x - peak).apply("exp"), scores, peak
+    )
     return [result, b.map(peak.shape, lambda total, peak: peak + total.apply("log"), total, peak)]
 
 

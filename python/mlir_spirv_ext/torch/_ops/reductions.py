@@ -70,7 +70,9 @@ def _variance(b: Builder, out: Any, x: Tensor, dims: Any, correction: Any, *_: A
         return total + distance * distance
 
     def divide(total: Scalar) -> Scalar:
-        return total / (total.like(_count(x, dims)) - (1 if correction is None else correction)).max(0)
+        return total / (
+            total.like(_count(x, dims)) - (1 if correction is None else correction)
+        ).max(0)
 
     zero = b.scalar(0, opmath(out.dtype))
     total = b.reduce(dims_of(x, dims), zero, add_square, x, _mean(b, x, x, dims))

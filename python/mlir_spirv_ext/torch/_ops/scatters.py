@@ -21,7 +21,12 @@ _COMBINERS: dict[str | None, Formula | None] = {
 
 
 def _scatter(
-    b: Builder, x: Tensor, at: dict[int, Tensor], new: Tensor, how: str | None, has_self: bool = True
+    b: Builder,
+    x: Tensor,
+    at: dict[int, Tensor],
+    new: Tensor,
+    how: str | None,
+    has_self: bool = True,
 ) -> Tensor:
     """Unless it `has_self`, an element that is updated starts afresh."""
     if is_same(new.count, 0):
@@ -112,14 +117,20 @@ def _put_flat(x: Any, index: Any, new: Any, adds: bool) -> Any:
 def _index_fill(x: Any, dim: int, index: Any, value: Any) -> Any:
     shape = [1] * max(x.dim(), 1)
     shape[dim] = x.shape[dim] if x.dim() else 1
-    chosen = torch.zeros(shape[dim], dtype=torch.bool).index_put([index], torch.ones((), dtype=bool))
+    chosen = torch.zeros(shape[dim], dtype=torch.bool).index_put(
+        [index], torch.ones((), dtype=bool)
+    )
     return x.masked_fill(chosen.view(shape if x.dim() else []), value)
 
 
 @decomposition("histc")
 def _histogram(x: Any, bins: int, low: Any, high: Any) -> Any:
     x = x.reshape(-1).to(opmath(x.dtype) if x.is_floating_point() else torch.float32)
-    low, high = (x.min(), x.max()) if low == high and x.numel() else (x.new_full([], low), x.new_full([], high))
+    low, high = (
+        (x.min(), x.max())
+        if low == high and x.numel()
+        else (x.new_full([], low), x.new_full([], high))
+    )
     margin = (low == high).to(x.dtype)
     low, high = low - margin, high + margin
     is_inside = (x >= low) & (x <= high)
@@ -132,4 +143,6 @@ def _bincount(b: Builder, out: Any, x: Tensor, weights: Tensor | None, least: An
     top = b.reduce([0], b.scalar(least - 1, torch.int64), Scalar.max, x)
     b.learn(out.shape[0], lambda: b.extract(top, [0]) + 1)
     new = weights or b.full(x.shape, 1, out.dtype)
-    return _scatter(b, b.full(out.shape, 0, out.dtype), {0: checked(b, x, out.shape[0])}, new, "add")
+    return _scatter(
+        b, b.full(out.shape, 0, out.dtype), {0: checked(b, x, out.shape[0])}, new, "add"
+    )

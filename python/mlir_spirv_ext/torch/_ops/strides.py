@@ -22,13 +22,13 @@ def _memory_order(traced: Any) -> list[int] | None:
 
 @leaf("as_strided prims::as_strided")
 def read_storage(
-    b: Builder, out: Any, aliases: list[tuple[Any, Tensor]], source: Any, offset: Size | None
+    b: Builder, out: Any, aliases: list[Tensor], source: Any, offset: Size | None
 ) -> Tensor:
     """Read from any of the tensors in that storage which holds all that is asked for."""
     offset = source.storage_offset() if offset is None else offset
     end = compute_required_storage_length(out.shape, out.stride(), offset)
-    for traced, value in aliases:
-        first = traced.storage_offset()
+    for value in aliases:
+        first = (traced := value.traced).storage_offset()
         holds_all = traced.dtype == out.dtype and first <= offset and end <= first + traced.numel()
         if holds_all and (order := _memory_order(traced)) is not None:
             break

@@ -15,7 +15,9 @@ unsqueeze _reshape_alias view_copy prims::convert_element_type prims::clone prim
 prims::reshape prims::squeeze prims::collapse_view prims::split_dim prims::device_put"""
 leaf(_SAME_ELEMENTS)(lambda _b, _out, x, *_: x)
 leaf("expand")(lambda b, out, x, *_: b.broadcast(x, out.shape))
-leaf("permute prims::transpose")(lambda b, _out, x, order: b.permute(x, [d % x.rank for d in order]))
+leaf("permute prims::transpose")(
+    lambda b, _out, x, order: b.permute(x, [d % x.rank for d in order])
+)
 leaf("t")(lambda b, _out, x: b.permute(x, range(x.rank)[::-1]))
 
 
@@ -51,6 +53,14 @@ def _start(b: Builder, start: Size | None, size: Size) -> Any:
     return (first < 0).where((first + size).max(0), first.min(size))
 
 
+def _learn_offset(b: Builder, out: Any, x: Tensor, dim: int, start: Any) -> None:
+    source = x.traced
+    b.learn(
+        out.storage_offset(),
+        lambda: b.scalar(start, INDEX) * source.stride(dim) + source.storage_offset(),
+    )
+
+
 @leaf("slice")
 def _slice(b: Builder, out: Any, x: Tensor, dim: int, start: Any, end: Any, step: Size) -> Tensor:
     size, first = out.shape[dim], _start(b, start, x.shape[dim])
@@ -62,6 +72,7 @@ def _slice(b: Builder, out: Any, x: Tensor, dim: int, start: Any, end: Any, step
         return ((last - first).max(0) + (step - 1)) // step
 
     b.learn(size, count)  # PyTorch gives it a new symbol if the bounds come from data.
+    _learn_offset(b, out, x, dim, first)
     return b.slice(x, dim % x.rank, first, size, step)
 
 
@@ -81,8 +92,9 @@ def _chosen(b: Builder, index: Size, size: Size) -> Any:
 
 
 @leaf("select")
-def _select(b: Builder, _out: Any, x: Tensor, dim: int, index: Size) -> Tensor:
-    return b.slice(x, dim % x.rank, _chosen(b, index, x.shape[dim]), 1)
+def _select(b: Builder, out: Any, x: Tensor, dim: int, index: Size) -> Tensor:
+    _learn_offset(b, out, x, dim, index := _chosen(b, index, x.shape[dim]))
+    return b.slice(x, dim % x.rank, index, 1)
 
 
 @leaf("select_scatter")
@@ -98,7 +110,7 @@ def _split(b: Builder, outs: Any, x: Tensor, _sizes: Any, dim: int) -> list[Tens
     return [b.slice(x, dim % x.rank, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
 
 
-leaf("unbind")(lambda b, outs, x, dim: [_select(b, 0, x, dim, i) for i in range(len(outs))])
+leaf("unbind")(lambda b, outs, x, dim: [_select(b, out, x, dim, i) for i, out in enumerate(outs)])
 
 
 @leaf("cat prims::cat")
@@ -145,7 +157,9 @@ def _diagonal_scatter(
 ) -> Tensor:
     def element(old: Scalar) -> Scalar:
         row, column = b.position(first % x.rank), b.position(second % x.rank)
-        others = (b.position(d) for d in range(x.rank) if d not in (first % x.rank, second % x.rank))
+        others = (
+            b.position(d) for d in range(x.rank) if d not in (first % x.rank, second % x.rank)
+        )
         new = b.extract(part, [*others, row.min(column).min(part.shape[-1] - 1)])
         return (column - row).eq(offset).where(new.to(x.dtype), old)
 

@@ -110,7 +110,10 @@ def _max_pool(rank: int, b: Builder, outs: Any, x: Tensor, *settings: Any) -> li
             is_inside &= (at[-1] >= 0) & (at[-1] < size)
         return _first_best(first, element, best, _flat_index(at, sizes), is_inside)
 
-    return [best, _plain_indices(b, windows.fold(b.scalar(_PAST, torch.int32), least, locate, best))]
+    return [
+        best,
+        _plain_indices(b, windows.fold(b.scalar(_PAST, torch.int32), least, locate, best)),
+    ]
 
 
 def _average_pool(rank: int, b: Builder, out: Any, x: Tensor, *settings: Any) -> Tensor:
@@ -124,7 +127,9 @@ def _average_pool(rank: int, b: Builder, out: Any, x: Tensor, *settings: Any) ->
 
     def divide(total: Scalar) -> Scalar:
         is_whole = not is_ceiled and (counts_padding or not any(windows.padding))
-        return total / (divisor or math.prod(windows.kernel if is_whole else map(length, range(rank))))
+        return total / (
+            divisor or math.prod(windows.kernel if is_whole else map(length, range(rank)))
+        )
 
     return b.map(out.shape, divide, windows.fold(b.scalar(0, opmath(x.dtype)), 0, Scalar.__add__))
 
@@ -155,7 +160,9 @@ def _adaptive_pool(rank: int, b: Builder, out: Any, x: Tensor, _sizes: Any) -> A
     if is_max:
         best = fold(b.scalar(bounds(x.dtype)[0], x.dtype), lambda total, x, *_: total.max(x))
         return [best, _plain_indices(b, fold(b.scalar(_PAST, torch.int32), _first_best, best))]
-    total = fold(b.scalar(0, opmath(x.dtype)), lambda total, x, _, counts: total + counts.where(x, 0))
+    total = fold(
+        b.scalar(0, opmath(x.dtype)), lambda total, x, _, counts: total + counts.where(x, 0)
+    )
     return b.map(
         shape, lambda total: total / math.prod(e - s for s, e in map(extent, range(rank))), total
     )
