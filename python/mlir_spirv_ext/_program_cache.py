@@ -1,36 +1,26 @@
 """Keeps on disk what the ways in from PyTorch and JAX have compiled, for the next process."""
 
-import contextlib
-import hashlib
 import os
-from pathlib import Path
 from typing import Any
 
 from mlir_spirv_runtime import Program
-from mlir_spirv_runtime._format.files import write_files
+from mlir_spirv_runtime._format.disk_cache import DiskCache
 
 from ._compile import compile
 from ._executable import executable_path
 
+_cache = DiskCache("programs")
+
 
 def compile_cached(source: str, options: dict[str, Any]) -> Program:
-    """As `compile`. An entry that is damaged, or is from another compiler, is a miss."""
+    """As `compile`, for a source that holds no blob of a weight."""
     if any(name.endswith("_to") and stream is not None for name, stream in options.items()):
-        return compile(source, **options)
-    compiler = os.stat(executable_path())
-    facts = source, sorted(map(str, options.items())), compiler.st_size, compiler.st_mtime_ns
-    key = hashlib.sha256(ascii(facts).encode())
-    path = Path(
-        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache",
-        "mlir-spirv-ext",
-        key.hexdigest(),
-    )
-    with contextlib.suppress(OSError):
-        entry = path.read_bytes()
-        if hashlib.sha256(entry[32:]).digest() == entry[:32]:
-            return Program(entry[32:])
+        return compile(source, **options)  # Only the compiler can write the report.
+    compiler = os.stat(path := executable_path())
+    settings = sorted((name, str(value), type(value).__name__) for name, value in options.items())
+    key = source.encode(errors="surrogatepass"), settings, path, compiler.st_size, compiler.st_mtime_ns
+    if binary := _cache.load(key):
+        return Program(binary)
     program = compile(source, **options)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_files({str(path): [hashlib.sha256(program.spirv).digest(), program.spirv]})
+    _cache.store(key, program.spirv)
     return program
