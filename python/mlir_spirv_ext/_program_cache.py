@@ -18,7 +18,13 @@ def compile_cached(source: str, options: dict[str, Any]) -> Program:
         return compile(source, **options)  # Only the compiler can write the report.
     compiler = os.stat(path := executable_path())
     settings = sorted((name, str(value), type(value).__name__) for name, value in options.items())
-    key = source.encode(errors="surrogatepass"), settings, path, compiler.st_size, compiler.st_mtime_ns
+    key = (
+        source.encode(errors="surrogatepass"),
+        settings,
+        path,
+        compiler.st_size,
+        compiler.st_mtime_ns,
+    )
     if binary := _cache.load(key):
         return Program(binary)
     program = compile(source, **options)

@@ -5,11 +5,20 @@ The folder has NAME.mlir and NAME.pkl for each, or NAME.error if the export fail
 
 import os
 import pickle
+import zlib
 from pathlib import Path
 
 FOLDER = Path(
     os.environ.get("SPIRV_EXT_EXPORTS", Path(__file__).parents[2] / "build" / "frontends")
 )
+
+
+RUNS_ALL = bool(os.environ.get("SPIRV_EXT_ALL_CASES"))
+
+
+def is_chosen(name, one_in):
+    """Whether a case is in the slice that CI runs. Adding a case does not shift the others."""
+    return RUNS_ALL or zlib.crc32(name.encode()) % one_in == 0
 
 
 def write(name, text, facts):

@@ -1,4 +1,4 @@
-"""Tests of what PyTorch and JAX write. `make test-frontends` runs export.py, and then these."""
+"""Tests of the ways in from PyTorch and JAX. `make test-frontends` runs export.py, and then these."""
 
 import runpy
 from pathlib import Path

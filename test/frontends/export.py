@@ -1,4 +1,4 @@
-"""Export layers and models for the tests. Needs the front ends, but not the compiler."""
+"""Export layers and models through torch-mlir and IREE, for the tests. Needs no compiler."""
 
 import argparse
 import multiprocessing
@@ -17,6 +17,14 @@ FRONT_ENDS = ("model", "torch", "tosa", "jax")
 
 def matches(name, patterns):
     return any(fnmatch(name, pattern) for pattern in patterns)
+
+
+def is_wanted(name, patterns):
+    if patterns != ["*"]:
+        return matches(name, patterns)
+    if name.startswith("model-"):
+        return case.RUNS_ALL or name == "model-minilm-static"
+    return case.is_chosen(name, one_in=12)
 
 
 def load(front_end):
@@ -58,7 +66,7 @@ def export_front_end(patterns, front_end):
     start_child = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
     child = start_child()
     for name in child.submit(list_cases, front_end).result():
-        if matches(name, patterns) and not is_left_out(name):
+        if is_wanted(name, patterns) and not is_left_out(name):
             case.remove(name)
             try:
                 child.submit(export_case, name).result()

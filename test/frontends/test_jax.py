@@ -41,7 +41,11 @@ MEANINGS = {
     "NaN and zeros": (lambda x: (jnp.argsort(x[::-1]), lax.top_k(x, 9)), EXTREMES),
     "bf16 sums": (lambda x: (x @ x, x.cumsum()[-1]), np.ones(1024, jnp.bfloat16)),
     "slices": (lambda x: (x.at[-2:].add(1), x.at[::2, 1::3].max(9), x.at[1].mul(2)), GRID),
-    "dropped": (lambda x, i: (x.at[i].set(-1), x.at[i].add(1, mode="clip")), GRID, np.int32([9, -1])),
+    "dropped": (
+        lambda x, i: (x.at[i].set(-1), x.at[i].add(1, mode="clip")),
+        GRID,
+        np.int32([9, -1]),
+    ),
     "batched": (jax.vmap(lambda x, i: x.at[i].add(x[i])), GRID, np.int32([5, 0, 2, 2])),
     "table of Booleans": (lambda x: x & (np.arange(300) % 7 < 3), np.ones(300, bool)),
 }
@@ -55,7 +59,7 @@ def test_the_meaning_is_jaxs(vulkan, name):
 
 def test_fourier_transforms_of_any_length(vulkan):
     x = np.random.default_rng(0).standard_normal((7, 60), np.float32)
-    transforms = lambda x: (y := jnp.fft.rfft2(x), jnp.fft.irfft2(y), jnp.fft.ifft(x))  # noqa: E731
+    transforms = lambda x: (y := jnp.fft.rfft2(x), jnp.fft.irfft2(y), jnp.fft.ifft(x))
     assert_agrees(transforms, [x], vulkan, 1e-5, 1e-4)
 
 

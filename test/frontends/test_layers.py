@@ -1,4 +1,4 @@
-"""Each exported layer compiles unchanged, and gives its framework's results."""
+"""Each layer from torch-mlir or IREE compiles unchanged, and gives its framework's results."""
 
 import zlib
 

@@ -1,4 +1,4 @@
-"""Plain exports of pretrained models give PyTorch's results, at a bounded cost."""
+"""Pretrained models from torch-mlir give PyTorch's results, at a bounded cost."""
 
 import case
 import pytest
@@ -9,22 +9,20 @@ from benchmarks.models import dispatch_buffers
 
 MINILM = "model-minilm-static"
 MINILM_LAYERS = 6
+TARGETS = {
+    MINILM: "opencl",
+    "model-minilm_any_length-dynamic": "vulkan1.4",
+    "model-resnet18-static": "vulkan1.2",
+    "model-smollm2-static": "vulkan1.2",
+    # Its table of embeddings is past the 128 MiB of lavapipe's largest buffer.
+    "model-distilgpt2-static": "opencl",
+}
 
 
-@pytest.mark.parametrize(
-    ("name", "target"),
-    [
-        (MINILM, "opencl"),
-        ("model-minilm_any_length-dynamic", "vulkan1.4"),
-        ("model-resnet18-static", "vulkan1.2"),
-        ("model-smollm2-static", "vulkan1.2"),
-        # Its table of embeddings is past the 128 MiB of lavapipe's largest buffer.
-        ("model-distilgpt2-static", "opencl"),
-    ],
-)
-def test_model(build, name, target):
+@pytest.mark.parametrize("name", TARGETS if case.RUNS_ALL else [MINILM])
+def test_model(build, name):
     source, facts = case.read(name)
-    check_runs(build(source, target, external_weights=True), facts)
+    check_runs(build(source, TARGETS[name], external_weights=True), facts)
 
 
 def test_minilm_with_weights_in_the_binary(build):

@@ -63,7 +63,9 @@ def test_a_changed_argument_follows_the_results(vulkan):
     def step(cache, position, token):
         return cache.index_copy_(0, position, token).sum(0)
 
-    main = vulkan.load(export(step, (torch.ones(4, 2), torch.tensor([1]), torch.ones(1, 2))))["main"]
+    main = vulkan.load(export(step, (torch.ones(4, 2), torch.tensor([1]), torch.ones(1, 2))))[
+        "main"
+    ]
     cache = vulkan.to_device(np.ones((4, 2), np.float32))
     total, _ = main(cache, np.int64([2]), np.float32([[5, 7]]), out=(None, cache))
     assert total.numpy().tolist() == [8, 10] and cache.numpy()[2].tolist() == [5, 7]

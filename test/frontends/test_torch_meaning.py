@@ -31,25 +31,50 @@ EXACT = {
     "uint8 orders": (lambda x: (x.sort(), x.topk(2), x.max(), x // 3, x > 200, x >> 1), BYTES),
     "uint8 and int8": (lambda x: (x + x.char(), x.maximum(x.char()), x.char() // 3), BYTES),
     "wide unsigned": (lambda x: x.float(), tensor([2**32 - 1, 5]).to(torch.uint32)),
-    "int64 division": (lambda x: (x // 1000, x % -7, x**2), tensor([1_700_000_000_123_456_999, -5])),
+    "int64 division": (
+        lambda x: (x // 1000, x % -7, x**2),
+        tensor([1_700_000_000_123_456_999, -5]),
+    ),
     "shifts": (lambda x: (x << x, -x >> x), tensor([1, 31, 32, 99], dtype=torch.int32)),
     "float division": (lambda x: (x // 0.1, x.fmod(3), x % -2), tensor([1, -7.5, 1e10])),
-    "NaN": (lambda x: (x.clamp(0, 1), x.relu(), x.max(1), x.argmin(1), x.sort(stable=True)), SPECIAL),
-    "NaN in windows": (lambda x: (F.max_pool2d(x[None], 2, 1, 1), x.cummax(1), x.median(1)), SPECIAL),
+    "NaN": (
+        lambda x: (x.clamp(0, 1), x.relu(), x.max(1), x.argmin(1), x.sort(stable=True)),
+        SPECIAL,
+    ),
+    "NaN in windows": (
+        lambda x: (F.max_pool2d(x[None], 2, 1, 1), x.cummax(1), x.median(1)),
+        SPECIAL,
+    ),
     "casts": (lambda x: (x.to(torch.uint8), x.bool(), x.half()), tensor([-1.5, 300.7, 0])),
-    "negative indices": (lambda x, i: (x[i], assign(x, i, 9), x.index_put([i], x[0], True)), GRID, tensor([0, -1])),
-    "f16 sums": (lambda x: (x.mean(), F.adaptive_avg_pool2d(x, 1), x / 1e5), torch.full((1, 64, 64), 20.0).half()),
+    "negative indices": (
+        lambda x, i: (x[i], assign(x, i, 9), x.index_put([i], x[0], True)),
+        GRID,
+        tensor([0, -1]),
+    ),
+    "f16 sums": (
+        lambda x: (x.mean(), F.adaptive_avg_pool2d(x, 1), x / 1e5),
+        torch.full((1, 64, 64), 20.0).half(),
+    ),
     "f16 norms": (lambda x: (x.norm(), x.var(), x == 0.1), tensor([300, 400, 0.1]).half()),
     "bf16 numbers": (lambda x: (x + 0.1, x * 0.1, x.cumsum(0)), torch.arange(999).bfloat16()),
     "fused products": (lambda x: x @ x.t(), tensor([[1 + 2**-12, 0], [-1, 1]])),
-    "bits": (lambda x: [x.view(t) for t in (torch.int32, torch.uint8, torch.int64, torch.cfloat)], GRID),
+    "bits": (
+        lambda x: [x.view(t) for t in (torch.int32, torch.uint8, torch.int64, torch.cfloat)],
+        GRID,
+    ),
     "bytes as fp8": (lambda x: (x.view(FP8).float(), x.view(torch.float32)), BYTES),
-    "fp8": (lambda x: [x.to(t).float() for t in (FP8, torch.float8_e5m2, torch.float8_e8m0fnu)], SPECIAL),
+    "fp8": (
+        lambda x: [x.to(t).float() for t in (FP8, torch.float8_e5m2, torch.float8_e8m0fnu)],
+        SPECIAL,
+    ),
     "fp4 pairs": (lambda x: x.view(torch.float4_e2m1fn_x2)[1:].view(torch.uint8) + 1, BYTES),
     "empty": (lambda x: (x.sum(0), x.t() @ x, torch.cat([x, GRID]), x + 1), GRID[:0]),
     "masks": (lambda x: (x[x > 9], x[x[:, 0] > 5].sum(0), assign(x, x > 20, x[0, :3])), GRID),
-    "sizes from data": (lambda x: (x.unique(), x.bincount(), x.repeat_interleave(x)), tensor([2, 0, 2, 3])),
-    "numbers from data": (lambda x, n: (x[:, n.item()], x * n.item()), GRID, tensor(2)),
+    "sizes from data": (
+        lambda x: (x.unique(), x.bincount(), x.repeat_interleave(x)),
+        tensor([2, 0, 2, 3]),
+    ),
+    "numbers from data": (lambda x, n: (x.select(1, n.item()), x * n.item()), GRID, tensor(2)),
     "writes to views": (through_views, GRID),
     "layouts": (lambda x: (x.t() + 1, (x + 1)[1:, ::2], x.sum(0).expand(3, 6), x[2]), GRID),
 }
@@ -61,17 +86,29 @@ def test_exact_results(compiled, name, dynamic):
     function, *inputs = EXACT[name]
     results = compiled(function, fullgraph=True, dynamic=dynamic)(*inputs)
     for result, expected in zip(*map(tree_leaves, (results, function(*inputs))), strict=True):
-        torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True, check_stride=True)
+        torch.testing.assert_close(
+            result, expected, rtol=0, atol=0, equal_nan=True, check_stride=True
+        )
 
 
 LINE = torch.linspace(-7.3, 30, 999)
 ODDS = torch.cat([torch.linspace(0, 1, 99), 10.0 ** -torch.arange(1, 37)])
 CLOSE = {
     "gamma": (lambda x: (x.lgamma(), x.digamma(), x.abs().polygamma(2)), LINE),
-    "erf": (lambda x, p: (torch.special.erfcx(x), torch.special.ndtri(p), (-p).erfinv()), LINE, ODDS),
+    "erf": (
+        lambda x, p: (torch.special.erfcx(x), torch.special.ndtri(p), (-p).erfinv()),
+        LINE,
+        ODDS,
+    ),
     "long FFT": (lambda x: torch.fft.irfft(torch.fft.rfft(x, norm="ortho") * 1j), LINE.sin()),
-    "antialiasing": (lambda x: F.interpolate(x[None, None], (3, 9), mode="bicubic", antialias=True), GRID),
-    "masked rows": (lambda x: F.scaled_dot_product_attention(x, x, x, x[..., :4] > 0.3), GRID[None, None] / 24),
+    "antialiasing": (
+        lambda x: F.interpolate(x[None, None], (3, 9), mode="bicubic", antialias=True),
+        GRID,
+    ),
+    "masked rows": (
+        lambda x: F.scaled_dot_product_attention(x, x, x, x[..., :4] > 0.3),
+        GRID[None, None] / 24,
+    ),
 }
 
 
@@ -122,13 +159,19 @@ def test_results_that_share_memory_still_do(compiled):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_products_with_int8_and_int4_weights(compiled, dtype):
     def products(x, int8, scales, int4, groups):
-        return torch._weight_int8pack_mm(x, int8, scales), torch._weight_int4pack_mm_for_cpu(x, int4, 32, groups)
+        return torch._weight_int8pack_mm(x, int8, scales), torch._weight_int4pack_mm_for_cpu(
+            x, int4, 32, groups
+        )
 
     # A whole block of outputs and a part of one, and numbers whose sums are exact.
-    int4 = torch._convert_weight_to_int4pack_for_cpu(torch.randint(16, (80, 64), dtype=torch.int32), 1)
+    int4 = torch._convert_weight_to_int4pack_for_cpu(
+        torch.randint(16, (80, 64), dtype=torch.int32), 1
+    )
     x, scales, groups = (torch.randint(-3, 4, s).to(dtype) for s in ((3, 64), (80,), (2, 80, 2)))
     inputs = x, torch.randint(-128, 128, (80, 64), dtype=torch.int8), scales, int4, groups
-    torch.testing.assert_close(compiled(products, fullgraph=True)(*inputs), products(*inputs), rtol=0, atol=0)
+    torch.testing.assert_close(
+        compiled(products, fullgraph=True)(*inputs), products(*inputs), rtol=0, atol=0
+    )
 
 
 def scaled_mm(x, y, x_scales, y_scales):
@@ -137,7 +180,11 @@ def scaled_mm(x, y, x_scales, y_scales):
 
 @pytest.mark.parametrize("shapes", [((), ()), ((16, 1), (1, 48))])
 def test_products_of_fp8(compiled, shapes):
-    x, y, scales = torch.randn(16, 32).to(FP8), torch.randn(48, 32).to(FP8), [*map(torch.rand, shapes)]
+    x, y, scales = (
+        torch.randn(16, 32).to(FP8),
+        torch.randn(48, 32).to(FP8),
+        [*map(torch.rand, shapes)],
+    )
     expected = x.float() @ y.float().t() * scales[0] * scales[1]
     torch.testing.assert_close(compiled(scaled_mm, fullgraph=True)(x, y, *scales), expected)
 
@@ -149,7 +196,10 @@ def test_products_of_fp4_in_blocks(compiled, block, dtype):
     values = tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
     matrices, packed, scales = [], [], []
     for rows in 130, 16:
-        codes, powers = torch.randint(16, (rows, 160)), 2.0 ** torch.randint(-2, 3, (rows, 160 // block))
+        codes, powers = (
+            torch.randint(16, (rows, 160)),
+            2.0 ** torch.randint(-2, 3, (rows, 160 // block)),
+        )
         matrices.append(torch.cat([values, -values])[codes] * powers.repeat_interleave(block, 1))
         packed.append((codes[:, ::2] + 16 * codes[:, 1::2]).byte().view(torch.float4_e2m1fn_x2))
         scales.append(to_blocked(powers).to(dtype))

@@ -75,7 +75,9 @@ class UNet(nn.Module):
 
 
 def model(kind, **sizes):
-    return lambda: transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **sizes))
+    return lambda: transformers.AutoModel.from_config(
+        transformers.AutoConfig.for_model(kind, **sizes)
+    )
 
 
 # How to make each, and its inputs.
@@ -101,7 +103,15 @@ ARCHITECTURES = {
     ),
     "vit": (model("vit", **DENSE, image_size=16, patch_size=4), images),
     "swin": (
-        model("swin", image_size=16, patch_size=2, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4),
+        model(
+            "swin",
+            image_size=16,
+            patch_size=2,
+            embed_dim=8,
+            depths=[2, 1],
+            num_heads=[2, 2],
+            window_size=4,
+        ),
         images,
     ),
     "convnext": (model("convnext", num_stages=2, hidden_sizes=[4, 8], depths=[1, 1]), any_images),

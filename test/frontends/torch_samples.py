@@ -86,7 +86,9 @@ def judge(op, dtype, count, seed=0, dynamic=False):
         samples = list(op.sample_inputs("cpu", dtype))
         chosen = random.Random(seed).sample(samples, min(count, len(samples)))
         verdicts = [("untraceable", ""), *(judge_sample(op, x, dtype, dynamic) for x in chosen)]
-    return max(verdicts, key=lambda each: ["untraceable", "right", "refused", "wrong"].index(each[0]))
+    return max(
+        verdicts, key=lambda each: ["untraceable", "right", "refused", "wrong"].index(each[0])
+    )
 
 
 def main():

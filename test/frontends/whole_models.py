@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import torch
-import torch_export
 import transformers
 from catalogue import Catalogue, Input, integers, normal
 
@@ -53,6 +52,8 @@ class FirstOutput(torch.nn.Module):
 
 def export_layer(layer, _front_end, dynamic):
     """Give the text, and the facts of the case."""
+    import torch_export  # Only this needs torch-mlir.
+
     model = layer.function()
     model.config.use_cache = False
     text, runs = torch_export.export_and_run(FirstOutput(model).eval(), layer, "torch", dynamic)

@@ -42,7 +42,9 @@ def _lower(function: Callable[..., Any], structure: Any, types: Any) -> tuple[st
         return [jax.random.key_data(x) if _is_key(jax.typeof(x)) else x for x in leaves]
 
     specs = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
-    source = to_mlir(flat, [jax.eval_shape(jax.random.key_data, s) if _is_key(s) else s for s in specs])
+    source = to_mlir(
+        flat, [jax.eval_shape(jax.random.key_data, s) if _is_key(s) else s for s in specs]
+    )
     return source, results[0], results[1]
 
 
@@ -75,7 +77,9 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     def to_argument(leaf: Any, kind: Any) -> Any:
         if isinstance(leaf, DeviceArray):
             return leaf
-        return np.asarray(jax.random.key_data(leaf)) if _is_key(kind) else np.asarray(leaf, kind.dtype)
+        return (
+            np.asarray(jax.random.key_data(leaf)) if _is_key(kind) else np.asarray(leaf, kind.dtype)
+        )
 
     def from_result(array: Any, kind: Any) -> Any:
         if _is_key(kind):

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, scf, stablehlo
+from jaxlib.mlir.dialects import arith, func, scf, stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
 from .._executable import CompileError
-from ._ordered import DEFINITION
+from ._ordered import WRITTEN
 from ._rules import RULES
 
 stablehlo.register_stablehlo_passes()
@@ -23,7 +24,9 @@ def _number_in(tensor: Any) -> Any:
     return ir.Operation.create("tensor.extract", [tensor.type.element_type], [tensor]).result
 
 
-def _move(source: Any, destination: Any, end: Callable[[Any, list[Any]], Any] | None = None) -> None:
+def _move(
+    source: Any, destination: Any, end: Callable[[Any, list[Any]], Any] | None = None
+) -> None:
     """Give an op of `scf` the block of a region, and the terminator that it needs."""
     block = source.blocks[0]
     block.append_to(destination)
@@ -57,23 +60,32 @@ def _case(op: Any, first: int = 0) -> Any:
     return branch
 
 
-def _finish(op: Any, definitions: dict[str, str]) -> None:
-    """Restate what the passes left, from the inside out."""
+def _finish(op: Any, functions: dict[str, str]) -> None:
+    """Restate what the passes left, from the inside out. `functions` gets a name for each text."""
     for nested in [x for region in op.regions for block in region for x in block.operations]:
-        _finish(nested.operation, definitions)
-    if op.name in ("stablehlo.while", "stablehlo.case"):
-        with ir.InsertionPoint(op), op.location:
-            results = (_while if op.name == "stablehlo.while" else _case)(op).results
-        for old, new in zip(op.results, results, strict=True):
-            old.replace_all_uses_with(new)
-        op.erase()
-    elif DEFINITION in op.attributes:
-        definitions[op.attributes["sym_name"].value] = op.attributes[DEFINITION].value
-    elif op.name.startswith(("stablehlo.", "chlo.")) and op.name != "stablehlo.return":
-        has_target = "call_target_name" in op.attributes
-        name = op.attributes["call_target_name"].value if has_target else op.name
-        place = re.search(r'"([^"]+)":(\d+)', str(op.location))
-        raise CompileError(f"{'{}:{}: '.format(*place.groups()) if place else ''}error: {name} is not supported")
+        _finish(nested.operation, functions)
+    if not op.name.startswith(("stablehlo.", "chlo.")) or op.name == "stablehlo.return":
+        return
+    name = op.attributes["call_target_name"].value if op.name.endswith("custom_call") else op.name
+    with ir.InsertionPoint(op), op.location:
+        if name == WRITTEN:
+            text = op.attributes["backend_config"].value
+            callee = functions.setdefault(text, f"{WRITTEN}_{len(functions)}")
+            restated = func.CallOp(list(op.results.types), callee, list(op.operands))
+        elif name in ("stablehlo.while", "stablehlo.case"):
+            restated = (_while if name == "stablehlo.while" else _case)(op)
+        else:
+            place = re.search(r'"([^"]+)":(\d+)', str(op.location))
+            prefix = f"{place[1]}:{place[2]}: " if place else ""
+            raise CompileError(f"{prefix}error: {name} is not supported")
+    for old, new in zip(op.results, restated.results, strict=True):
+        old.replace_all_uses_with(new)
+    op.erase()
+
+
+def _pack_booleans(table: re.Match[str]) -> str:
+    """jaxlib writes a byte for each element of a long table, where MLIR 22 reads a bit."""
+    return np.packbits(list(bytes.fromhex(table[0])), bitorder="little").tobytes().hex()
 
 
 def to_mlir(function: Callable[..., Any], arguments: Sequence[Any]) -> str:
@@ -84,14 +96,18 @@ def to_mlir(function: Callable[..., Any], arguments: Sequence[Any]) -> str:
         # No backend has this name, so each primitive takes its portable rule.
         lowered = traced.lower(
             lowering_platforms=("spirv",),
-            _private_parameters=mlir.LoweringParameters(override_lowering_rules=RULES, for_export=True),
+            _private_parameters=mlir.LoweringParameters(
+                override_lowering_rules=RULES, for_export=True
+            ),
         )
         module = lowered.compiler_ir()
         PassManager.parse(_PIPELINE, module.context).run(module.operation)
     except (NotImplementedError, ir.MLIRError) as error:
         raise CompileError(f"error: cannot lower the function: {error}") from error
-    definitions: dict[str, str] = {}
+    functions: dict[str, str] = {}
     with module.context:
-        _finish(module.operation, definitions)
-    text = module.operation.get_asm(enable_debug_info=True)
-    return re.sub(r"func\.func private @(\w+).*", lambda line: definitions.get(line[1], line[0]), text)
+        _finish(module.operation, functions)
+    source = module.operation.get_asm(enable_debug_info=True, assume_verified=True)
+    source = re.sub(r'(?<=dense<"0x)(?:0[01])+(?="> : tensor<[0-9x]+xi1>)', _pack_booleans, source)
+    written = "".join(f"\nfunc.func private @{name}{text}" for text, name in functions.items())
+    return re.sub(r"(?m)^module .*", lambda opening: opening[0] + written, source, count=1)

@@ -1,10 +1,9 @@
 """The compiler's scans, sorts and scatters, as a primitive of JAX.
 
-jaxlib knows none of these ops. So each is a call of a function that is only declared, with its
-definition in an attribute until the passes have run.
+jaxlib knows none of these ops. So each crosses its passes as a custom call that carries the text of
+a function.
 """
 
-import hashlib
 from typing import Any
 
 import jax
@@ -14,9 +13,9 @@ from jax import numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func
+from jaxlib.mlir.dialects import stablehlo
 
-DEFINITION = "spirv_ext.definition"
+WRITTEN = "spirv_ext_written"
 # For floats, signed integers, unsigned ones, Booleans and complex numbers.
 _COMBINERS = {
     "add": "arith.addf arith.addi arith.addi arith.ori complex.add",
@@ -26,27 +25,24 @@ _COMBINERS = {
     "min": "arith.minimumf arith.minsi arith.minui arith.andi",
 }
 
-_written = Primitive("spirv_ext_written")
+_written = Primitive(WRITTEN)
 _written.def_abstract_eval(lambda *_, body, shape, dtype: jax.core.ShapedArray(shape, dtype))
 
 
-def _declare_and_call(context: Any, *operands: Any, body: str, **_: Any) -> Any:
+def _carry_text(context: Any, *operands: Any, body: str, **_: Any) -> Any:
     """In `body`, `%0` is the first operand, `!0` its type, and `!e` the type of its elements."""
     types = [operand.type for operand in operands]
     result = mlir.aval_to_ir_type(context.module_context, context.avals_out[0])
     parameters = ", ".join(f"%{i}: {each}" for i, each in enumerate(types))
     for alias, each in [*enumerate(types), ("e", types[0].element_type), ("r", result)]:
         body = body.replace(f"!{alias}", str(each))
-    rest = f"({parameters}) -> {result} {{\n{body}\nreturn %r : {result}\n}}"
-    name, module = f"ordered_{hashlib.sha256(rest.encode()).hexdigest()[:16]}", context.module_context
-    if name not in module.symbol_table:
-        declared = func.FuncOp(name, (types, [result]), visibility="private", ip=module.ip)
-        declared.attributes[DEFINITION] = ir.StringAttr.get(f"func.func private @{name}{rest}")
-        module.symbol_table.insert(declared)
-    return func.CallOp([result], ir.FlatSymbolRefAttr.get(name), list(operands)).results
+    text = f"({parameters}) -> {result} {{\n{body}\nreturn %r : {result}\n}}"
+    return [
+        stablehlo.custom_call([result], operands, WRITTEN, backend_config=ir.StringAttr.get(text))
+    ]
 
 
-mlir.register_lowering(_written, _declare_and_call)
+mlir.register_lowering(_written, _carry_text)
 
 
 def _combining(body: str, how: str, like: Any, *operands: Any) -> Any:
@@ -58,7 +54,9 @@ def _combining(body: str, how: str, like: Any, *operands: Any) -> Any:
     step = "" if how == "set" else f"%next = {combiners[kind]} %old, %new : !e\n"
     body = body.replace("@", f"{step}tm_tensor.yield {'%next' if step else '%new'} : !e")
     signed = [x.view(f"i{x.itemsize}") if x.dtype.kind == "u" else x for x in operands]
-    return _written.bind(*signed, body=body, shape=like.shape, dtype=signed[0].dtype).view(like.dtype)
+    return _written.bind(*signed, body=body, shape=like.shape, dtype=signed[0].dtype).view(
+        like.dtype
+    )
 
 
 def scan(x: Any, axis: int, how: str) -> Any:

@@ -21,21 +21,37 @@ def _convert(context: Any, x: Any, **settings: Any) -> Any:
         return [plain]
 
     def saturate(x: Any, plain: Any) -> Any:
-        x, limits = x.real.astype(np.float64 if x.real.itemsize == 8 else np.float32), jnp.iinfo(plain.dtype)
-        for is_past, value in (x >= limits.max + 1.0, limits.max), (x <= float(limits.min), limits.min), (jnp.isnan(x), 0):
+        x, limits = (
+            x.real.astype(np.float64 if x.real.itemsize == 8 else np.float32),
+            jnp.iinfo(plain.dtype),
+        )
+        for is_past, value in (
+            (x >= limits.max + 1.0, limits.max),
+            (x <= float(limits.min), limits.min),
+            (jnp.isnan(x), 0),
+        ):
             plain = lax.select(is_past, lax.full_like(plain, np.array(value, plain.dtype)), plain)
         return plain
 
     return mlir.lower_fun(saturate, False)(context.replace(avals_in=[given, wanted]), x, plain)
 
 
+def _slice(context: Any, x: Any, **settings: Any) -> Any:
+    """The passes fail on an empty slice that starts at the end."""
+    if (result := context.avals_out[0]).size:
+        return _lowerings[lax.slice_p].rule(context, x, **settings)
+    return mlir.lower_fun(lambda x: [lax.full_like(x, 0, shape=result.shape)])(context, x)
+
+
 def _keys(x: Any, merges: bool) -> list[Any]:
     """Signed integers in the order of `x`. A sort `merges` the two zeros, and all NaNs."""
     if jnp.iscomplexobj(x):
         return _keys(x.real, merges) + _keys(x.imag, merges)
-    signed = np.dtype(np.int64 if x.itemsize == 8 else np.int32)
+    signed: Any = np.dtype(np.int64 if x.itemsize == 8 else np.int32)
     if not jnp.issubdtype(x.dtype, np.floating):
-        return [x.astype(signed) ^ np.iinfo(signed).min if x.dtype.kind == "u" else x.astype(signed)]
+        return [
+            x.astype(signed) ^ np.iinfo(signed).min if x.dtype.kind == "u" else x.astype(signed)
+        ]
     bits, greatest = x.astype(f"f{signed.itemsize}").view(signed), np.iinfo(signed).max
     if merges:
         return [jnp.where(jnp.isnan(x), greatest, jnp.where(bits < 0, -(bits & greatest), bits))]
@@ -90,7 +106,9 @@ def _transform(z: Any, sign: int) -> Any:
     length = z.shape[-1]
 
     def roots(rows: int, columns: int) -> Any:
-        return np.exp(sign * 2j * np.pi / length * np.outer(range(rows), range(columns))).astype(z.dtype)
+        return np.exp(sign * 2j * np.pi / length * np.outer(range(rows), range(columns))).astype(
+            z.dtype
+        )
 
     a = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
     if a == 1 or length <= 32:
@@ -126,5 +144,6 @@ _IN_JAX: dict[Any, Any] = {
 }
 RULES = (
     (lax.convert_element_type_p, _convert),
+    (lax.slice_p, _slice),
     *((primitive, mlir.lower_fun(rule)) for primitive, rule in _IN_JAX.items()),
 )

@@ -1,9 +1,11 @@
 """From a model to a program that runs without PyTorch."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch._guards import detect_fake_mode
 from torch.export.graph_signature import InputKind, OutputKind
@@ -31,7 +33,8 @@ def _composite_ops() -> dict[Any, Any]:
 
 def _trace(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> Any:
     """Give the graph that the backend would get: it has no mutation, and no composite op."""
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # Of PyTorch's own use.
         exported = torch.export.export(model, tuple(args), dynamic_shapes=dynamic_shapes)
         return exported.run_decompositions(dict(_composite_ops()))
 
@@ -71,6 +74,12 @@ def _lower(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> tuple[str, d
     return lowering.finish([*results, *updates]), state
 
 
+def _copy_of(weight: Any) -> Any:
+    is_packed = weight.dtype == torch.float4_e2m1fn_x2
+    dtype = "uint8" if is_packed else str(weight.dtype).removeprefix("torch.")
+    return np.frombuffer(bytes(bytes_of(weight.cpu())), dtype).reshape(weight.shape)
+
+
 def to_mlir(model: Any, args: Sequence[Any], dynamic_shapes: Any = None) -> str:
     """Return the source that `export` compiles. It names the weights, but does not hold them."""
     return _lower(model, args, dynamic_shapes)[0]
@@ -95,4 +104,4 @@ def export(model: Any, args: Sequence[Any], dynamic_shapes: Any = None, **option
     source, state = _lower(model, args, dynamic_shapes)
     binary = compile_cached(source, options)
     used = binary._description.weights
-    return Program(binary.spirv, {name: bytes(bytes_of(state[name].cpu())) for name in used})
+    return Program(binary.spirv, {name: _copy_of(state[name]) for name in used})

@@ -36,6 +36,9 @@ _NUMBER_DTYPES = {
 }
 
 
+_KEEP_SPAN = {f"aten::{name}" for name in ("expand", "slice", "select", "permute", "gather")}
+
+
 def storage_of(traced: Any) -> int:
     """Tensors that are views of one another have the same."""
     return int(traced.untyped_storage()._cdata)
@@ -43,7 +46,7 @@ def storage_of(traced: Any) -> int:
 
 def _place(node: Any) -> tuple[str, str]:
     """The innermost line of the user's, or else the innermost of PyTorch's own."""
-    frames = re.findall(r'File "(.+)", line (\d+),', node.stack_trace or "")
+    frames: list[tuple[str, str]] = re.findall(r'File "(.+)", line (\d+),', node.stack_trace or "")
     theirs = [frame for frame in frames if not frame[0].startswith(torch.__path__[0] + "/")]
     return (theirs or frames or [("the graph", "0")])[-1]
 
@@ -236,13 +239,19 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         if any(x.layout != torch.strided for x in tree_leaves(args) if torch.is_tensor(x)):
             raise Unsupported("on sparse tensors")
         traced, arguments = trace(), _in_schema_order(op, args, kwargs)
-        if torch.is_tensor(traced) and is_same(traced.numel(), 0) and not free_unbacked_symbols(traced):
+        if (
+            torch.is_tensor(traced)
+            and is_same(traced.numel(), 0)
+            and not free_unbacked_symbols(traced)
+        ):
             result = b.empty(traced.shape, traced.dtype)
         elif rule is read_storage:
             owners = self._aliases.get(storage_of(args[0]), args[:1])
             result = rule(b, traced, self._value(owners), args[0], arguments[3])
         else:
             result = rule(b, traced, *tree_map_only(SYMBOLIC, plain, self._value(arguments)))
+        if op._schema.name in _KEEP_SPAN:
+            result.span = self._value(args[0]).span
         self._bind(traced, result)
         return traced
 
@@ -270,5 +279,6 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
                 for dim, size in enumerate(traced.shape):
                     b.learn(size, lambda dim=dim: b.dim(value, dim))  # type: ignore[misc]
             like = b.reshape(b.convert(value, traced.dtype), traced.shape)
-            self._values[id(traced)], like.traced = like, traced
+            like.traced, like.span = traced, value.span if traced.dtype == torch.int64 else None
+            self._values[id(traced)] = like
             self._aliases.setdefault(storage_of(traced), []).append(traced)

@@ -59,7 +59,8 @@ class Scalar:
     __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
     __lshift__, __rshift__ = _operator("shl"), _operator("shr")
     max, min = _operator("max"), _operator("min")
-    __lt__, __le__, __gt__, __ge__, eq, ne = map(_comparison, ("lt", "le", "gt", "ge", "eq", "ne"))
+    __lt__, __le__, eq = _comparison("lt"), _comparison("le"), _comparison("eq")
+    __gt__, __ge__, ne = _comparison("gt"), _comparison("ge"), _comparison("ne")
 
     @property
     def type(self) -> str:
@@ -183,7 +184,7 @@ class Scalar:
     def _to_integer(self, dtype: Dtype) -> "Scalar":
         """MLIR leaves a float out of range undefined. This gives what x86 does, on any device."""
         wide = torch.int64 if dtype.itemsize == 8 or dtype == torch.uint32 else torch.int32
-        least = torch.iinfo(wide).min
+        least: int = torch.iinfo(wide).min
         whole = (abs(self) < -least).where(self, least)._cast("fptosi", wide).to(dtype)
         if dtype == torch.uint64:
             return (self >= -least).where(self._cast("fptoui", dtype), whole)

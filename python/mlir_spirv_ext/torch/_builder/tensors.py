@@ -21,6 +21,8 @@ class Tensor:
         self.rank = len(self.shape)
         self.traced: Any = None
         """The fake tensor that it stands for, if any."""
+        self.span: tuple[Size, Size] | None = None
+        """Bounds on its elements, if it holds indices that need no check."""
         sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in self.shape)
         self.type = f"tensor<{sizes}{spell(dtype)}>"
 
@@ -68,7 +70,9 @@ class TensorFunction(Function):
         if not data.numel():
             return self.empty(data.shape, data.dtype)
         text = bytes_of(data).hex()
-        return self.tensor(f'arith.constant dense<"0x{text}"> :', data.shape, data.dtype)
+        table = self.tensor(f'arith.constant dense<"0x{text}"> :', data.shape, data.dtype)
+        table.span = (int(data.min()), int(data.max())) if data.dtype == torch.int64 else None
+        return table
 
     def dim(self, x: Tensor, dim: int) -> Scalar:
         return Scalar(self, self.emit(f"tensor.dim {x.name}, {self.index(dim)} : {x.type}"), INDEX)

@@ -76,7 +76,7 @@ def _sign(x: Scalar) -> Scalar:
 
 
 def _shift(x: Scalar, count: Scalar, is_left: bool) -> Scalar:
-    width = 8 * x.dtype.itemsize
+    width: int = 8 * x.dtype.itemsize
     fits = (count >= 0) & (count < width)
     count = fits.where(count, width - 1)
     if is_left or x.kind == "unsigned":
@@ -147,7 +147,9 @@ rows(
         "isnan": Scalar.is_nan,
         "signbit": lambda x: (x.bitcast() if x.kind == "float" else x) < 0,
         "complex": Scalar.with_imaginary,
-        "polar": lambda size, angle: (size * angle.apply("cos")).with_imaginary(size * angle.apply("sin")),
+        "polar": lambda size, angle: (size * angle.apply("cos")).with_imaginary(
+            size * angle.apply("sin")
+        ),
     },
     common_dtype,
 )
@@ -164,7 +166,10 @@ rows(
 
 def _add(sign: int, b: Builder, out: Any, x: Any, y: Any, alpha: Any = 1) -> Tensor:
     if isinstance(alpha, int | float) and alpha == 1:
-        return apply(b, out, operator.add if sign > 0 else operator.sub, x, y)
+        result = apply(b, out, operator.add if sign > 0 else operator.sub, x, y)
+        if isinstance(x, Tensor) and x.span and isinstance(y, int | torch.SymInt):
+            result.span = x.span[0] + sign * y, x.span[1] + sign * y
+        return result
     return apply(b, out, lambda x, y, a: y.times_plus(a if sign > 0 else -a, x), x, y, alpha)
 
 

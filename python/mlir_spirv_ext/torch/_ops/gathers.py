@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true as is_known
 
 from .._builder import Builder, Scalar, Size, Tensor, is_same
 from .._table import decomposition, leaf
@@ -19,9 +20,11 @@ def checked(b: Builder, index: Tensor, size: Size, wraps: bool = False) -> Tenso
     def check(at: Scalar) -> Scalar:
         at = at.to(torch.int64)
         at = (at < 0).where(at + size, at) if wraps else at
-        b.require(is_inside := (at >= 0) & (at < size), OUT_OF_RANGE)
+        b.require(is_inside := (at >= 0) & at.compare("lt", size), OUT_OF_RANGE)
         return is_inside.where(at, 0).to(torch.int32)
 
+    if index.span and is_known(index.span[0] >= 0) and is_known(index.span[1] < size):
+        return b.convert(index, torch.int32)
     return b.map(index.shape, check, index)
 
 

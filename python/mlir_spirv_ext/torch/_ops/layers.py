@@ -33,7 +33,9 @@ def _antialiased(weigh: Any, x: Any, sizes: Any, aligns_corners: bool, *scales: 
     y = x.to(opmath(x.dtype))
     for new, scale in zip(sizes[::-1], scales[::-1], strict=True):
         old = y.shape[-1]
-        ratio = (old - 1) / max(new - 1, 1) * (new > 1) if aligns_corners else 1 / (scale or new / old)
+        ratio = (
+            (old - 1) / max(new - 1, 1) * (new > 1) if aligns_corners else 1 / (scale or new / old)
+        )
         offsets = torch.arange(old)[:, None] + 0.5 - (torch.arange(new) + 0.5) * ratio
         weights = weigh(offsets.abs() / max(ratio, 1)).to(y.dtype)
         y = (y if new == old else y @ (weights / weights.sum(0))).mT
@@ -41,7 +43,9 @@ def _antialiased(weigh: Any, x: Any, sizes: Any, aligns_corners: bool, *scales: 
 
 
 decomposition("_upsample_bicubic2d_aa.default")(partial(_antialiased, _cubic))
-decomposition("_upsample_bilinear2d_aa.default")(partial(_antialiased, lambda far: (1 - far).relu()))
+decomposition("_upsample_bilinear2d_aa.default")(
+    partial(_antialiased, lambda far: (1 - far).relu())
+)
 
 
 @decomposition("mkldnn_rnn_layer")

@@ -11,8 +11,6 @@ _BLANK = """zeros zeros_like new_zeros zero empty empty_like empty_strided empty
 new_empty_strided prims::empty_strided prims::empty_permuted _efficientzerotensor"""
 leaf(_BLANK)(lambda b, out, *_: b.full(out.shape, 0, out.dtype))
 leaf("ones ones_like new_ones")(lambda b, out, *_: b.full(out.shape, 1, out.dtype))
-leaf("scalar_tensor prims::scalar_tensor")(lambda b, out, value, *_: _fill(b, out, None, value))
-leaf("new_full")(lambda b, out, _x, _shape, value, *_: _fill(b, out, None, value))
 
 
 @leaf("full full_like fill prims::fill copy")
@@ -20,6 +18,10 @@ def _fill(b: Builder, out: Any, _like: Any, value: Any, *_: Any) -> Tensor:
     if isinstance(value, Tensor):
         return b.broadcast(value, out.shape)
     return b.full(out.shape, b.scalar(value, opmath(out.dtype)), out.dtype)
+
+
+leaf("scalar_tensor prims::scalar_tensor")(lambda b, out, value, *_: _fill(b, out, None, value))
+leaf("new_full")(lambda b, out, _x, _shape, value, *_: _fill(b, out, None, value))
 
 
 def _range(b: Builder, out: Any, start: Any, step: Any) -> Tensor:
@@ -32,7 +34,12 @@ def _range(b: Builder, out: Any, start: Any, step: Any) -> Tensor:
             value = value.times_plus(step, value.like(start))
         return value.to(out.dtype)
 
-    return b.tabulate(out.shape, element)
+    result = b.tabulate(out.shape, element)
+    if isinstance(step, int) and step > 0 and isinstance(start, int | torch.SymInt):
+        result.span = (
+            (start, start + (out.numel() - 1) * step) if out.dtype == torch.int64 else None
+        )
+    return result
 
 
 leaf("arange.default")(lambda b, out, *_: _range(b, out, 0, 1))

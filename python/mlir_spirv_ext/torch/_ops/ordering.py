@@ -49,7 +49,7 @@ def _search(b: Builder, out: Any, rows: Tensor, values: Any, *settings: Any) -> 
         def is_before(at: Scalar) -> Scalar:
             at = at if order is None else b.extract(order, [*row, at])
             bound = b.extract(rows, [*row, at]).to(dtype)
-            return ~(bound > value if is_right or side == "right" else bound >= value)
+            return ~bound.compare("gt" if is_right or side == "right" else "ge", value)
 
         return _bisect(b, rows.shape[-1], is_before)
 
@@ -90,7 +90,7 @@ def nonzero(b: Builder, x: Tensor, count: Size, filler: int = 0) -> Tensor:
         for dim in reversed(range(x.rank)):
             size = torch.sym_max(x.shape[dim], 1)
             result, rest = b.position(1).eq(dim).where(rest % size, result), rest / size
-        return (place < x.count).where(result.to(torch.int64), filler)
+        return place.compare("lt", x.count).where(result.to(torch.int64), filler)
 
     return b.generic([count, x.rank], coordinate, (_owners(b, flags, count), [0]))
 

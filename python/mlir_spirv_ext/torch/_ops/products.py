@@ -109,7 +109,7 @@ def _grouped(b: Builder, out: Any, x: Tensor, y: Tensor, ends: Tensor | None, *r
     total = b.generic(out.shape, step, (x, [0, 2]), (groups, [0]), over=x.shape[1:], start=start)
 
     def kept(total: Scalar, group: Scalar) -> Scalar:
-        return (group < y.shape[0]).where(total, 0)
+        return group.compare("lt", y.shape[0]).where(total, 0)
 
     return b.generic(out.shape, kept, (total, [0, 1]), (groups, [0]))
 

@@ -62,8 +62,8 @@ def _mean(b: Builder, out: Any, x: Tensor, dims: Any, *_: Any) -> Tensor:
     return b.map(total.shape, operator.truediv, total, _count(x, dims))
 
 
-@leaf("var.correction prims::var")
-def _variance(b: Builder, out: Any, x: Tensor, dims: Any, correction: Any, *_: Any) -> Tensor:
+@leaf("var_mean.correction")
+def _moments(b: Builder, outs: Any, x: Tensor, dims: Any, correction: Any, *_: Any) -> list[Tensor]:
     def add_square(total: Scalar, x: Scalar, mean: Scalar) -> Scalar:
         distance = x.to(mean.dtype) - mean
         distance = abs(distance) if distance.kind == "complex" else distance
@@ -74,9 +74,12 @@ def _variance(b: Builder, out: Any, x: Tensor, dims: Any, correction: Any, *_: A
             total.like(_count(x, dims)) - (1 if correction is None else correction)
         ).max(0)
 
-    zero = b.scalar(0, opmath(out.dtype))
-    total = b.reduce(dims_of(x, dims), zero, add_square, x, _mean(b, x, x, dims))
-    return b.map(total.shape, divide, total)
+    zero, mean = b.scalar(0, opmath(outs[0].dtype)), _mean(b, x, x, dims)
+    total = b.reduce(dims_of(x, dims), zero, add_square, x, mean)
+    return [b.map(total.shape, divide, total), mean]
+
+
+leaf("var.correction prims::var")(lambda b, out, *rest: _moments(b, [out], *rest)[0])
 
 
 def _arg_extreme(is_max: bool, b: Builder, _out: Any, x: Tensor, dim: Any, *_: Any) -> list[Tensor]:

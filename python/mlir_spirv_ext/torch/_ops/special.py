@@ -81,11 +81,11 @@ def _inverse_erf(y: Scalar, rest: Scalar) -> Scalar:
     size = abs(y)
     is_small = size < 0.5
     log = is_small.where((-y * y).apply("log1p"), (rest * (2 - rest)).apply("log"))
-    # Winitzki's approximation, and two steps of Halley's method.
+    # Winitzki's approximation, and three steps of Halley's method.
     middle = 2 / (math.pi * 0.147) + log / 2
     x = ((middle * middle - log / 0.147).apply("sqrt") - middle).apply("sqrt")
     x = (size < 0.1).where(size, x)
-    for _ in range(2):
+    for _ in range(3):
         miss = is_small.where(x.apply("erf") - size, rest - x.apply("erfc"))
         growth = (x * x / 2).apply("exp")
         step = miss * growth * growth * (math.sqrt(math.pi) / 2)

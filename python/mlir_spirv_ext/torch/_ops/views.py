@@ -6,6 +6,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true as is_known
 
 from .._builder import Builder, Scalar, Size, Tensor, is_same
+from .._builder.builder import Read
 from .._builder.types import INDEX, SIGNED
 from .._table import decomposition, leaf
 
@@ -69,7 +70,7 @@ def _slice(b: Builder, out: Any, x: Tensor, dim: int, start: Any, end: Any, step
 
     def count() -> Scalar:
         last = b.scalar(_start(b, x.shape[dim] if end is None else end, x.shape[dim]), INDEX)
-        return ((last - first).max(0) + (step - 1)) // step
+        return b.scalar(((last - first).max(0) + (step - 1)) // step, INDEX)
 
     b.learn(size, count)  # PyTorch gives it a new symbol if the bounds come from data.
     _learn_offset(b, out, x, dim, first)
@@ -176,7 +177,7 @@ def _as_real(b: Builder, _out: Any, x: Tensor) -> Tensor:
 
 @leaf("view_as_complex")
 def _as_complex(b: Builder, out: Any, x: Tensor) -> Tensor:
-    parts = ((x, [*range(out.dim()), which]) for which in "01")
+    parts: list[Read] = [(x, [*range(out.dim()), which]) for which in "01"]
     return b.generic(out.shape, Scalar.with_imaginary, *parts)
 
 
@@ -207,7 +208,8 @@ def _reinterpret(b: Builder, out: Any, x: Tensor, dtype: Any) -> Tensor:
         x = b.generic([x.count, old // new], piece, (b.reshape(x, [x.count]), [0]))
     else:
         x = b.reshape(x, [x.count // (new // old), new // old])
-        x = b.generic(x.shape[:1], joined, *((x, [0, str(i)]) for i in range(new // old)))
+        pieces: list[Read] = [(x, [0, str(i)]) for i in range(new // old)]
+        x = b.generic(x.shape[:1], joined, *pieces)
     return _as_complex(b, out, b.reshape(x, [*out.shape, 2])) if dtype.is_complex else x
 
 
