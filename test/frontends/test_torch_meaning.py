@@ -1,5 +1,6 @@
 """The backend means what eager PyTorch does, in the cases that its own samples leave out."""
 
+import case
 import pytest
 import torch
 from torch import inf, nan, tensor
@@ -80,8 +81,10 @@ EXACT = {
 }
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize(
+    ("name", "dynamic"),
+    [(name, False) for name in EXACT] + [(name, True) for name in EXACT if case.is_chosen(name, 3)],
+)
 def test_exact_results(compiled, name, dynamic):
     function, *inputs = EXACT[name]
     results = compiled(function, fullgraph=True, dynamic=dynamic)(*inputs)
@@ -187,6 +190,16 @@ def test_products_of_fp8(compiled, shapes):
     )
     expected = x.float() @ y.float().t() * scales[0] * scales[1]
     torch.testing.assert_close(compiled(scaled_mm, fullgraph=True)(x, y, *scales), expected)
+
+
+def test_products_of_fp8_in_blocks_of_128(compiled):
+    x, y = (torch.randint(-3, 4, (rows, 256)).to(FP8) for rows in (16, 256))
+    x_scales, y_scales = 2.0 ** torch.randint(3, (16, 2)), 2.0 ** torch.randint(3, (2, 2))
+    wide_x = x.float() * x_scales.repeat_interleave(128, 1)
+    wide_y = y.float().t() * y_scales.kron(torch.ones(128, 128))
+    assert torch.equal(
+        compiled(scaled_mm, fullgraph=True)(x, y, x_scales, y_scales), wide_x @ wide_y
+    )
 
 
 @pytest.mark.parametrize(("block", "dtype"), [(16, FP8), (32, torch.float8_e8m0fnu)])

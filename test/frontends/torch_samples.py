@@ -39,7 +39,14 @@ def run(op, sample, widens=False, **settings):
 
     torch.compiler.reset()
     compiled = torch.compile(call, fullgraph=True, **settings) if settings else call
-    return tree_leaves(compiled(args, kwargs))
+    results = tree_leaves(compiled(args, kwargs))
+    if op.name in ("topk", "kthvalue"):
+        # PyTorch may give the index of any of several equal elements.
+        dim = args[2] if len(args) > 2 else kwargs.get("dim", -1)
+        rank = args[0].dim()
+        indices = results[1] if results[1].dim() == rank else results[1].unsqueeze(dim)
+        results[1] = args[0].gather(dim, indices)
+    return results
 
 
 def difference(results, expected, dtype, **settings):

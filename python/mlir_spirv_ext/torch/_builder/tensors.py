@@ -118,7 +118,7 @@ class TensorFunction(Function):
 
     def slice(self, x: Tensor, dim: int, start: Size, size: Size, step: Size = 1) -> Tensor:
         shape = [*x.shape[:dim], size, *x.shape[dim + 1 :]]
-        if is_same(size, 0):
+        if is_same(math.prod(shape), 0):
             return self.empty(shape, x.dtype)
         window = self._window(shape, {dim: start}, {dim: step})
         return self.tensor(f"tensor.extract_slice {x.name}{window} : {x.type} to", shape, x.dtype)

@@ -102,6 +102,9 @@ def _gather(b: Builder, _out: Any, x: Tensor, dim: int, index: Tensor, *_: Any) 
     return b.map(index.shape, element, checked(b, index, x.shape[dim]))
 
 
+decomposition("take")(lambda x, index: x.reshape(-1)[index.reshape(-1)])
+
+
 @decomposition("masked_select")
 def _masked_select(x: Any, mask: Any) -> Any:
     x, mask = torch.broadcast_tensors(x, mask)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .._builder import Builder, Scalar, Tensor, is_float, opmath
+from .._builder import Builder, Scalar, Size, Tensor, is_float, opmath
 from .._table import leaf
 
 _BLANK = """zeros zeros_like new_zeros zero empty empty_like empty_strided empty_permuted new_empty
@@ -46,6 +46,25 @@ leaf("arange.default")(lambda b, out, *_: _range(b, out, 0, 1))
 leaf("arange.start")(lambda b, out, start, *_: _range(b, out, start, 1))
 leaf("arange.start_step")(lambda b, out, start, _end, step, *_: _range(b, out, start, step))
 leaf("prims::iota")(lambda b, out, _count, start, step, *_: _range(b, out, start, step))
+
+
+def _spaced(b: Builder, out: Any, start: Any, end: Any, count: Size, base: Any = None) -> Tensor:
+    """Each half counts from its own end. With a base, these are the exponents."""
+    dtype = opmath(out.dtype) if out.is_floating_point() or out.is_complex() else torch.float64
+
+    def element(*ends: Any) -> Scalar:
+        first, last = (b.scalar(x, out.dtype if base is None else dtype).to(dtype) for x in ends)
+        index, step = b.position(0), (last - first) / torch.sym_max(count - 1, 1)
+        is_early = index < torch.sym_max(count // 2, 1)
+        steps = is_early.where(index, index - (count - 1))
+        value = step.times_plus(steps, is_early.where(first, last))
+        return value if base is None else value.like(base).apply("pow", value)
+
+    return b.map(out.shape, element, start, end)
+
+
+leaf("linspace")(lambda b, out, *arguments: _spaced(b, out, *arguments[:3]))
+leaf("logspace")(lambda b, out, *arguments: _spaced(b, out, *arguments[:4]))
 
 
 @leaf("_local_scalar_dense")

@@ -126,10 +126,15 @@ def _trilinear(*arguments: Any) -> Any:
 
 @decomposition("_cdist_forward")
 def _distances(x: Any, y: Any, power: float, _mode: Any) -> Any:
-    return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), power, -1)
+    differences = x.unsqueeze(-2) - y.unsqueeze(-3)
+    return (
+        torch.linalg.vector_norm(differences, power, -1)
+        if differences.numel()
+        else differences.sum(-1)
+    )
 
 
 @decomposition("_pdist_forward")
 def _pair_distances(x: Any, power: float) -> Any:
     first, second = torch.triu_indices(x.shape[0], x.shape[0], 1)
-    return torch.linalg.vector_norm(x[first] - x[second], power, -1)
+    return _distances(x[first, None], x[second, None], power, None)
