@@ -1,5 +1,7 @@
 #include "Codegen/Schedule.h"
 
+#include "Input/Normalize/Workgroups.h"
+
 namespace mlir::spirv_ext {
 
 static bool isPointwise(Operation *op) {
@@ -73,13 +75,8 @@ int64_t countRatio(Value a, Value b) {
 }
 
 int32_t threadsFor(const Target &target, int32_t wanted) {
-  spirv::ResourceLimitsAttr limits = target.limits();
-  int64_t allowed = limits.getMaxComputeWorkgroupInvocations();
-  if (ArrayAttr axes = limits.getMaxComputeWorkgroupSize();
-      axes && !axes.empty())
-    if (auto first = dyn_cast<IntegerAttr>(axes[0]))
-      allowed = std::min(allowed, first.getValue().getSExtValue());
-  return llvm::bit_floor(uint32_t(std::clamp<int64_t>(allowed, 1, wanted)));
+  return llvm::bit_floor(uint32_t(
+      std::clamp<int64_t>(wanted, 1, WorkgroupLimits(target).threads)));
 }
 
 template <typename Op>

@@ -98,13 +98,6 @@ def UpdateOp : ProgramStep<"update", [
   let assemblyFormat = "$dests `lanes` $lanes $region attr-dict `:` type($dests)";
 }
 
-def PartialsOp : ProgramStep<"partials", [Pure]> {
-  let summary = "partial results of a reduction to one number, without its initial value";
-  let arguments = (ins AnyRankedTensor:$total);
-  let results = (outs AnyRankedTensor:$result);
-  let assemblyFormat = "$total attr-dict `:` type($total) `to` type($result)";
-}
-
 def PointerOp : ProgramStep<"pointer", [Pure]> {
   let summary = "where an element of a memref lies, for a cooperative matrix";
   let description = [{

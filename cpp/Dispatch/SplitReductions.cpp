@@ -118,31 +118,6 @@ static std::optional<Split> chooseSplit(linalg::LinalgOp op) {
   return split;
 }
 
-/// A `linalg.generic` with a loop for each dimension of its first input, which
-/// reduces the first of those if `dest` lacks it. Other inputs may lack it too.
-static Value build(TensorBuilder &b, ValueRange inputs, Value dest,
-                   function_ref<Value(ValueRange)> body) {
-  auto rankOf = [](Value x) { return cast<ShapedType>(x.getType()).getRank(); };
-  int64_t rank = std::max(rankOf(inputs.front()), rankOf(dest));
-  SmallVector<AffineMap> maps;
-  SmallVector<Type> types;
-  for (Value operand : llvm::concat<Value>(inputs, ValueRange(dest))) {
-    maps.push_back(
-        AffineMap::getMinorIdentityMap(rank, rankOf(operand), b.getContext()));
-    types.push_back(getElementTypeOrSelf(operand));
-  }
-  SmallVector iterators(rank, utils::IteratorType::parallel);
-  if (rankOf(dest) < rank)
-    iterators.front() = utils::IteratorType::reduction;
-  auto op = linalg::GenericOp::create(b, dest.getType(), inputs, dest, maps,
-                                      iterators);
-  OpBuilder::InsertionGuard guard(b);
-  Block *block = b.createBlock(&op.getRegion(), {}, types,
-                               SmallVector(types.size(), b.getLoc()));
-  linalg::YieldOp::create(b, body(block->getArguments()));
-  return op.getResult(0);
-}
-
 /// The first reduction: a copy of `op` with a loop over the parts.
 static linalg::GenericOp reduceParts(TensorBuilder &b, linalg::LinalgOp op,
                                      Int parts, int64_t partSteps) {
@@ -156,7 +131,7 @@ static linalg::GenericOp reduceParts(TensorBuilder &b, linalg::LinalgOp op,
       Value identity = Accumulation::of(op, starts.size())->identity(b);
       Value dest = b.empty(inserting(b.sizesOf(operand.get()), 0, parts),
                            getElementTypeOrSelf(operand.get()));
-      starts.push_back(build(b, operand.get(), dest, [&](ValueRange in) {
+      starts.push_back(b.combine(operand.get(), dest, [&](ValueRange in) {
         Bool isFirst = Int(b, linalg::IndexOp::create(b, 0)) == 0;
         return identity
                    ? arith::SelectOp::create(b, isFirst.value, in[0], identity)
@@ -191,14 +166,14 @@ static Values reduceTwice(TensorBuilder &b, linalg::LinalgOp op, Int parts,
     Value start = initial;
     if (Value identity = each.identity(b))
       start = linalg::FillOp::create(b, identity, initial).getResult(0);
-    Value total = build(b, first.getResult(number), start, [&](ValueRange in) {
+    Value total = b.combine(first.getResult(number), start, [&](ValueRange in) {
       return each.combine(b, in[1], in[0]);
     });
     if (!each.isOrderFree())
       total.getDefiningOp()->setAttr(kTreeNote,
                                      b.getI64IntegerAttr(kGroupSize));
     if (each.mayChangeInitial() && isEmpty.value) {
-      total = build(b, {total, initial}, initial, [&](ValueRange in) {
+      total = b.combine({total, initial}, initial, [&](ValueRange in) {
         return arith::SelectOp::create(b, isEmpty.value, in[1], in[0]);
       });
     }
@@ -246,7 +221,8 @@ struct SplitReductionsPass final
         return;
       if (*isTree)
         markTree(op);
-      if (!isParallel(op) || !llvm::all_of(op->getResults(), isStorable))
+      if (!isParallel(op) || partStepsOf(op) ||
+          !llvm::all_of(op->getResults(), isStorable))
         return;
       if (std::optional<Split> sizes = chooseSplit(op)) {
         LLVM_DEBUG(llvm::dbgs() << op.getLoc() << ": parts of "

@@ -50,7 +50,7 @@ public:
     return isOpenCL() ? allows(spirv::Capability::DenormPreserve)
                       : has(Fact::DenormPreserveF32);
   }
-  /// Whether f32 `+`, `-`, `*` and comparisons do.
+  /// Whether f32 `+`, `-` and `*` do.
   bool keepsSubnormalsInBasicOps() const {
     return keepsSubnormalsInFma() || has(Fact::BasicOpsKeepSubnormals);
   }

@@ -92,7 +92,7 @@ static bool countsOnSubnormals(ModuleOp module) {
              .walk([](Operation *op) {
                return WalkResult(
                    failure(isa<arith::AddFOp, arith::SubFOp, arith::MulFOp,
-                               arith::CmpFOp, arith::ScalingExtFOp,
+                               arith::ScalingExtFOp,
                                arith::ScalingTruncFOp, math::FmaOp>(op)));
              })
              .wasInterrupted();

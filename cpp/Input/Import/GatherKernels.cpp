@@ -124,7 +124,7 @@ private:
       if (failed(straySettings.check(op)))
         return failure();
       if (isa<ProgramOp, ReturnOp, SizeOp, CheckOp, DataOp, FlagOp, CopyOp,
-              ReadOp, DispatchOp, UpdateOp, PartialsOp>(op))
+              ReadOp, DispatchOp, UpdateOp>(op))
         return op->emitOpError(
             "is made by the pipeline, and cannot be part of its input");
       if (isa_and_present<index::IndexDialect>(op->getDialect())) {

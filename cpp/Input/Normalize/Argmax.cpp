@@ -3,6 +3,7 @@
 // alone. So the initial values, NaN and the sign of zero fare as it says.
 
 #include "Input/Normalize/Normalize.h"
+#include "Input/Normalize/PartNote.h"
 #include "Input/Normalize/Selection.h"
 #include "Numerics/Formats/Format.h"
 
@@ -12,6 +13,10 @@ namespace mlir::spirv_ext {
 constexpr int64_t kMaxSerialTerms = 64;
 /// Stands for a position if no term qualifies.
 constexpr int64_t kNowhere = INT32_MAX;
+/// The same with a key above it.
+constexpr int64_t kNothing = int64_t(INT32_MAX) << 32 | kNowhere;
+/// Fewer rows than this are searched in parts, if they have a few.
+constexpr int64_t kManyRows = 1024, kPartTerms = 4096;
 
 namespace {
 class Restater {
@@ -33,9 +38,7 @@ public:
 
   void run() {
     if (selection.nan == Selection::NaN::Freezes)
-      firstNaN = leastRank({}, [&](const Step &step) {
-        return select(isNaN(step.term), step.position, kNowhere);
-      });
+      firstNaN = findNaN();
     Values results(2);
     results[selection.index] = replay(selection.index, selection.indexIsOfLast);
     results[selection.value] =
@@ -68,50 +71,51 @@ private:
     return mapping;
   }
 
-  Value generic(ValueRange inputs, Value init, ArrayRef<AffineMap> maps,
-                ArrayRef<utils::IteratorType> iterators,
-                function_ref<Value(ValueRange)> body) {
-    auto made = linalg::GenericOp::create(b, init.getType(), inputs, init, maps,
-                                          iterators);
-    OpBuilder::InsertionGuard guard(b);
-    Block *block = b.createBlock(&made.getRegion());
-    for (Value operand : made->getOperands())
-      block->addArgument(getElementTypeOrSelf(operand), b.getLoc());
-    linalg::YieldOp::create(b, body(block->getArguments()));
-    return made.getResult(0);
+  /// What the body compares, for a step of a new reduction.
+  Step stepOf(ValueRange arguments) {
+    auto counter = [&](unsigned loop) -> Value {
+      return linalg::IndexOp::create(b, loop);
+    };
+    // What the copy makes of the results is not used.
+    size_t count = op.getNumDpsInputs();
+    Values own = arguments.take_front(count);
+    for (Value result : op.getRegionOutputArgs())
+      own.push_back(fromBits(b, 0, result.getType()));
+    Value term = copyBody(own, counter).lookupOrDefault(selection.term);
+    Indices at;
+    for (unsigned loop : loops)
+      at.push_back({b, counter(loop)});
+    return {term, resize(flatten(at, loopSizes), 32),
+            arguments.drop_front(count).drop_back(), arguments.back()};
   }
 
-  /// A reduction over the same terms.
+  /// A reduction over the same terms; or, while there are `parts`, over each.
   Value reduce(Value init, ValueRange earlier,
                function_ref<Value(const Step &)> body) {
     Values inputs(op.getDpsInputs());
-    size_t count = inputs.size();
     llvm::append_range(inputs, earlier);
     SmallVector<AffineMap> maps = op.getIndexingMapsArray();
     maps.resize(inputs.size() + 1, resultMap);
-    return generic(inputs, init, maps, op.getIteratorTypesArray(),
-                   [&](ValueRange arguments) {
-                     auto counter = [&](unsigned loop) -> Value {
-                       return linalg::IndexOp::create(b, loop);
-                     };
-                     // What the copy makes of the results is not used.
-                     Values own = arguments.take_front(count);
-                     for (Value result : op.getRegionOutputArgs())
-                       own.push_back(fromBits(b, 0, result.getType()));
-                     Value term =
-                         copyBody(own, counter).lookupOrDefault(selection.term);
-                     Indices at;
-                     for (unsigned loop : loops)
-                       at.push_back({b, counter(loop)});
-                     return body({term, resize(flatten(at, loopSizes), 32),
-                                  arguments.drop_front(count).drop_back(),
-                                  arguments.back()});
-                   });
+    SmallVector<utils::IteratorType> iterators = op.getIteratorTypesArray();
+    if (parts) {
+      for (auto [number, map] : llvm::enumerate(maps)) {
+        map = map.shiftDims(1, /*offset=*/iterators.size());
+        if (int64_t(number) >= op.getNumDpsInputs())
+          map = map.insertResult(b.getAffineDimExpr(iterators.size()), 0);
+      }
+      iterators.push_back(utils::IteratorType::parallel);
+    }
+    Value result = b.generic(inputs, init, maps, iterators,
+                             [&](ValueRange in) { return body(stepOf(in)); });
+    if (parts)
+      result.getDefiningOp()->setDiscardableAttr(
+          kPartNote, b.getI64IntegerAttr(kPartTerms));
+    return result;
   }
 
   Value filled(Value scalar) {
-    return linalg::FillOp::create(b, scalar,
-                                  b.empty(resultSizes, scalar.getType()))
+    Indices sizes = parts ? inserting(resultSizes, 0, parts) : resultSizes;
+    return linalg::FillOp::create(b, scalar, b.empty(sizes, scalar.getType()))
         .getResult(0);
   }
 
@@ -143,6 +147,12 @@ private:
     if (isFloat && isPacked)
       return (bitsAsF32(term) & INT32_MAX) > Format::f32().maxCode() + 1;
     return isFloat ? compare(arith::CmpFPredicate::UNO, term, term) : false;
+  }
+
+  Value findNaN() {
+    return leastRank({}, [&](const Step &step) {
+      return select(isNaN(step.term), step.position, kNowhere);
+    });
   }
 
   /// Of equal terms, that of the least rank is wanted. It is its own inverse.
@@ -184,8 +194,7 @@ private:
 
   /// One pass, with the key and the rank in one integer.
   Value searchPacked(Values earlier, bool wantsLast) {
-    int64_t nothing = int64_t(INT32_MAX) << 32 | kNowhere;
-    return reduce(filled(emit(b, Int(nothing), b.getI64Type())), earlier,
+    return reduce(filled(emit(b, Int(kNothing), b.getI64Type())), earlier,
                   [&](const Step &step) {
                     Bool isNumber = competes(step);
                     Int rank = rankOrNaN(step, isNumber, wantsLast);
@@ -197,6 +206,33 @@ private:
                     Int both = high | resize(rank, 64);
                     return min(Int(b, step.running), both).value;
                   });
+  }
+
+  /// If a NaN freezes the index, a long row would take two passes over memory,
+  /// each of two dispatches. So each part looks for its own first NaN, and for
+  /// its best term before that. The parts after the first NaN are then ignored.
+  Value searchInParts(int64_t count, bool wantsLast) {
+    constexpr int64_t kHasNaN = int64_t(1) << 31;
+    parts = count;
+    Value stops = findNaN(), bests = searchPacked({stops}, wantsLast);
+    parts = 0;
+    bests = b.combine({bests, stops}, bests, [&](ValueRange in) {
+      Int best(b, in[0]);
+      return select(Int(b, in[1]) != kNowhere, best | kHasNaN, best).value;
+    });
+    auto part = [&] { return resize({b, linalg::IndexOp::create(b, 0)}, 32); };
+    Value lastPart =
+        b.combine(bests, filled(emit(b, Int(kNowhere))), [&](ValueRange in) {
+          Bool hasNaN = (Int(b, in[0]) & kHasNaN) != 0;
+          return min(Int(b, in[1]), select(hasNaN, part(), kNowhere)).value;
+        });
+    return b.combine({bests, lastPart},
+                     filled(emit(b, Int(kNothing), b.getI64Type())),
+                     [&](ValueRange in) {
+                       Int best = Int(b, in[0]) & ~kHasNaN;
+                       best = select(part() <= Int(b, in[1]), best, kNothing);
+                       return min(Int(b, in[2]), best).value;
+                     });
   }
 
   /// One pass for the best number, and one for where it is.
@@ -258,35 +294,40 @@ private:
     return next;
   }
 
-  Value replay(unsigned result, bool wantsLast) {
+  Value search(bool wantsLast) {
     Values earlier;
     if (firstNaN)
       earlier.push_back(firstNaN);
+    if (!isPacked)
+      return searchTwice(earlier, wantsLast);
+    Int count = divideUp(product(loopSizes), kPartTerms);
+    if (firstNaN && (count >= 4).is(true) &&
+        (product(resultSizes) < kManyRows).is(true))
+      return searchInParts(count.literal, wantsLast);
+    return searchPacked(earlier, wantsLast);
+  }
+
+  Value replay(unsigned result, bool wantsLast) {
     Value &ranks = searches[wantsLast];
     if (!ranks)
-      ranks = isPacked ? searchPacked(earlier, wantsLast)
-                       : searchTwice(earlier, wantsLast);
+      ranks = search(wantsLast);
     Values inputs(op.getDpsInits());
     inputs.push_back(ranks);
-    inputs.append(earlier);
-    size_t rank = resultSizes.size();
-    return generic(
-        inputs, inputs[result],
-        SmallVector<AffineMap>(inputs.size() + 1,
-                               b.getMultiDimIdentityMap(rank)),
-        SmallVector<utils::IteratorType>(rank, utils::IteratorType::parallel),
-        [&](ValueRange arguments) {
-          Int best = resize({b, arguments[2]}, 32);
-          Int position = rankOf(best, wantsLast);
-          position = select(best < 0, best & INT32_MAX, position);
-          Values state =
-              stepAt(position, best != kNowhere, arguments.take_front(2));
-          if (firstNaN && result == selection.value) {
-            Int stop(b, arguments[3]);
-            state = stepAt(stop, stop != kNowhere, state);
-          }
-          return state[result];
-        });
+    bool takesNaN = firstNaN && result == selection.value;
+    if (takesNaN)
+      inputs.push_back(firstNaN);
+    return b.combine(inputs, inputs[result], [&](ValueRange arguments) {
+      Int best = resize({b, arguments[2]}, 32);
+      Int position = rankOf(best, wantsLast);
+      position = select(best < 0, best & INT32_MAX, position);
+      Values state =
+          stepAt(position, best != kNowhere, arguments.take_front(2));
+      if (takesNaN) {
+        Int stop(b, arguments[3]);
+        state = stepAt(stop, stop != kNowhere, state);
+      }
+      return state[result];
+    });
   }
 
   linalg::LinalgOp op;
@@ -296,6 +337,7 @@ private:
   Indices resultSizes, loopSizes;
   SmallVector<unsigned> loops;
   bool isFloat, isPacked;
+  int64_t parts = 0;
   /// For each row: where its first NaN is, if that freezes the index; and the
   /// ranks of its first and its last best term.
   Value firstNaN, searches[2];

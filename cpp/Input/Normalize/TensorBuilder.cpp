@@ -162,22 +162,45 @@ Value TensorBuilder::insert(Value piece, Value tensor, ArrayRef<Int> offsets) {
                                        mixed(Indices(offsets.size(), 1)));
 }
 
-Value TensorBuilder::tabulate(ArrayRef<Int> sizes, Type type,
-                              function_ref<Value(const Indices &)> element) {
-  Value dest = empty(sizes, type);
-  auto op = linalg::GenericOp::create(
-      *this, dest.getType(), ValueRange(), dest,
-      getMultiDimIdentityMap(sizes.size()),
-      SmallVector<utils::IteratorType>(sizes.size(),
-                                       utils::IteratorType::parallel));
+Value TensorBuilder::generic(ValueRange inputs, Value dest,
+                             ArrayRef<AffineMap> maps,
+                             ArrayRef<utils::IteratorType> iterators,
+                             function_ref<Value(ValueRange)> body) {
+  auto op = linalg::GenericOp::create(*this, dest.getType(), inputs, dest, maps,
+                                      iterators);
   // The region is filled only now: a constant needs its function around it.
   InsertionGuard guard(*this);
-  createBlock(&op.getRegion(), {}, type, getLoc());
-  Indices position;
-  for (size_t dim = 0; dim < sizes.size(); ++dim)
-    position.push_back({*this, linalg::IndexOp::create(*this, dim)});
-  linalg::YieldOp::create(*this, element(position));
+  Block *block = createBlock(&op.getRegion());
+  for (Value operand : op->getOperands())
+    block->addArgument(getElementTypeOrSelf(operand), getLoc());
+  linalg::YieldOp::create(*this, body(block->getArguments()));
   return op.getResult(0);
+}
+
+Value TensorBuilder::combine(ValueRange inputs, Value dest,
+                             function_ref<Value(ValueRange)> body) {
+  auto rankOf = [](Value x) { return cast<ShapedType>(x.getType()).getRank(); };
+  int64_t rank = rankOf(dest);
+  if (!inputs.empty())
+    rank = std::max(rank, rankOf(inputs.front()));
+  SmallVector<AffineMap> maps;
+  for (Value operand : llvm::concat<Value>(inputs, ValueRange(dest)))
+    maps.push_back(
+        AffineMap::getMinorIdentityMap(rank, rankOf(operand), getContext()));
+  SmallVector iterators(rank, utils::IteratorType::parallel);
+  if (rankOf(dest) < rank)
+    iterators.front() = utils::IteratorType::reduction;
+  return generic(inputs, dest, maps, iterators, body);
+}
+
+Value TensorBuilder::tabulate(ArrayRef<Int> sizes, Type type,
+                              function_ref<Value(const Indices &)> element) {
+  return combine({}, empty(sizes, type), [&](ValueRange) {
+    Indices position;
+    for (size_t dim = 0; dim < sizes.size(); ++dim)
+      position.push_back({*this, linalg::IndexOp::create(*this, dim)});
+    return element(position);
+  });
 }
 
 ValueRange TensorBuilder::update(Int lanes, ValueRange dests,

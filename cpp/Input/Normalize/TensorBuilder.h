@@ -51,6 +51,14 @@ public:
   Value flat(Value tensor);
   Value slice(Value tensor, ArrayRef<Int> offsets, ArrayRef<Int> sizes);
   Value insert(Value piece, Value tensor, ArrayRef<Int> offsets);
+  /// A `linalg.generic`, whose body gets an element of each operand.
+  Value generic(ValueRange inputs, Value dest, ArrayRef<AffineMap> maps,
+                ArrayRef<utils::IteratorType> iterators,
+                function_ref<Value(ValueRange)> body);
+  /// One with a loop for each dimension of its first input, which reduces the
+  /// first of those if `dest` lacks it. Any operand may lack it.
+  Value combine(ValueRange inputs, Value dest,
+                function_ref<Value(ValueRange)> body);
   /// The tensor that has `element(position)` everywhere.
   Value tabulate(ArrayRef<Int> sizes, Type type,
                  function_ref<Value(const Indices &)> element);

@@ -1,11 +1,8 @@
 #include "Input/Normalize/Workgroups.h"
 
-#include "Target/Target.h"
-
 namespace mlir::spirv_ext {
 
-WorkgroupLimits::WorkgroupLimits(TensorBuilder &b) {
-  Target target = Target::of(b.getInsertionBlock()->getParentOp());
+WorkgroupLimits::WorkgroupLimits(const Target &target) {
   mayBePocl = target.isOpenCL() && !target.isGpu();
   spirv::ResourceLimitsAttr limits = target.limits();
   threads = limits.getMaxComputeWorkgroupInvocations();

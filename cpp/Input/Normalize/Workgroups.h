@@ -2,6 +2,7 @@
 #define SPIRV_EXT_INPUT_NORMALIZE_WORKGROUPS_H
 
 #include "Input/Normalize/TensorBuilder.h"
+#include "Target/Target.h"
 
 namespace mlir::spirv_ext {
 
@@ -12,7 +13,9 @@ constexpr StringLiteral kThreadsNote = "spirv_ext.note.threads";
 
 /// What the target allows one workgroup.
 struct WorkgroupLimits {
-  explicit WorkgroupLimits(TensorBuilder &b);
+  explicit WorkgroupLimits(const Target &target);
+  explicit WorkgroupLimits(TensorBuilder &b)
+      : WorkgroupLimits(Target::of(b.getInsertionBlock()->getParentOp())) {}
 
   /// A power of two.
   int64_t threads;

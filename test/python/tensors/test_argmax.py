@@ -136,3 +136,19 @@ def test_other_types_and_bodies(build, form, element, dim):
 def test_ties_go_by_the_indices_that_are_given(build):
     kernel = build(source("jax", "f16", 1, "%given"))["f"]
     check(kernel, "jax", "f16", 1, [(100, 70)], shuffles=True)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_nan_freezes_the_index_of_a_row_that_is_searched_in_parts(build, dim):
+    rows, length = 7, 4 * 4096 + 9
+    x = np.random.default_rng(0).standard_normal((rows, length), np.float32).cumsum(1).round()
+    stops = [0, 1, 4095, 4096, 9000, length - 1, length]
+    for row, stop in zip(x, stops, strict=True):
+        row[stop::5000] = np.nan
+    shape = f"{rows}x{length}" if dim else f"{length}x{rows}"
+    text = source("torch", "f32", dim).replace("?x?", shape).replace("?", str(rows))
+    given = x if dim else x.T
+    starts = np.full(rows, -np.inf, np.float32), np.full(rows, -1, np.int32)
+    got = build(text)["f"](given, np.zeros(given.shape, np.int32), *starts)
+    want = [row[:stop].argmax() if stop else -1 for row, stop in zip(x, stops, strict=True)]
+    assert_all_same(got, [x.max(1), np.int32(want)])
