@@ -4,7 +4,6 @@
 #define SPIRV_EXT_ANALYSIS_REDUCTIONS_H
 
 #include "Analysis/Accumulation.h"
-#include "Input/Normalize/PartNote.h"
 #include "Shapes/SizeProduct.h"
 #include "Shapes/Traits.h"
 
@@ -15,6 +14,9 @@ namespace mlir::spirv_ext {
 constexpr int64_t kBlockTerms = 32, kGroupSize = 128;
 /// On a linalg op: it sums in the tree, with this many terms in a block.
 constexpr StringLiteral kTreeNote = "spirv_ext.note.tree";
+/// On a linalg op: its last loop counts parts, each of which takes only its own
+/// run of this many steps. A sole part takes all steps.
+constexpr StringLiteral kPartNote = "spirv_ext.note.part";
 
 /// A reduction of up to this many steps is unrolled. A longer one is a loop.
 constexpr int64_t kShortReduction = 64;

@@ -2,8 +2,8 @@
 // free find their positions, and then the original body runs on those terms
 // alone. So the initial values, NaN and the sign of zero fare as it says.
 
+#include "Analysis/Reductions.h"
 #include "Input/Normalize/Normalize.h"
-#include "Input/Normalize/PartNote.h"
 #include "Input/Normalize/Selection.h"
 #include "Numerics/Formats/Format.h"
 

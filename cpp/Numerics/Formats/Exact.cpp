@@ -1,5 +1,7 @@
 #include "Numerics/Formats/Exact.h"
 
+#include "Numerics/Subnormals.h"
+
 namespace mlir::spirv_ext {
 
 Number unpack(Real value, const Policy &policy) {
@@ -160,37 +162,34 @@ Number divide(const Number &a, const Number &b) {
   return result;
 }
 
-Real divideNormal(Real a, Real b) {
-  constexpr int64_t kFraction = kLeastNormalBits - 1;
-  constexpr double kMagic = 0x1.8p23;
-  Int one = powerOfTwo(0);
-  Int top = (bits(a) & kFraction) | one, bottom = (bits(b) & kFraction) | one;
-  Int lift = select(top < bottom, 1, 0);
-  Real reciprocal = native<arith::DivFOp>(1.0, real(bottom));
-  // The estimate, within 6 units of the 24 digits of a quotient in [1, 2).
-  Int estimate = bits(real(top + (lift << 23)) * reciprocal);
-  Int quotient = min(max(estimate, one), powerOfTwo(1)) - powerOfTwo(-1);
-  Int divisor = bottom - powerOfTwo(-1);
-  Int residue = ((top - powerOfTwo(-1)) << lift << 23) - quotient * divisor;
-  // Adding kMagic converts between small integers and floats, both ways.
-  Real units = (real(shiftRightSigned(residue, 6) + bits(kMagic)) - kMagic) *
-               (reciprocal * 0x1p-17);
-  Int correction = bits((units - 0.5) + kMagic) - bits(kMagic);
-  // What is left is about the fraction of a unit, and is never just a half.
-  residue = residue - correction * divisor;
-  quotient = quotient + correction + select(2 * residue > divisor, 1, 0);
-  // The signs and the exponents subtract in place.
-  return real((bits(a) & ~kFraction) - (bits(b) & ~kFraction) - (lift << 23) +
-              powerOfTwo(-1) + quotient);
-}
-
 Real divideExactly(Real a, Real b, const Policy &policy) {
+  auto fma = [](Real x, Real y, Real z) {
+    return native<math::FmaOp>(x, y, z);
+  };
   auto isModerate = [](Real x) {
     return unsignedLess((bits(x) & kMagnitudeBits) - powerOfTwo(-62),
                         124 << 23);
   };
+  // A step of Newton's leaves the reciprocal within 0.5 + 2^-19 units. It comes
+  // before the branch, so that quotients with one divisor share it.
+  Real negated = real(bits(b) ^ kSignBit);
+  Real reciprocal = native<arith::DivFOp>(1.0, b);
+  reciprocal = fma(fma(negated, reciprocal, 1.0), reciprocal, reciprocal);
+  // The first correction gives a neighbour of the quotient, whose residue is
+  // exact. The second then errs by less than any quotient is away from a tie,
+  // unless the divisor is within 32 units of the next power of two.
+  Real quotient = a * reciprocal;
+  for (int correction = 0; correction < 2; ++correction)
+    quotient = fma(fma(negated, quotient, a), reciprocal, quotient);
+  constexpr int64_t kUpperFraction = kLeastNormalBits - 64;
+  Bool suitsDivisor = fmaRoundsOnce(*b.emitter) & isModerate(b) &
+                      ((bits(b) & kUpperFraction) != kUpperFraction);
   return either(
-      isModerate(a) & isModerate(b), [&] { return divideNormal(a, b); },
+      suitsDivisor & (isModerate(a) | ((bits(a) << 1) == 0)),
+      [&] {
+        return real((bits(quotient) & kMagnitudeBits) |
+                    ((bits(a) ^ bits(b)) & kSignBit));
+      },
       [&] { return packF32(divide(unpack(a, policy), unpack(b, policy))); });
 }
 

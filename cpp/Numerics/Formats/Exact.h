@@ -21,9 +21,7 @@ Real addScaled(Real a, Real b);
 /// The sign of `a` / `b`, and whether it is NaN, infinite or zero.
 Number classifyQuotient(const Number &a, const Number &b);
 Number divide(const Number &a, const Number &b);
-/// Rounded to nearest. Both operands and the quotient must be normal.
-Real divideNormal(Real a, Real b);
-/// For any operands.
+/// Rounded to nearest.
 Real divideExactly(Real a, Real b, const Policy &policy = {});
 Number squareRoot(const Number &a);
 /// It also takes the numbers of `unpackF64`.

@@ -82,7 +82,7 @@ Real cbrt(Real x) {
       select(rest == 0, 1.0, select(rest == 1, std::cbrt(2.0), std::cbrt(4.0)));
   Real square = y * y, excess = square * y - cube;
   y = y -
-      select(bits(abs(excess)) == 0, 0.0, divideNormal(excess, square * 3.0));
+      select(bits(abs(excess)) == 0, 0.0, divideExactly(excess, square * 3.0));
   return select(
       number.isZero | number.isInfinite | number.isNaN, x,
       negateIf(number.negative, real(bits(y) + ((third - kOffset) << 23))));

@@ -35,7 +35,7 @@ Real polynomial(Real x, ArrayRef<float> coefficients) {
 }
 
 Real inverse(Real x) {
-  return divideNormal({*x.emitter, emit(*x.emitter, Real(1.0))}, x);
+  return divideExactly({*x.emitter, emit(*x.emitter, Real(1.0))}, x);
 }
 
 Real inverseRoot(Real x) {

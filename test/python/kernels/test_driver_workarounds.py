@@ -11,6 +11,7 @@ import pytest
 from support.checks import assert_all_same, assert_same, disassemble, noise, zeros
 from support.gpu_kernels import ONE, kernel
 
+from benchmarks.product_sources import product
 from conformance.oracle import dtype_of
 
 UNSIGNED = [("i1", "i8"), ("i1", "i32"), ("i8", "i16"), ("i8", "i32"), ("i16", "i64")]
@@ -249,3 +250,25 @@ def test_a_loaded_value_outlives_its_place_in_workgroup_memory(build):
     out = zeros("index", 64)
     build(source, "opencl")["k"](out, grid=ONE)
     assert_same(out, (np.arange(64, dtype=out.dtype) ^ 1) + 64)
+
+
+def test_emulated_steps_are_not_repeated_for_each_lane():
+    """NVIDIA's compiler takes minutes for a block that has thousands of them."""
+    source = """!x = tensor<32x3xf16>
+    func.func @f(%x: !x, %start: tensor<3xf16>) -> !x {
+      %top = linalg.reduce {arith.maximumf} ins(%x : !x) outs(%start : tensor<3xf16>)
+          dimensions = [0]
+      %tops = linalg.broadcast ins(%top : tensor<3xf16>) outs(%x : !x) dimensions = [0]
+      %y = arith.subf %x, %tops : !x
+      return %y : !x
+    }"""
+    # A thread that took a whole column would have 32 steps for each of its 32 lanes.
+    assert disassemble(source).count("OpFunctionCall") < 32 * 32 / 2
+
+
+@pytest.mark.parametrize("type", ["f32", "bf16"])
+def test_a_tile_does_not_repeat_an_emulated_fma_for_each_result(type):
+    """The same fault: a GPU's tile has 64 results and 16 steps in one block."""
+    text = disassemble(product(4096, 4096, 4096, type, type, fuses=True))
+    assert "OpControlBarrier" in text
+    assert text.count("OpFunctionCall") < 64
