@@ -192,14 +192,15 @@ static void split(linalg::LinalgOp op, Split sizes) {
   }
   Bool pays = (results < sizes.enoughResults) & (steps >= sizes.leastSteps);
   Int parts = (steps + (sizes.partSteps - 1)) / sizes.partSteps;
-  if (sizes.isTiled)
-    return b.replace(
-        op,
-        branch(
-            pays,
-            [&] { return reduceTwice(b, op, parts, sizes.partSteps, false); },
-            [&] { return Values(b.clone(*op)->getResults()); }));
-  // A branch would keep the ops before this one from fusing into it.
+  // A second pass is cheap beside many steps, or over few results. If neither
+  // is known, the host branches, at the price of what would fuse with the op.
+  if (sizes.isTiled && steps.value && results.value) {
+    // The op stays, unused, so that its sizes are equal outside the branch too.
+    b.setInsertionPointAfter(op);
+    return op->replaceAllUsesWith(branch(
+        pays, [&] { return reduceTwice(b, op, parts, sizes.partSteps, false); },
+        [&] { return Values(b.clone(*op)->getResults()); }));
+  }
   parts = select(pays, parts, 1);
   if (parts.value)
     parts = resize(parts, b.getIndexType());

@@ -16,6 +16,28 @@ static const OpenCLInstruction *findAdded(uint32_t number) {
   return nullptr;
 }
 
+template <typename Attr, typename Mask = decltype(Attr().getValue())>
+static bool hasUnknownBits(NamedAttribute attribute,
+                           std::optional<Mask> (*symbolize)(uint32_t)) {
+  auto mask = dyn_cast<Attr>(attribute.getValue());
+  return mask && !symbolize(uint32_t(mask.getValue()));
+}
+
+/// The deserializer takes any bits in these masks, and the printer then aborts.
+static LogicalResult checkMasks(Operation *op) {
+  using namespace spirv;
+  for (NamedAttribute each : op->getAttrDictionary())
+    if (hasUnknownBits<SelectionControlAttr>(each, symbolizeSelectionControl) ||
+        hasUnknownBits<LoopControlAttr>(each, symbolizeLoopControl) ||
+        hasUnknownBits<FunctionControlAttr>(each, symbolizeFunctionControl) ||
+        hasUnknownBits<MemoryAccessAttr>(each, symbolizeMemoryAccess) ||
+        hasUnknownBits<MemorySemanticsAttr>(each, symbolizeMemorySemantics))
+      return emitError(op->getLoc())
+             << "unknown bits in the mask " << each.getName() << " of "
+             << op->getName();
+  return success();
+}
+
 namespace {
 /// Takes our additions out of a binary, and puts them back into its module.
 class Reader {
@@ -58,7 +80,7 @@ public:
       module->setAttr(kRequiresAttr,
                       builder.getArrayAttr(requirements.getArrayRef()));
     WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
-      if (failed(restoreMode(op)))
+      if (failed(checkMasks(op)) || failed(restoreMode(op)))
         return failure();
       if (isa<spirv::CLFAbsOp, spirv::CLPowOp>(op))
         if (auto number =

@@ -81,7 +81,8 @@ struct MatrixLayout : Chunks {
     block = {tile[0] / fragment[0], tile[1] / fragment[1]};
     // Fewer subgroups share more loads, but a GPU needs some to switch between.
     while (grid[0] * grid[1] < most &&
-           block[0] * block[1] > (grid[0] * grid[1] < 4 ? 1 : kMaxFragments)) {
+           block[0] * block[1] >
+               (grid[0] * grid[1] < TUNE("MINSG", 4) ? 1 : kMaxFragments)) {
       unsigned side = block[1] >= block[0];
       block[side] /= 2, grid[side] *= 2;
     }
@@ -91,16 +92,18 @@ struct MatrixLayout : Chunks {
 
     int64_t least = std::max(fragmentDepth, perQuad);
     depth = std::max<int64_t>(
-        llvm::bit_floor(
-            uint64_t(kQuadsInFlight * perQuad * threads / (tile[0] + tile[1]))),
+        llvm::bit_floor(uint64_t(TUNE("FLIGHT", kQuadsInFlight) * perQuad *
+                                 threads / (tile[0] + tile[1]))),
         least);
     while (depth > least &&
            (depth / 2 >= steps || (steps % depth && steps < 8 * depth)))
       depth /= 2;
     int64_t room = target.limits().getMaxComputeSharedMemorySize() / 16;
     fit(room, least, [&] { return quads(); });
+    if (TUNE("SLOTS", 2) == 1)
+      slots = 1;
     // A thinner tile would be too shallow to hide its loads.
-    isPossible = most >= 1 && tile[1] <= 4 * tile[0] &&
+    isPossible = most >= 1 && tile[1] <= TUNE("THIN", 4) * tile[0] &&
                  block[0] * block[1] <= kMaxFragments &&
                  std::max(quads(), resultQuads()) <= room;
   }
@@ -228,8 +231,7 @@ private:
                               chunk >= 0,
                               [&] { return multiply(slot, totals); },
                               [&] { return Values(totals); });
-                        },
-                        /*hidesCount=*/true));
+                        }));
   }
 
   /// Two floats that are exact in the units' type, as one word of it.
@@ -320,12 +322,14 @@ private:
           Signs::ASigned | Signs::BSigned | Signs::CSigned |
           Signs::ResultSigned);
     return loop(
-        e, 0, depth, fragmentDepth, before, [&](Int step, ValueRange start) {
+        e, 0, depth / fragmentDepth, 1, before,
+        [&](Int number, ValueRange start) {
+          Int step = number * fragmentDepth;
           Values totals(start);
           std::array<Values, 2> factors;
           for (unsigned side : {0, 1})
-            for (int64_t number = 0; number < block[side]; ++number) {
-              Int line = (place[side] * block[side] + number) * fragment[side];
+            for (int64_t own = 0; own < block[side]; ++own) {
+              Int line = (place[side] * block[side] + own) * fragment[side];
               factors[side].push_back(spirv::KHRCooperativeMatrixLoadOp::create(
                   e, fragmentType(side ? Use::MatrixB : Use::MatrixA),
                   isAlongSteps[side]
@@ -335,10 +339,10 @@ private:
                                                     : Order::ColumnMajor,
                   strideOf(pitch(side)), nullptr, nullptr));
             }
-          for (auto [number, value] : llvm::enumerate(totals))
+          for (auto [i, value] : llvm::enumerate(totals))
             value = spirv::KHRCooperativeMatrixMulAddOp::create(
-                e, factors[0][number / block[1]], factors[1][number % block[1]],
-                value, signs);
+                e, factors[0][i / block[1]], factors[1][i % block[1]], value,
+                signs);
           return totals;
         });
   }

@@ -51,13 +51,16 @@ RowLoop::RowLoop(KernelContext &context, linalg::LinalgOp op)
       fused(valuesReadBy(op)), isAlongMemory(spirv_ext::isAlongMemory(op)) {
   result = *llvm::find_if(op->getResults(),
                           [](Value value) { return !value.use_empty(); });
+  Shape counts = loopsOf(op);
   for (OpOperand *input : op.getDpsInputOperands()) {
     AffineMap map = op.getMatchingIndexingMap(input);
-    hasSharedInput |=
-        map.getNumResults() != 0 &&
-        llvm::none_of(map.getResults(), [&](AffineExpr index) {
-          return dependsOn(op, index, utils::IteratorType::parallel);
-        });
+    auto differsByRow = [&](auto loop) {
+      return loop.value() == utils::IteratorType::parallel &&
+             counts[loop.index()] != 1 && map.isFunctionOfDim(loop.index());
+    };
+    hasSharedInput |= map.getNumResults() != 0 &&
+                      llvm::none_of(llvm::enumerate(op.getIteratorTypesArray()),
+                                    differsByRow);
   }
   if (isLight())
     chunk = kWidestAccessBits / fused.narrowestBits;

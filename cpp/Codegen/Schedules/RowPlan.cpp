@@ -6,6 +6,8 @@ namespace mlir::spirv_ext {
 constexpr double kBusyThreads = 1 << 17;
 /// The elements of its row that a thread likes to have in registers.
 constexpr int64_t kOwnTerms = 16;
+/// The most that a term costs if it has no function and no division.
+constexpr int64_t kLightTerm = 20;
 /// A smaller team could not load whole blocks.
 constexpr int64_t kLeastStagingTeam = kBlockTerms / kQuad;
 
@@ -137,8 +139,12 @@ private:
             0;
     if (isNarrow || !last.fold || TUNE("DIRECT", 0)) {
       shareInput();
-      return setTeams(std::min(blockTakers(), TUNE("TEAM", 128)),
-                      TUNE("THREADS", 64));
+      // A small team waits less for its leader.
+      int64_t filling =
+          powerOfTwoFor(kBusyThreads / 2 * plan.rowWidth / rows());
+      return setTeams(
+          std::min(blockTakers(), TUNE("TEAM", std::max<int64_t>(filling, 32))),
+          TUNE("THREADS", 64));
     }
     setTeams(std::clamp<int64_t>(powerOfTwoFor(double(steps) / kOwnTerms),
                                  kLeastStagingTeam, TUNE("STEAM", 256)),
@@ -155,8 +161,13 @@ private:
           return loop.nest.mostSteps == size && (loop.fold || areFree());
         }))
       return false;
+    // While a team waits for its leader, others must keep the memory busy. With
+    // light terms there are registers for twice as many rows.
+    bool isDoubled = !areFree() && all([](RowLoop &loop) {
+      return loop.fused.cost <= kLightTerm;
+    });
     setTeams(std::clamp<int64_t>(
-                 powerOfTwoFor(double(size) / TUNE("HELD", kOwnTerms)),
+                 powerOfTwoFor(double(size) / (kOwnTerms << isDoubled)),
                  areFree() ? 32 : kLeastStagingTeam, 1024),
              areFree() ? 1 : 64);
     stageTerms(0);

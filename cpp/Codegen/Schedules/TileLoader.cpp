@@ -26,7 +26,7 @@ void TileLoader::addPatches(Indexer &indexer, unsigned side, int64_t lines,
 }
 
 Values TileLoader::run(Indexer &outer, Steps steps, ValueRange start,
-                       Store store, Multiply multiply, bool hidesCount) {
+                       Store store, Multiply multiply) {
   Emitter &e = tiles.e;
   auto trip = [&](Int chunk, ValueRange before) {
     Indexer indexer = outer;
@@ -58,7 +58,7 @@ Values TileLoader::run(Indexer &outer, Steps steps, ValueRange start,
   };
   Int count = steps.pieces(outer, chunks.depth);
   // NVIDIA's driver makes slower code when it knows the count.
-  if (hidesCount)
+  if (tiles.context.target.isGpu())
     count = count + hiddenZero(e);
   // The first trip has nothing to multiply, and the last copies in vain. That
   // is cheaper than to compile either part twice.

@@ -52,7 +52,7 @@ public:
   using Multiply = function_ref<Values(Int chunk, Int slot, ValueRange totals)>;
   /// Loads each chunk of `steps` while it multiplies the one before.
   Values run(Indexer &indexer, Steps steps, ValueRange start, Store store,
-             Multiply multiply, bool hidesCount = false);
+             Multiply multiply);
 
 private:
   Tiles &tiles;

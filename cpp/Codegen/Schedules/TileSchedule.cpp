@@ -47,7 +47,6 @@ struct ScalarLayout : Chunks {
     if ((target.isGpu() ? isNarrow : target.isOpenCL()) &&
         depth < kDeepestChunk)
       depth *= 2;
-    depth = TUNE("DEPTH", depth);
     depth = llvm::bit_ceil(
         uint64_t(std::clamp<int64_t>(tiles.nest.mostSteps, 1, depth)));
     // A quad is kept for the marks of tiny factors.
@@ -181,8 +180,7 @@ private:
                                        e.getI32Type())[0]) >= firstMark + chunk;
           return multiply(count, steps.count.divisor(), chunk, slot, hasTiny,
                           state);
-        },
-        TUNE("HIDE", 0)));
+        }));
   }
 
   void markIfTiny(ArrayRef<Value> factors, Int parity, Int mark) {
@@ -287,8 +285,7 @@ private:
 Launch emitScalarTiles(Tiles &tiles, Indexer &indexer) {
   Extent tile = tiles.chooseTile({kQuad, kQuad}, kLoadCost, [&](Extent tile) {
     Extent block = ScalarLayout(tiles, tile).block;
-    return block[0] * block[1] <= largestBlock(tiles) &&
-           tile[0] * tile[1] <= TUNE("AREA", 1 << 14);
+    return block[0] * block[1] <= largestBlock(tiles);
   });
   return ScalarTiles(tiles, tile).emit(indexer);
 }

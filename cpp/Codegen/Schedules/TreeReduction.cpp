@@ -120,9 +120,11 @@ private:
                    sums[value % sums.size()]);
     });
     gpu::BarrierOp::create(e);
-    int64_t width = row.context.target.isGpu()
-                        ? std::gcd(blocks, TUNE("CHAIN", 16))
-                        : unrolled(blocks);
+    // The whole team waits for this chain, so a short one has no loop.
+    const Target &target = row.context.target;
+    bool isShort = target.isGpu() && target.keepsSubnormalsInBasicOps() &&
+                   ledValues == 1 && before.front().getType().isF32();
+    int64_t width = isShort ? blocks : unrolled(blocks);
     return loopIf(row.context, isLeader(), 0, blocks, width, before,
                   [&](Int first, ValueRange start) {
                     Values totals(start);

@@ -308,17 +308,17 @@ def test_a_scale_with_a_mantissa_gets_one_warning(build):
 
 
 def test_opencl_has_no_barrier_around_the_loop_of_a_term(build):
-    source = """func.func @f(%x: tensor<?x?xf32>, %start: tensor<?xf32>, %n: i8) -> tensor<?xf32> {
+    source = """func.func @f(%x: tensor<?x200xf32>, %start: tensor<?xf32>, %n: i8) -> tensor<?xf32> {
       %zero = arith.constant 0 : i8
       %one = arith.constant 1 : i8
-      %terms = scf.for %i = %zero to %n step %one iter_args(%y = %x) -> tensor<?x?xf32> : i8 {
-        %next = arith.addf %y, %x : tensor<?x?xf32>
-        scf.yield %next : tensor<?x?xf32>
+      %terms = scf.for %i = %zero to %n step %one iter_args(%y = %x) -> tensor<?x200xf32> : i8 {
+        %next = arith.addf %y, %x : tensor<?x200xf32>
+        scf.yield %next : tensor<?x200xf32>
       }
-      %sums = linalg.reduce {arith.addf} ins(%terms : tensor<?x?xf32>)
+      %sums = linalg.reduce {arith.addf} ins(%terms : tensor<?x200xf32>)
                                          outs(%start : tensor<?xf32>) dimensions = [1]
       return %sums : tensor<?xf32> }"""
     assert "OpControlBarrier" in disassemble(source)
     assert "OpControlBarrier" not in disassemble(source, "opencl")
-    x = np.arange(20, dtype=np.float32).reshape(5, 4)
+    x = np.arange(1000, dtype=np.float32).reshape(5, 200)
     assert_same(build(source, "opencl")["f"](x, np.zeros(5, np.float32), 2), 3 * x.sum(1))

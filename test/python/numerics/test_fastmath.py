@@ -36,12 +36,13 @@ class Binary:
             self.operands[opcode].append(words.tolist())
 
     def controls(self, opcode):
-        """The distinct sets of float decorations on the instructions with an opcode."""
+        """The distinct sets of decorations on the float instructions with an opcode."""
+        floats = {id for id, *_ in self.operands[OP_TYPE_FLOAT]}
         found = defaultdict(set)
         for id, *decoration in self.operands[OP_DECORATE]:
             if decoration[0] in (FP_FAST_MATH_MODE, NO_CONTRACTION):
                 found[id].add(tuple(decoration))
-        return {frozenset(found[id]) for _, id, *_ in self.operands[opcode]}
+        return {frozenset(found[id]) for type, id, *_ in self.operands[opcode] if type in floats}
 
     def masks(self):
         decorations = self.operands[OP_DECORATE]

@@ -6,6 +6,7 @@ import pytest
 from support.checks import assert_all_same, assert_same
 
 import mlir_spirv_ext as spirv_ext
+from conformance.sums import ordered_sum
 
 BF16 = ml_dtypes.bfloat16
 SUMS = """func.func @f(%x: tensor<2x?xbf16>, %y: tensor<?xbf16>) -> ($T, $T) {
@@ -19,10 +20,7 @@ SUMS = """func.func @f(%x: tensor<2x?xbf16>, %y: tensor<?xbf16>) -> ($T, $T) {
 def test_accumulate(build, accumulate, dtype):
     data = np.random.default_rng(0).uniform(0.4, 0.6, (3, 1024)).astype(BF16)
     x, y = data[:2].astype(dtype), data[2].astype(dtype)
-    want = [
-        np.add.accumulate(np.hstack([np.ones((2, 1), dtype), terms]), 1)[:, -1].astype(BF16)
-        for terms in (x, x * y)
-    ]
+    want = [ordered_sum(np.ones(2, dtype), terms).astype(BF16) for terms in (x, x * y)]
     assert_all_same(build(SUMS, accumulate=accumulate)["f"](data[:2], data[2]), want)
 
 

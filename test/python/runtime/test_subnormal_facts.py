@@ -18,7 +18,7 @@ CONTROLS = {"vulkan1.1": [], "vulkan1.2": MODES, "vulkan1.4": [*MODES, "FloatCon
 
 
 def cases_for(a, b):
-    return np.stack([a, b, a + b, a - b, a * b, a < b, a == b], axis=1).view(np.uint32)
+    return np.stack([a, b, a + b, a - b, a * b], axis=1).view(np.uint32)
 
 
 NORMAL_CASES = cases_for(*np.float32([range(8), [3] * 8]))

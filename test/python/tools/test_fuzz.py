@@ -36,7 +36,7 @@ def test_a_seed_and_a_number_decide_a_program():
 
 
 def test_programs_reach_every_exact_op_and_each_kind_of_statement():
-    text = "".join(generate(0, number).mlir for number in range(1000))
+    text = "".join(generate(0, number).mlir for number in range(1200))
     exact = [name for name, rule in FLOAT_OPS.items() if not rule.ulp]
     others = """scf.for scf.while scf.if scf.index_switch cf.cond_br cf.switch func.call gpu.barrier
         vector.shuffle vector.reduction tensor.pad tensor.concat tensor.extract "reduction"
@@ -81,9 +81,9 @@ def test_a_worker_reports_its_death_and_starts_again(worker):
 
 
 def test_a_program_that_no_target_suits_leaves_its_batch_checked(worker, tmp_path):
-    sources = [generate(5, number).mlir for number in range(BATCH)]
+    sources = [generate(6, number).mlir for number in range(BATCH)]
     suited = sum("f64" not in x and "gpu.subgroup_reduce" not in x for x in sources)
-    campaign = Campaign(5, worker.perform, tmp_path, runs=0, targets=["vulkan1.1"])
+    campaign = Campaign(6, worker.perform, tmp_path, runs=0, targets=["vulkan1.1"])
     campaign.check(range(BATCH))
     assert 0 < campaign.compiled["vulkan1.1"] == suited < BATCH
 
@@ -100,4 +100,5 @@ def test_shrinking_ends_when_two_results_share_the_fault():
     program = next(filter(has_pair, (generate(0, number) for number in range(1000))))
     smallest = shrink(program, has_pair)
     assert has_pair(smallest)
-    assert len(smallest.body.statements) == 1
+    # Any other statement is a constant, which the pair needs.
+    assert sum(bool(statement.operands) for statement in smallest.body.statements) == 1
