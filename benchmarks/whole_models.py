@@ -3,7 +3,7 @@
 import copy
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import mlir_spirv_ext
+import mlir_spirv_ext.torch
 from mlir_spirv_runtime import Device, Program
 
 from .exports import EXPORTS, seeded_model, to_bytes
@@ -40,7 +41,8 @@ def _cases(device: Device, folder: Path, name: str, settings: Settings) -> list[
     weights = {weight: to_bytes(state[key]).data for weight, key in recipe["keys"].items()}
     host = to_bytes(x).view(ml_dtypes.bfloat16).reshape(x.shape) if is_half else x.numpy()
 
-    model, x = model.cuda(), x.cuda()
+    on_host = model, (x,)
+    model, x = copy.deepcopy(model).cuda(), x.cuda()
     wide_model = copy.deepcopy(model).float()
     expected = wide_model(x.float() if is_half else x).cpu().numpy()
 
@@ -49,11 +51,16 @@ def _cases(device: Device, folder: Path, name: str, settings: Settings) -> list[
 
     their_error = error_of(model(x).float().cpu().numpy())
     cases = [graph_case(partial(model, x), their_error)]
-    for label, added in settings.variants(name):
-        options = {**_OPTIONS[export.dtype], **added}
-        binary = mlir_spirv_ext.compile(folder / f"{name}.mlir", device.target, **options)
+
+    def through_torch_mlir(**options: Any) -> Program:
+        return Program(mlir_spirv_ext.compile(folder / f"{name}.mlir", **options).spirv, weights)
+
+    ours: Callable[..., Program] = partial(mlir_spirv_ext.torch.export, *on_host)
+    rows = [(label, ours, added) for label, added in settings.variants(name)]
+    for label, build, added in [*rows, (f"{name}, through torch-mlir", through_torch_mlir, {})]:
+        program = build(target=device.target, **{**_OPTIONS[export.dtype], **added})
         start = time.perf_counter()
-        kernel = device.load(Program(binary.spirv, weights))["main"]
+        kernel = device.load(program)["main"]
         argument = device.to_device(host)
         out = kernel(argument)
         print(f"\n{label}: loading and the first call take {time.perf_counter() - start:.1f} s")

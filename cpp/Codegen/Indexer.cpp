@@ -134,48 +134,40 @@ void Indexer::assumeMultiple(AffineExpr size, int64_t factor) {
   assumed[size] = multiple;
 }
 
-static SmallVector<const void *, 4> keyOf(ArrayRef<AffineExpr> shape) {
-  return llvm::map_to_vector<4>(
-      shape, [](AffineExpr size) { return size.getAsOpaquePointer(); });
-}
-
-// Each of these two remembers its inverse, so that a chain of ops on one shape
-// passes a position along without a division.
+// Each of these two remembers its inverse, a dimension at a time. So a position
+// passes through ops and reshapes without a division, as far as they agree in
+// their last sizes.
 
 Index Indexer::linearize(ArrayRef<Index> coordinates,
                          ArrayRef<AffineExpr> shape) {
   if (shape.empty())
     return 0;
-  std::pair key(keyOf(shape), Coordinates(coordinates));
-  if (auto known = positionAt.find(key); known != positionAt.end())
-    return known->second;
-  // Through the position of its row, which may be known too.
-  Index position = linearize(coordinates.drop_back(), shape.drop_back());
-  position =
-      add(multiply(position, evaluate(shape.back())), coordinates.back());
-  coordinatesAt.try_emplace({key.first, position}, coordinates);
-  return positionAt[key] = position;
+  const void *length = shape.back().getAsOpaquePointer();
+  Pair place = {linearize(coordinates.drop_back(), shape.drop_back()),
+                coordinates.back()};
+  if (shape.size() == 1)
+    return place.second;
+  auto [entry, isNew] = positionAt.try_emplace({length, place});
+  if (isNew) {
+    entry->second =
+        add(multiply(place.first, evaluate(shape.back())), place.second);
+    coordinatesAt.try_emplace({length, entry->second}, place);
+  }
+  return entry->second;
 }
 
 Coordinates Indexer::delinearize(Index position, ArrayRef<AffineExpr> shape) {
-  auto [entry, isNew] =
-      coordinatesAt.try_emplace({keyOf(shape), position}, shape.size());
-  Coordinates &coordinates = entry->second;
-  if (!isNew || shape.empty())
-    return coordinates;
-  Index rest = position;
-  SmallVector<Index> rows(shape.size());
-  for (size_t dim = shape.size() - 1; dim > 0; --dim) {
-    std::tie(rest, coordinates[dim]) = divide(rest, evaluate(shape[dim]));
-    rows[dim] = rest;
+  if (shape.size() <= 1)
+    return Coordinates(shape.size(), position);
+  const void *length = shape.back().getAsOpaquePointer();
+  auto [entry, isNew] = coordinatesAt.try_emplace({length, position});
+  if (isNew) {
+    entry->second = divide(position, evaluate(shape.back()));
+    positionAt.try_emplace({length, entry->second}, position);
   }
-  coordinates[0] = rest;
-  positionAt.try_emplace({keyOf(shape), coordinates}, position);
-  for (size_t rank = 2; rank < shape.size(); ++rank)
-    positionAt.try_emplace(
-        {keyOf(shape.take_front(rank)),
-         Coordinates(ArrayRef(coordinates).take_front(rank))},
-        rows[rank]);
+  auto [row, column] = entry->second;
+  Coordinates coordinates = delinearize(row, shape.drop_back());
+  coordinates.push_back(column);
   return coordinates;
 }
 

@@ -73,13 +73,14 @@ private:
   /// `a` / `factor`, where `factor` divides its stride and offset.
   Int reduced(Index a, int64_t factor);
 
-  using ShapeKey = SmallVector<const void *, 4>;
   Emitter *e;
   ArrayRef<Value> symbols;
   std::map<std::tuple<Operator, Index, Index>, Int> emitted;
   DenseMap<AffineExpr, Index> assumed;
-  std::map<std::pair<ShapeKey, Index>, Coordinates> coordinatesAt;
-  std::map<std::pair<ShapeKey, Coordinates>, Index> positionAt;
+  /// By the length of a row: the row and the column of a position, and back.
+  using Pair = std::pair<Index, Index>;
+  std::map<std::pair<const void *, Index>, Pair> coordinatesAt;
+  std::map<std::pair<const void *, Pair>, Index> positionAt;
 };
 
 } // namespace mlir::spirv_ext

@@ -365,7 +365,11 @@ private:
   /// step. Even then, what is decoded from a smaller array is better left so.
   bool hidesBehindLoads(Value value, const Demand &demand) const {
     Estimate estimate = estimates.of(value);
-    return estimate.cost <= kMemoryBoundCost && !estimate.shortReduction &&
+    // A function of a few values is not cheap once it is spread over millions.
+    bool isSpread = demand.evaluations >=
+                    std::max(64 * countOf(value).estimate(), kLaunchCost);
+    return estimate.cost <= (isSpread ? kFunctionCost : kMemoryBoundCost) &&
+           !estimate.shortReduction &&
            (!demand.isInReduction ||
             estimates.bitsOf(value) >= 2 * estimate.sourceBits);
   }

@@ -9,8 +9,6 @@
 #include "Numerics/Options.h"
 #include "Support/Passes.h"
 
-#define TUNE(name, value)                                                      \
-  (getenv("T_" name) ? int64_t(atoll(getenv("T_" name))) : int64_t(value))
 #define DEBUG_TYPE "spirv-ext-split-reductions"
 
 namespace mlir::spirv_ext {
@@ -97,8 +95,7 @@ static std::optional<Split> chooseSplit(linalg::LinalgOp op) {
                      SizeProduct(product->sides[*few].shape).constant);
     } else if (isOrderFree(op) && steps != INT64_MAX) {
       // Without a count of results, only a long product is worth a second pass.
-      int64_t parts = results ? TUNE("ENOUGH", kEnoughTiled) /
-                                    std::max<int64_t>(*results, 1)
+      int64_t parts = results ? kEnoughTiled / std::max<int64_t>(*results, 1)
                               : std::max<int64_t>(steps / kGroupTerms, 1) * 2;
       split.partSteps = std::max<int64_t>(
           llvm::alignTo(llvm::divideCeil(steps, std::max<int64_t>(parts, 1)),

@@ -99,7 +99,8 @@ int64_t costOf(Operation *root) {
     bool isFunction = isa<arith::DivFOp, arith::RemFOp>(op) ||
                       (isa_and_present<math::MathDialect>(op->getDialect()) &&
                        !isa<math::AbsFOp>(op));
-    cost += (isFunction ? 24 : 1) + (computesWithSmallFloat(op) ? 8 : 0);
+    cost +=
+        (isFunction ? kFunctionCost : 1) + (computesWithSmallFloat(op) ? 8 : 0);
   });
   return cost;
 }

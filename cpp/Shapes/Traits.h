@@ -41,6 +41,8 @@ SetVector<Value> valuesUsedBy(Operation *op, bool includeOperands);
 
 /// Roughly the instructions that `op` takes for each element, in fours.
 int64_t costOf(Operation *op);
+/// That of a division or a function, where a plain op costs 1.
+constexpr int64_t kFunctionCost = 24;
 /// Beyond this cost a kernel is bound by arithmetic, and not by memory.
 constexpr int64_t kMemoryBoundCost = 64;
 

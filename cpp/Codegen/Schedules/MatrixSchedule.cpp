@@ -71,8 +71,8 @@ static Units chooseUnits(linalg::LinalgOp op, const Contraction &contraction,
 
 namespace {
 struct MatrixLayout : Chunks {
-  MatrixLayout(const Contraction &contraction, const Target &target,
-               int64_t steps, Units units, Extent tile)
+  MatrixLayout(linalg::LinalgOp op, const Contraction &contraction,
+               const Target &target, Units units, Extent tile)
       : tile(tile), fragment{units.getMSize(), units.getNSize()},
         fragmentDepth(units.getKSize()),
         perQuad(kWidestAccessBits / bitWidth(units.getAType())) {
@@ -81,8 +81,7 @@ struct MatrixLayout : Chunks {
     block = {tile[0] / fragment[0], tile[1] / fragment[1]};
     // Fewer subgroups share more loads, but a GPU needs some to switch between.
     while (grid[0] * grid[1] < most &&
-           block[0] * block[1] >
-               (grid[0] * grid[1] < TUNE("MINSG", 4) ? 1 : kMaxFragments)) {
+           block[0] * block[1] > (grid[0] * grid[1] < 4 ? 1 : kMaxFragments)) {
       unsigned side = block[1] >= block[0];
       block[side] /= 2, grid[side] *= 2;
     }
@@ -90,9 +89,13 @@ struct MatrixLayout : Chunks {
     for (auto [side, isAlong] : llvm::enumerate(isAlongSteps))
       isAlong = contraction.sides[side].isAlongSteps;
 
-    int64_t least = std::max(fragmentDepth, perQuad);
+    int64_t least = std::max(fragmentDepth, perQuad),
+            steps = mostSteps(op, loopsOf(op));
+    // A product that was split has few results, and so is bound by its loads.
+    // It takes deeper chunks, in one slot, so that as many workgroups fit.
+    bool isSplit = partStepsOf(op);
     depth = std::max<int64_t>(
-        llvm::bit_floor(uint64_t(TUNE("FLIGHT", kQuadsInFlight) * perQuad *
+        llvm::bit_floor(uint64_t((kQuadsInFlight << isSplit) * perQuad *
                                  threads / (tile[0] + tile[1]))),
         least);
     while (depth > least &&
@@ -100,10 +103,10 @@ struct MatrixLayout : Chunks {
       depth /= 2;
     int64_t room = target.limits().getMaxComputeSharedMemorySize() / 16;
     fit(room, least, [&] { return quads(); });
-    if (TUNE("SLOTS", 2) == 1)
+    if (isSplit)
       slots = 1;
     // A thinner tile would be too shallow to hide its loads.
-    isPossible = most >= 1 && tile[1] <= TUNE("THIN", 4) * tile[0] &&
+    isPossible = most >= 1 && tile[1] <= 4 * tile[0] &&
                  block[0] * block[1] <= kMaxFragments &&
                  std::max(quads(), resultQuads()) <= room;
   }
@@ -132,8 +135,8 @@ struct MatrixLayout : Chunks {
 class MatrixTiles : MatrixLayout {
 public:
   MatrixTiles(Tiles &tiles, Units units, Extent tile)
-      : MatrixLayout(tiles.contraction, tiles.context.target,
-                     tiles.nest.mostSteps, units, tile),
+      : MatrixLayout(tiles.op, tiles.contraction, tiles.context.target, units,
+                     tile),
         tiles(tiles), e(tiles.e), units(units),
         element(signless(units.getAType())), total(signless(units.getCType())),
         thread(threadNumber(e)) {
@@ -399,8 +402,7 @@ static Extent leastTile(Units units) {
 bool suitsMatrixUnits(linalg::LinalgOp op, const Target &target) {
   Contraction contraction = *Contraction::match(op, loopsOf(op));
   Units units = chooseUnits(op, contraction, target);
-  return units && MatrixLayout(contraction, target, mostSteps(op, loopsOf(op)),
-                               units, leastTile(units))
+  return units && MatrixLayout(op, contraction, target, units, leastTile(units))
                       .isPossible;
 }
 
@@ -408,10 +410,8 @@ Launch emitMatrixTiles(Tiles &tiles, Indexer &indexer) {
   const Target &target = tiles.context.target;
   Units units = chooseUnits(tiles.op, tiles.contraction, target);
   Extent tile = tiles.chooseTile(leastTile(units), kLoadCost, [&](Extent tile) {
-    return MatrixLayout(tiles.contraction, target, tiles.nest.mostSteps, units,
-                        tile)
-               .isPossible &&
-           tile[0] * tile[1] <= TUNE("AREA", 1 << 14);
+    return MatrixLayout(tiles.op, tiles.contraction, target, units, tile)
+        .isPossible;
   });
   return MatrixTiles(tiles, units, tile).emit(indexer);
 }

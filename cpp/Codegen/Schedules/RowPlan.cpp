@@ -6,8 +6,6 @@ namespace mlir::spirv_ext {
 constexpr double kBusyThreads = 1 << 17;
 /// The elements of its row that a thread likes to have in registers.
 constexpr int64_t kOwnTerms = 16;
-/// The most that a term costs if it has no function and no division.
-constexpr int64_t kLightTerm = 20;
 /// A smaller team could not load whole blocks.
 constexpr int64_t kLeastStagingTeam = kBlockTerms / kQuad;
 
@@ -93,11 +91,11 @@ private:
     setRowWidth(last.chunk > 1 ? std::min<int64_t>(last.chunk, 8)
                                : 32 / narrowestBits());
     double teams = rows() / plan.rowWidth / std::max<int64_t>(fewLines, 1);
-    int64_t threads = TUNE("ATHREADS", 256);
+    int64_t threads = 256;
     // Eight teams load a whole line of the cache.
-    int64_t size = std::min(
-        {powerOfTwoFor(kBusyThreads / teams), blockTakers(),
-         threads / std::min<int64_t>(powerOfTwoFor(teams), TUNE("ATEAMS", 8))});
+    int64_t size =
+        std::min({powerOfTwoFor(kBusyThreads / teams), blockTakers(),
+                  threads / std::min<int64_t>(powerOfTwoFor(teams), 8)});
     setTeams(size,
              size == 1 ? 64 : std::min(threads, size * powerOfTwoFor(teams)));
     plan.together = 1;
@@ -111,17 +109,16 @@ private:
       plan.rowWidth = std::min(plan.rowWidth, kQuad);
       return;
     }
-    setRowWidth(TUNE("FWIDTH", 2));
-    setTeams(std::min<int64_t>(blockTakers(), TUNE("FTEAM", 32)),
-             TUNE("FTHREADS", 256));
-    plan.together = std::min<int64_t>(plan.teamSize, TUNE("FTOGETHER", 2));
+    setRowWidth(2);
+    setTeams(std::min<int64_t>(blockTakers(), 32), 256);
+    plan.together = std::min<int64_t>(plan.teamSize, 2);
   }
 
   /// Several rows at once share the loads of what they have in common. Those
   /// loads stride by a chunk, so the longest chunk needs more rows to pay.
   void shareInput() {
     if (last.hasSharedInput)
-      setRowWidth(last.chunk < 32 ? TUNE("SHARE", 2) : 8);
+      setRowWidth(last.chunk < 32 ? 2 : 8);
   }
 
   void planFree() {
@@ -137,19 +134,18 @@ private:
         narrowestBits() < 32 && last.chunk > 1 && length == 1 &&
         constantOf(last.nest.reductionShape.back()).value_or(0) % last.chunk ==
             0;
-    if (isNarrow || !last.fold || TUNE("DIRECT", 0)) {
+    if (isNarrow || !last.fold) {
       shareInput();
       // A small team waits less for its leader.
       int64_t filling =
           powerOfTwoFor(kBusyThreads / 2 * plan.rowWidth / rows());
-      return setTeams(
-          std::min(blockTakers(), TUNE("TEAM", std::max<int64_t>(filling, 32))),
-          TUNE("THREADS", 64));
+      return setTeams(std::min(blockTakers(), std::max<int64_t>(filling, 32)),
+                      32);
     }
     setTeams(std::clamp<int64_t>(powerOfTwoFor(double(steps) / kOwnTerms),
-                                 kLeastStagingTeam, TUNE("STEAM", 256)),
+                                 kLeastStagingTeam, 256),
              64);
-    stageTerms(TUNE("STERMS", kOwnTerms));
+    stageTerms(kOwnTerms);
   }
 
   /// For a norm whose row fits the registers of a team: each element is loaded
@@ -164,7 +160,7 @@ private:
     // While a team waits for its leader, others must keep the memory busy. With
     // light terms there are registers for twice as many rows.
     bool isDoubled = !areFree() && all([](RowLoop &loop) {
-      return loop.fused.cost <= kLightTerm;
+      return loop.fused.cost < kFunctionCost;
     });
     setTeams(std::clamp<int64_t>(
                  powerOfTwoFor(double(size) / (kOwnTerms << isDoubled)),

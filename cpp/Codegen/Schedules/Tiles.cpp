@@ -32,8 +32,8 @@ Extent Tiles::chooseTile(Extent least, double loadCost,
     for (int64_t columns = least[1]; columns <= kLargestTile; columns *= 2) {
       double workgroups = batches * tilesOf(0, rows) * tilesOf(1, columns);
       double time =
-          std::ceil(workgroups / (nest.parts == 1 ? TUNE("UNITS", kComputeUnits)
-                                                  : TUNE("PUNITS", 256))) *
+          std::ceil(workgroups /
+                    (nest.parts == 1 ? TUNE("UNITS", kComputeUnits) : 256)) *
           (rows * columns + loadCost * (rows + columns));
       if (time < leastTime && isPossible({rows, columns}))
         best = {rows, columns}, leastTime = time;
