@@ -14,8 +14,9 @@ from ._drivers.driver import Candidate, Driver
 from ._drivers.faults import Fault
 from ._drivers.probes import FMA_ROUNDS_ONCE, KEEPS_SUBNORMALS, Probe, probe_binary
 from ._errors import ArgumentTypeError, ArgumentValueError, DeviceError, UnfitDeviceError
-from ._execution.connection import Connection
+from ._execution.connection import Connection, Transfers
 from ._execution.module import Module
+from ._execution.pool import MemoryUse
 from ._format.dlpack import to_numpy
 from ._format.exact_fma import find_polynomial_steps, with_exact_fma
 from ._format.values import device_dtype, to_sizes
@@ -124,6 +125,18 @@ class Device:
         """Whether the driver has given the device up, so that it must be opened again."""
         return self._connection.resources.driver.is_lost
 
+    @property
+    def memory(self) -> MemoryUse:
+        """The bytes that are `in_use`, their `peak`, and those `reserved` from the driver."""
+        with self._connection.lock:
+            self._connection.driver()
+            return self._connection.pool.use()
+
+    @property
+    def transferred(self) -> Transfers:
+        """The bytes of arrays that have gone `to_device` and `to_host` so far."""
+        return self._connection.transferred
+
     def load(self, program: Program, weights: WeightSource = None) -> Mapping[str, Kernel]:
         """Return a program's kernels by name. The driver compiles each at its first launch.
 
@@ -153,8 +166,9 @@ class Device:
     def _load(self, program: Program, weights: WeightSource) -> Mapping[str, Kernel]:
         connection, descriptions = self._connection, program._description.kernels.items()
         spirv = self._round_polynomials_once(program.spirv)
-        module = Module(connection, spirv, upload_weights(connection, program, weights))
+        memories = upload_weights(connection, program, weights)
         with connection.lock:
+            module = Module(connection, spirv, memories)
             module.check(entry for _, kernel in descriptions for entry in kernel.entry_points)
         return _Kernels({name: Kernel(module, kernel) for name, kernel in descriptions})
 
@@ -162,13 +176,37 @@ class Device:
         """Copy an array of NumPy, or of any library with DLPack, to the device."""
         host = array.numpy() if isinstance(array, DeviceArray) else to_numpy(array)
         dtype = device_dtype(host.dtype)
-        return DeviceArray(self._connection, self._connection.upload(host), host.shape, dtype)
+        with self._connection.lock:
+            memory = self._connection.upload(host)
+        return DeviceArray(self._connection, memory, host.shape, dtype)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """Allocate an array on the device, with undefined content."""
         sizes, dtype = to_sizes(shape, "shape"), device_dtype(dtype)
-        lease = self._connection.allocate(self._connection.buffer_size(sizes, dtype))
-        return DeviceArray(self._connection, lease, sizes, dtype)
+        connection = self._connection
+        with connection.lock:
+            memory = connection.allocate(connection.buffer_size(sizes, dtype))
+        return DeviceArray(connection, memory, sizes, dtype)
+
+    def synchronize(self) -> None:
+        """Wait for all that was submitted.
+
+        Raises:
+            KernelAssertionError: A `cf.assert` has failed since the last wait.
+        """
+        with self._connection.lock:
+            self._connection.wait()
+
+    def release_memory(self) -> None:
+        """Wait, and give the driver all the pool's blocks that hold no array."""
+        with self._connection.lock:
+            self._connection.driver().finish()
+            self._connection.pool.release()
+
+    def reset_peak_memory(self) -> None:
+        """Start `memory.peak` again, from what is in use."""
+        with self._connection.lock:
+            self._connection.pool.reset_peak()
 
     def close(self) -> None:
         """Release the device, with all its arrays and kernels. Any later use of them raises."""

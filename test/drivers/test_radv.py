@@ -6,6 +6,7 @@ import pytest
 
 import mlir_spirv_ext
 from mlir_spirv_runtime._drivers.vulkan.api import ffi, lib
+from mlir_spirv_runtime._drivers.vulkan.descriptors import Descriptors
 from mlir_spirv_runtime._drivers.vulkan.driver import physical_devices
 from mlir_spirv_runtime._drivers.vulkan.pipelines import create_module, create_pipeline
 
@@ -29,7 +30,10 @@ def test_an_example_compiles(radv, example, target):
     program = mlir_spirv_ext.compile(example, features.target() if target == "its own" else target)
     features.check(program, keeps_subnormals=lambda: False)
     module = create_module(program.spirv)
+    descriptors = Descriptors(device, physical.updates_after_bind)
     for kernel in program._description.kernels.values():
         for entry_point in kernel.entry_points:
-            create_pipeline(physical, device, module, entry_point).destroy()
+            layout = descriptors.layout(entry_point.bindings)
+            create_pipeline(physical, device, layout, module, entry_point).destroy()
+    descriptors.close()
     module.destroy()

@@ -1,12 +1,13 @@
-"""What a driver is given to do: a flat list of commands on regions of buffers."""
+"""What a driver is given to do: dispatches on regions of memory."""
 
+import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from .._format.description import EntryPoint
 
-FETCH_BYTES = 8
+pack_range = struct.Struct("QQQ").pack  # A buffer's number, an offset and a size.
 
 
 @dataclass(eq=False, slots=True)
@@ -16,74 +17,55 @@ class Resource:
     handle: Any
     destroy: Callable[[], None]
     size: int = 0  # In bytes for a buffer, which is never empty.
+    number: int = 0  # A buffer's handle as an integer, where it is one.
+
+
+class Memory:
+    """A range of a buffer. Its pool takes the range back when this is collected."""
+
+    __slots__ = ("__weakref__", "buffer", "offset", "packed", "size")
+
+    def __init__(self, buffer: Resource, offset: int, size: int) -> None:
+        self.buffer = buffer
+        self.offset = offset
+        self.size = size
+        self.packed = pack_range(buffer.number, offset, size)  # As Vulkan binds it.
 
 
 @dataclass(eq=False, slots=True)
 class Pipeline:
-    """An entry point as commands name it. It is compiled before the first of them is launched."""
+    """An entry point as dispatches name it. It is compiled before the first is launched."""
 
     entry_point: EntryPoint
     handle: Any = None
 
 
 class Region(NamedTuple):
-    buffer: Resource
-    offset: int
-    size: int
+    """A part of one of the memories that come with each run of a launch."""
+
+    slot: int
+    offset: int = 0
+    size: int = 0  # 0 for all of that memory.
 
 
-# A region whose buffer may be a slot: a position among the buffers that come with each run.
-OpenRegion: TypeAlias = tuple[Resource | int, int, int]
-
-
-# Commands name regions by their positions in the launch.
 class Dispatch(NamedTuple):
     pipeline: Pipeline
-    regions: tuple[int, ...]
-    words: tuple[int, ...]  # The parameters that are passed directly.
-    grid: tuple[int, ...]
+    regions: tuple[Region, ...]
+    setting: int  # Its position among the settings that come with each run.
     place: str | None  # In the source, for profiles.
 
 
-class Copy(NamedTuple):
-    source: int
-    target: int
-
-    def is_in_place(self, regions: Sequence[Region]) -> bool:
-        """Tell whether `out` is the argument that the result updates, so nothing has to move."""
-        return regions[self.source] == regions[self.target]
-
-
-class Write(NamedTuple):
-    """Puts a few words at the start of a region."""
-
-    target: int
-    content: bytes
-
-
-class Fetch(NamedTuple):
-    """Brings the first `FETCH_BYTES` of a region to the host, as a part of the launch."""
-
-    source: int
-
-
-Command: TypeAlias = Dispatch | Copy | Write | Fetch
+# For some dispatches, the parameters that are passed directly, and the grid.
+Settings: TypeAlias = Sequence[tuple[tuple[int, ...], tuple[int, ...]]]
 
 
 @dataclass(eq=False, slots=True)
 class Launch:
-    """Commands, each of which sees the writes of those before.
+    """Dispatches, each of which sees the writes of those before.
 
-    It compares by identity, so that a cache key costs the same for one command as for thousands.
+    It holds only what is the same in every run. If there are several dispatches, no two slots may
+    have the same memory unless both are only read.
     """
 
-    commands: Sequence[Command]
-    regions: Sequence[OpenRegion]
-    # The driver's, for what holds whatever the parameters are. Launches that differ in no more share it.
-    notes: dict[object, Any] = field(default_factory=dict)
-
-    def resolve(self, buffers: Sequence[Resource]) -> list[Region]:
-        return [
-            Region(buffers[buffer] if isinstance(buffer, int) else buffer, offset, size)
-            for buffer, offset, size in self.regions
-        ]
+    dispatches: Sequence[Dispatch]
+    groups: Sequence[Sequence[Dispatch]] | None = None  # For a driver that sorts them.

@@ -2,16 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._errors import DeviceError
 from .._format.description import EntryPoint
 from .._format.values import Bytes
-from .commands import Launch, Resource
+from .commands import Launch, Memory, Pipeline, Resource, Settings
 from .features import Features
-
-_MAX_RECORDINGS = 256
-_MAX_RECORDED_COMMANDS = 1 << 15
 
 
 class OutOfMemoryError(DeviceError):
@@ -19,35 +16,23 @@ class OutOfMemoryError(DeviceError):
 
 
 class Driver(ABC):
-    """An open device. Calls are made one at a time, and return when their work is done.
+    """An open device, with one stream of work in which each piece sees the writes of those before.
 
-    Two things may come during another call: `create_pipeline`, if `compiles_in_parallel`; and
-    `Resource.destroy`, for a resource that the call does not use, but never during `create_buffer`.
+    `write`, `read` and `submit` add to the stream, and wait only if much is queued already. Calls
+    are made one at a time, except for `create_pipeline` if `compiles_in_parallel`.
 
-    Ctrl-C may end a call between any two lines. So state changes in an order that leaves it sound
-    at each step, and the worst outcome is an object that lives until the device is closed.
+    Ctrl-C may end a call between any two lines, and ends any wait. So state changes in an order
+    that leaves it sound at each step. Earlier work is never lost, and the worst outcome is an
+    object that lives until the device is closed.
     """
 
     features: Features
     compiles_in_parallel = False
+    is_lost = False  # Whether the device has failed for good.
 
-    def __init__(self) -> None:
-        self._recordings: dict[tuple[object, ...], Any] = {}  # By launch and buffers.
-        self._recorded_commands = 0
-
-    @property
-    @abstractmethod
-    def is_lost(self) -> bool:
-        """Whether the device has failed for good."""
-
-    @property
-    @abstractmethod
-    def is_busy(self) -> bool:
-        """Whether work may still run, as it does after Ctrl-C, so that nothing may be destroyed."""
-
-    @abstractmethod
-    def finish(self) -> None:
-        """Wait until the device is not busy."""
+    def keeps_recording(self, dispatches: int) -> bool:
+        """Tell whether so long a launch is much quicker to submit if its settings repeat."""
+        return False
 
     @abstractmethod
     def create_buffer(self, size: int) -> Resource: ...
@@ -63,49 +48,37 @@ class Driver(ABC):
     def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource: ...
 
     @abstractmethod
-    def write(self, buffer: Resource, source: Bytes) -> None: ...
+    def copier(self) -> Pipeline:
+        """Return a pipeline that does what `copy_kernel` does."""
 
     @abstractmethod
-    def read(self, buffer: Resource, destination: Bytes) -> None: ...
+    def retire(self, resource: Resource) -> None:
+        """Destroy a resource, as soon as no work that was submitted so far can use it."""
 
     @abstractmethod
-    def run(self, launch: Launch, buffers: Sequence[Resource]) -> None: ...
+    def write(self, memory: Memory, offset: int, source: Bytes) -> None:
+        """The caller may change `source` as soon as this returns."""
 
     @abstractmethod
-    def time(self, launch: Launch, buffers: Sequence[Resource], repeat: int) -> list[float]:
+    def read(self, memory: Memory, offset: int, destination: Bytes) -> None:
+        """`destination` is filled by the time that `finish` returns."""
+
+    @abstractmethod
+    def submit(self, launch: Launch, settings: Settings, memories: Sequence[Memory]) -> None: ...
+
+    @abstractmethod
+    def time(
+        self, launch: Launch, settings: Settings, memories: Sequence[Memory], repeat: int
+    ) -> list[float]:
         """Run `repeat` times, back to back, and return the seconds that each run took."""
 
     @abstractmethod
-    def fetched(self, index: int) -> int:
-        """Return the unsigned value that a `Fetch` of the last launch brought to the host."""
+    def finish(self) -> None:
+        """Wait for all work."""
 
     @abstractmethod
     def close(self) -> None:
-        """Release the device. Every resource is already destroyed."""
-
-    @abstractmethod
-    def _record(self, launch: Launch, buffers: Sequence[Resource]) -> Any:
-        """Do all the work of a launch that need not be done again when it is repeated."""
-
-    @abstractmethod
-    def _recycle(self) -> None:
-        """Take back all that `_record` has made."""
-
-    def _recording_of(self, launch: Launch, buffers: Sequence[Resource]) -> Any:
-        key = (launch, *buffers)
-        recording = self._recordings.get(key)
-        if recording is None:
-            self._recorded_commands += len(launch.commands)
-            if (
-                len(self._recordings) >= _MAX_RECORDINGS
-                or self._recorded_commands > _MAX_RECORDED_COMMANDS
-            ):
-                # Starting afresh is rare, and a pool that is only ever reset cannot fragment.
-                self._recordings.clear()
-                self._recorded_commands = len(launch.commands)
-                self._recycle()
-            recording = self._recordings[key] = self._record(launch, buffers)
-        return recording
+        """Release the device. It is finished or lost, and every resource is retired."""
 
 
 class Candidate(NamedTuple):

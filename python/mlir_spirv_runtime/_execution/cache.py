@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import TypeVar
 
 _T = TypeVar("_T")
-_MAX_ENTRIES = 64
+_MAX_ENTRIES = 256
 _MAX_COST = 1 << 16
 
 

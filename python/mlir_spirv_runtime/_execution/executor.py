@@ -1,192 +1,213 @@
-"""Plans the calls of one kernel, and runs them."""
+"""Plans the calls of one kernel, and submits them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._drivers.commands import Fetch, Launch, Resource
-from .._drivers.driver import Driver
-from .._errors import ArgumentValueError, KernelAssertionError
+from .._drivers.commands import Launch, Memory, Resource, Settings
+from .._errors import ArgumentValueError
 from .._format.description import KernelDescription, count_arrays
-from .arena import Arena
+from .._format.values import Shape
+from .assertions import Flag
 from .cache import BoundedCache
+from .connection import PADDING
 from .module import Module
-from .profile import DispatchTime, profile
-from .replay import Tape, replay, replayable_scalars
-from .resources import Lease
 from .segments import Segment, Storage
-from .trace import NO_FAILURE, Call, PreparedKernel, Result, Trace
+from .tape import Call, Formula, value_of
+from .trace import Numbers, Submit, Trace
 
-_Runner: TypeAlias = Callable[[Driver, Launch, Sequence[Resource]], object]
-"""Stands in for `Driver.run`."""
+Runner: TypeAlias = Callable[[Launch, Settings, Sequence[Memory]], object]
+"""Stands in for `Driver.submit`."""
+
+_MAX_TEMPLATES, _MAX_TEMPLATE_COST = 16, 1 << 16
+_READ_BYTES = 8
+_NOTHING = Memory(Resource(None, lambda: None), 0, 0)  # For a result that a later segment makes.
 
 
 class Plan(NamedTuple):
     call: Call
     segment: Segment | None  # All of the call, unless it must be traced again as it runs.
-    results: list[Result] | None  # None if they may depend on data.
+    numbers: Numbers | None  # Of its last segment. None if they may depend on data.
 
 
-class Rerun(NamedTuple):
-    """A whole call, with the buffers that it had."""
+class _Template(NamedTuple):
+    """A trace, for all calls with its grid and its results in place that fit its formula."""
 
-    launch: Launch
-    buffers: Sequence[Resource]
-    arena_generation: int
+    call: Call
+    segment: Segment
+    formula: Formula
+
+
+class TemporaryUse(NamedTuple):
+    """The most bytes that a segment has had for its temporaries, and live in them at once."""
+
+    reserved: int
+    live_peak: int
 
 
 class Executor:
-    """Its user holds the connection's lock.
-
-    A call's `leases` are those of its array arguments and then of its results. A result that is
-    None is allocated here.
-    """
+    """Its user holds the connection's lock."""
 
     def __init__(self, module: Module, description: KernelDescription) -> None:
+        self.temporary_use = TemporaryUse(0, 0)
         self._module = module
         self._description = description
         self._connection = module.connection
         self._first_result = count_arrays(description.arguments)
-        self.arena = Arena(module.connection)
-        self._constants: list[Lease] = []
-        self._prepared: PreparedKernel | None = None
+        self._fixed: list[Memory] | None = None  # The constants and the weights.
+        # A call that waits has a flag of its own, so that Ctrl-C leaves no failure for later.
+        self._flags: dict[bool, Flag] = {}
+        self._templates: list[_Template] = []  # The newest first.
         # By content, so that the driver knows a segment that a loop or a later call repeats.
         self._launches: BoundedCache[Launch] = BoundedCache()
-        self._replayable_scalars = replayable_scalars(description)
-        self._traces: BoundedCache[tuple[Segment, list[Result], Tape]] = BoundedCache()
 
     def plan(self, call: Call) -> Plan:
         """Take every step that needs no data, so that a failed check launches nothing."""
-        kernel = self._prepare()
-        if self._description.has_reads:
-            return Plan(call, None, None)
-        replayable = self._replayable_scalars
-        key = (call.grid, *(fact for at, fact in enumerate(call.facts) if at not in replayable))
-        if key in self._traces:
-            (launch, placement, result_sizes), results, tape = self._traces[key]
-            launch = replay(launch, tape, call.facts)
-            return Plan(call, Segment(launch, placement, result_sizes), results)
+        for traced, segment, formula in self._templates:
+            if traced.in_place == call.in_place and traced.grid == call.grid:
+                numbers = formula.evaluate(call.shapes, call.scalars)
+                if numbers:
+                    return Plan(call, segment, Numbers._make(numbers))
+        return Plan(call, None, None) if self._description.has_reads else self._trace_whole(call)
+
+    def flag(self, *, waits: bool) -> Flag | None:
+        """Return the assertion flag for a call. One that `waits` must pass it to that wait."""
+        kernel, connection = self._description, self._connection
+        if not kernel.assertions:
+            return None
+        is_new = waits not in self._flags
+        flag = self._flags.get(waits) or Flag(
+            connection.allocate(PADDING), kernel.name, kernel.assertions
+        )
+        if waits or is_new:
+            flag.clear(connection.driver())
+            self._flags[waits] = flag
+        if not waits:
+            connection.unchecked[flag] = None
+        return flag
+
+    def run(
+        self, plan: Plan, memories: list[Any], flag: Flag | None, runner: Runner
+    ) -> Sequence[Shape]:
+        """Submit a call, and return the shapes of its results.
+
+        `memories` are those of its array arguments and then of its results. A result that is None
+        is allocated here.
+        """
+        fixed = self._fixed_memories() if self._fixed is None else self._fixed
+        others = [*fixed, flag.memory] if flag else fixed
+        call, segment, numbers = plan
+        if segment is None or numbers is None:
+            return self._stream(call, memories, others, flag, runner)
+        self._launch(segment, numbers, memories, others, runner)
+        return numbers.result_shapes
+
+    def _fixed_memories(self) -> list[Memory]:
+        if self._fixed is None:
+            kernel = self._description
+            constants = (np.frombuffer(content, np.uint8) for content in kernel.constants)
+            weights = (self._module.weights[name] for name, _ in kernel.weights)
+            self._fixed = [*map(self._connection.upload, constants), *weights]
+        return self._fixed
+
+    def _trace(self, call: Call, submit: Submit, earlier_traces: int | None) -> Trace:
+        kernel = self._description
+        sizes = [each.size for each in self._fixed_memories()] + [PADDING] * bool(kernel.assertions)
+        return Trace(self._module, kernel, call, sizes, submit, earlier_traces=earlier_traces)
+
+    def _trace_whole(self, call: Call) -> Plan:
         is_whole = True
 
-        def discard(_segment: Segment) -> int:
+        def discard(*_: object) -> int:
             nonlocal is_whole
             is_whole = False
             return 0
 
-        trace = Trace(kernel, call, discard)
-        segment, results = trace.run()
-        if replayable and is_whole and trace.tape is not None:
-            cost = len(segment.launch.commands) + len(trace.tape)
-            self._traces.add(key, (segment, results, trace.tape), cost)
-        return Plan(call, segment if is_whole else None, results)
+        segment, numbers, formula = self._trace(call, discard, len(self._templates)).run()
+        if not is_whole:
+            return Plan(call, None, numbers)
+        self._note_use(segment)
+        if formula:
+            templates = [_Template(call, segment, formula), *self._templates][:_MAX_TEMPLATES]
+            costs = [len(each.segment.launch.dispatches) + len(each.formula) for each in templates]
+            while sum(costs) > _MAX_TEMPLATE_COST and len(costs) > 1:
+                costs.pop()
+            self._templates = templates[: len(costs)]
+        return Plan(call, segment, numbers)
 
-    def run(self, plan: Plan, leases: list[Any], runner: _Runner | None = None) -> list[Result]:
-        _, segment, results = plan
-        if segment is None or results is None:
-            return self._stream(plan.call, leases, runner)
-        self._launch(segment, leases, runner)
-        return results
-
-    def rerun_of(self, segment: Segment, leases: list[Any]) -> Rerun:
-        buffers = self._buffers(segment, leases, continues=False)
-        return Rerun(segment.launch, buffers, self.arena.generation)
-
-    def rerun(self, rerun: Rerun) -> bool:
-        """Run a call again, unless its temporaries have moved. The caller keeps its arrays alive."""
-        launch, buffers, generation = rerun
-        if generation != self.arena.generation:
-            return False
-        driver = self._connection.driver()
-        driver.run(launch, buffers)
-        if self._description.assertions:
-            self._check_assertions(driver)
-        return True
-
-    def time(self, plan: Plan, leases: list[Any], repeat: int) -> tuple[list[Result], list[float]]:
-        """Return the seconds of each run too. Those of a run in segments are their sum."""
-        seconds: list[float] = []
-        is_whole = plan.segment is not None and plan.results is not None
-
-        def runner(driver: Driver, launch: Launch, buffers: Sequence[Resource]) -> None:
-            seconds.extend(driver.time(launch, buffers, repeat if is_whole else 1))
-
-        if is_whole:
-            return self.run(plan, leases, runner), seconds
-        for done in range(repeat):
-            results = self._stream(plan.call, leases.copy(), runner)
-            seconds[done:] = [sum(seconds[done:])]
-        return results, seconds
-
-    def profile(self, plan: Plan, leases: list[Any]) -> tuple[list[Result], list[DispatchTime]]:
-        times: list[DispatchTime] = []
-        return self.run(plan, leases, lambda *launch: times.extend(profile(*launch))), times
-
-    def _prepare(self) -> PreparedKernel:
-        if self._prepared is None:
-            kernel, module, connection = self._description, self._module, self._connection
-            pipelines = list(map(module.pipeline, kernel.entry_points))
-            constants = (np.frombuffer(content, np.uint8) for content in kernel.constants)
-            self._constants = list(map(connection.upload, constants))
-            leases = [*self._constants, *(module.weights[name] for name, _ in kernel.weights)]
-            fixed = {
-                number: Storage(lease.resource.size, lease.resource)
-                for number, lease in enumerate(leases, self._first_result + len(kernel.results))
-            }
-            self._prepared = PreparedKernel(
-                kernel, connection, module, self.arena, pipelines, fixed
-            )
-        return self._prepared
-
-    def _stream(self, call: Call, leases: list[Any], runner: _Runner | None) -> list[Result]:
+    def _stream(
+        self,
+        call: Call,
+        memories: list[Any],
+        others: list[Memory],
+        flag: Flag | None,
+        runner: Runner,
+    ) -> Sequence[Shape]:
         """Launch each segment as soon as it is traced."""
-        has_begun = False
+        connection = self._connection
 
-        def submit(segment: Segment) -> int:
-            nonlocal has_begun
-            launch = segment.launch
-            key = (*launch.commands, *launch.regions)
-            launch = self._launches.get(key) or self._launches.add(key, launch, len(key))
-            self._launch(segment._replace(launch=launch), leases, runner, continues=has_begun)
-            has_begun = True
-            fetches = sum(isinstance(command, Fetch) for command in launch.commands[-2:])
-            return self._connection.driver().fetched(fetches - 1) if fetches else 0
+        def submit(segment: Segment, numbers: Numbers, wanted: Storage | None) -> int:
+            key = tuple(segment.launch.dispatches)
+            launch = self._launches.get(key) or self._launches.add(key, segment.launch, len(key))
+            self._note_use(segment)
+            self._launch(segment._replace(launch=launch), numbers, memories, others, runner)
+            if wanted is None:
+                return 0
+            slot, fetched = wanted.slot, np.zeros(_READ_BYTES, np.uint8)
+            memory = self._own_memory(wanted) if slot is None else [*memories, *others][slot]
+            connection.driver().read(memory, 0, fetched)
+            connection.wait(flag)  # So that a loop cannot spin on meaningless data.
+            return int.from_bytes(fetched.tobytes(), "little")
 
-        last, results = Trace(self._prepare(), call, submit).run()
-        submit(last)
-        return results
-
-    def _provide(self, result_sizes: Mapping[int, int], leases: list[Any]) -> None:
-        for slot, size in result_sizes.items():
-            if leases[slot] is None:
-                leases[slot] = self._connection.resources.buffer(size)
-            elif leases[slot].resource.size < size:
-                position = slot - self._first_result
-                raise ArgumentValueError(f"out is too small for result {position}, of {size} bytes")
-
-    def _buffers(self, segment: Segment, leases: list[Any], *, continues: bool) -> list[Resource]:
-        self._provide(segment.result_sizes, leases)
-        buffers = [lease and lease.resource for lease in leases]
-        if segment.placement:
-            buffers += self.arena.reserve(segment.placement, keep_content=continues)
-        return buffers
+        segment, numbers, _ = self._trace(call, submit, None).run()
+        submit(segment, numbers, None)
+        return numbers.result_shapes
 
     def _launch(
         self,
         segment: Segment,
-        leases: list[Any],
-        runner: _Runner | None,
-        *,
-        continues: bool = False,
+        numbers: Numbers,
+        memories: list[Any],
+        others: list[Memory],
+        runner: Runner,
     ) -> None:
-        driver = self._connection.driver()
-        buffers = self._buffers(segment, leases, continues=continues)
-        (runner or type(driver).run)(driver, segment.launch, buffers)
-        if self._description.assertions:
-            self._check_assertions(driver)
+        """The blocks and the table are free again on return: the stream keeps the order."""
+        allocate = self._connection.pool.allocate
+        launch, carried, block_sizes, _ = segment
+        # They come first, so that no result cuts up the gap that they left in the last call.
+        own = [allocate(size, is_array=False) for size in block_sizes] if block_sizes else []
+        if carried:
+            own[:0] = map(self._own_memory, carried)
+        if numbers.rows:
+            own.append(self._table(numbers.rows))
+        for slot, size in numbers.result_sizes:
+            if memories[slot] is None:
+                memories[slot] = allocate(size)
+            elif memories[slot].size < size:
+                position = slot - self._first_result
+                raise ArgumentValueError(f"out is too small for result {position}, of {size} bytes")
+        slots = memories + others + own
+        if len(numbers.result_sizes) < len(memories) - self._first_result:
+            slots = [each or _NOTHING for each in slots]
+        runner(launch, numbers.settings, slots)
 
-    def _check_assertions(self, driver: Driver) -> None:
-        assertions = self._description.assertions
-        if (failed := driver.fetched(0) & NO_FAILURE) != NO_FAILURE:
-            is_known = failed < len(assertions)
-            raise KernelAssertionError(assertions[failed] if is_known else "an assertion failed")
+    def _own_memory(self, storage: Storage) -> Memory:
+        if storage.memory is None:
+            storage.memory = self._connection.pool.allocate(value_of(storage.size), is_array=False)
+        return storage.memory
+
+    def _table(self, rows: Sequence[tuple[int, ...]]) -> Memory:
+        alignment = self._connection.alignment
+        content = b"".join(
+            [struct.pack(f"<{len(row)}I{-4 * len(row) % alignment}x", *row) for row in rows]
+        )
+        table = self._connection.pool.allocate(len(content), is_array=False)
+        self._connection.driver().write(table, 0, np.frombuffer(content, np.uint8))
+        return table
+
+    def _note_use(self, segment: Segment) -> None:
+        carried = sum(value_of(storage.size) for storage in segment.carried)
+        use = carried + sum(segment.block_sizes), carried + segment.live_peak
+        self.temporary_use = TemporaryUse(*map(max, use, self.temporary_use))

@@ -4,14 +4,17 @@ from .._errors import ArgumentTypeError, ArgumentValueError
 from .._format.description import KernelDescription
 from .._format.elements import INDEX_LIMIT
 from .._format.values import Shape
+from .tape import Tape, Term, value_of
 
 
-def covering_grid(count: int, max_grid: Shape) -> Shape:
+def covering_grid(tape: Tape, count: Term, max_grid: Shape) -> tuple[Term, ...]:
     """Spread a count of workgroups over as few rows as hold it."""
-    if not 0 <= count <= max_grid[0] * max_grid[1]:
-        raise ArgumentValueError(f"the device cannot launch {count} workgroups")
-    rows = max(1, -(-count // max_grid[0]))
-    return (-(-count // rows), rows, 1)
+    width, height, _ = max_grid
+    if not 0 <= value_of(count) <= width * height:
+        raise ArgumentValueError(f"the device cannot launch {value_of(count)} workgroups")
+    rows = -(-value_of(count) // width)
+    tape.assume_between(max(0, (rows - 1) * width + 1), count, rows * width)
+    return (tape.apply("ceildiv", count, rows) if rows else 0, rows, 1)
 
 
 def chosen_grid(grid: Shape | None, kernel: KernelDescription, max_grid: Shape) -> Shape:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 
-from .._drivers.commands import Pipeline
+from .._drivers.commands import Memory, Pipeline
 from .._format.description import EntryPoint
 from .connection import Connection
 from .resources import Lease
@@ -16,11 +16,12 @@ from .resources import Lease
 class Module:
     """Its user holds the connection's lock."""
 
-    def __init__(self, connection: Connection, spirv: bytes, weights: Mapping[str, Lease]) -> None:
+    def __init__(self, connection: Connection, spirv: bytes, weights: Mapping[str, Memory]) -> None:
         self.connection = connection
         self.weights = weights
-        with connection.lock:
-            self._code = connection.resources.adopt(connection.driver().create_module(spirv))
+        driver = connection.driver()
+        connection.resources.settle()  # A program that is loaded often replaces another.
+        self._code = connection.resources.adopt(driver.create_module(spirv))
         self._pipelines: dict[EntryPoint, Pipeline] = {}
         self._compiled: list[Lease] = []
 
@@ -33,7 +34,12 @@ class Module:
         driver.features.refuse_if_lacking(lacking)
 
     def pipeline(self, entry_point: EntryPoint) -> Pipeline:
-        return self._pipelines.setdefault(entry_point, Pipeline(entry_point))
+        if entry_point not in self._pipelines:
+            self._pipelines[entry_point] = Pipeline(entry_point)
+        return self._pipelines[entry_point]
+
+    def owns(self, pipeline: Pipeline) -> bool:
+        return self._pipelines.get(pipeline.entry_point) is pipeline
 
     def compile(self, pipelines: Iterable[Pipeline]) -> None:
         """Have the driver compile those that it has not yet."""

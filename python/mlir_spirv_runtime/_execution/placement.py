@@ -12,9 +12,8 @@ import numpy as np
 
 class Lifetime(NamedTuple):
     size: int
-    first: int  # The first and the last command during which the temporary is live.
+    first: int  # The first and the last dispatch during which the temporary is live.
     last: int
-    address: int | None  # Set if it already holds data, and so cannot move.
 
 
 class Placement(NamedTuple):
@@ -24,25 +23,21 @@ class Placement(NamedTuple):
 
 
 def place(lifetimes: Sequence[Lifetime], block_limit: int) -> Placement:
-    order = sorted(
-        range(len(lifetimes)),
-        key=lambda index: (lifetimes[index].address is None, -lifetimes[index].size),
-    )
+    order = sorted(range(len(lifetimes)), key=lambda index: -lifetimes[index].size)
     addresses = [0] * len(lifetimes)
     block_sizes: list[int] = []
     starts, ends, firsts, lasts = np.empty((4, len(lifetimes)), np.int64)
     for count, index in enumerate(order):
-        size, first, last, address = lifetimes[index]
-        if address is None:
-            (rivals,) = ((firsts[:count] <= last) & (lasts[:count] >= first)).nonzero()
-            rivals = rivals[starts[rivals].argsort(kind="stable")]
-            # The start of the gap below each rival, and then of the free space above them all.
-            gaps = np.zeros(len(rivals) + 1, np.int64)
-            np.maximum.accumulate(ends[rivals], out=gaps[1:])
-            # A temporary that would cross into the next block starts there.
-            gaps = np.maximum(gaps, (gaps + (size - 1)) // block_limit * block_limit)
-            (fitting,) = (gaps[:-1] + size <= starts[rivals]).nonzero()
-            address = int(gaps[fitting[0] if len(fitting) else -1])
+        size, first, last = lifetimes[index]
+        (rivals,) = ((firsts[:count] <= last) & (lasts[:count] >= first)).nonzero()
+        rivals = rivals[starts[rivals].argsort(kind="stable")]
+        # The start of the gap below each rival, and then of the free space above them all.
+        gaps = np.zeros(len(rivals) + 1, np.int64)
+        np.maximum.accumulate(ends[rivals], out=gaps[1:])
+        # A temporary that would cross into the next block starts there.
+        gaps = np.maximum(gaps, (gaps + (size - 1)) // block_limit * block_limit)
+        (fitting,) = (gaps[:-1] + size <= starts[rivals]).nonzero()
+        address = int(gaps[fitting[0] if len(fitting) else -1])
         starts[count], ends[count] = address, address + size
         firsts[count], lasts[count] = first, last
         addresses[index] = address
@@ -53,8 +48,8 @@ def place(lifetimes: Sequence[Lifetime], block_limit: int) -> Placement:
 
 
 def _live_peak(lifetimes: Sequence[Lifetime]) -> int:
-    changes = [(first, size) for size, first, _, _ in lifetimes]
-    changes += [(last + 1, -size) for size, _, last, _ in lifetimes]
+    changes = [(first, size) for size, first, _ in lifetimes]
+    changes += [(last + 1, -size) for size, _, last in lifetimes]
     live = peak = 0
     for _, change in sorted(changes):
         live += change

@@ -1,10 +1,10 @@
 """Times a launch one dispatch at a time."""
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple
 
-from .._drivers.commands import Dispatch, Launch, Resource
+from .._drivers import copy_kernel
+from .._drivers.commands import Launch, Memory, Settings
 from .._drivers.driver import Driver
 
 
@@ -16,16 +16,14 @@ class DispatchTime(NamedTuple):
     seconds: float
 
 
-def profile(driver: Driver, launch: Launch, buffers: Sequence[Resource]) -> list[DispatchTime]:
-    """Have the same effect as `driver.run`."""
+def profile(
+    driver: Driver, launch: Launch, settings: Settings, memories: Sequence[Memory]
+) -> list[DispatchTime]:
+    """Have the same effect as `driver.submit`."""
     times = []
-    for _, group in groupby(launch.commands, lambda command: isinstance(command, Dispatch)):
-        commands = list(group)
-        if not isinstance(commands[0], Dispatch):
-            driver.run(Launch(commands, launch.regions), buffers)
-        for command in commands:
-            if isinstance(command, Dispatch):
-                (seconds,) = driver.time(Launch([command], launch.regions), buffers, 1)
-                name = command.pipeline.entry_point.name
-                times.append(DispatchTime(name, command.place, seconds))
+    for dispatch in launch.dispatches:
+        (seconds,) = driver.time(Launch([dispatch]), settings, memories, 1)
+        entry_point = dispatch.pipeline.entry_point
+        if entry_point is not copy_kernel.ENTRY_POINT:
+            times.append(DispatchTime(entry_point.name, dispatch.place, seconds))
     return times

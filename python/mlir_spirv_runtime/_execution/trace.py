@@ -1,94 +1,91 @@
-"""Interprets a kernel's steps for one call, and turns them into segments of commands."""
+"""Interprets a kernel's steps for one call, and turns them into segments of dispatches."""
 
-import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
-from .._drivers import commands
+from .._drivers import copy_kernel
+from .._drivers.commands import Settings
 from .._errors import ArgumentValueError, ProgramError
 from .._format import steps
-from .._format.description import MAX_DIRECT_PARAMETERS, KernelDescription
-from .._format.elements import Value
+from .._format.description import KernelDescription
+from .._format.elements import INDEX_LIMIT, Element
 from .._format.expressions import signed
-from .._format.values import DTYPES, DType, Shape
-from .arena import Arena
-from .arithmetic import Arithmetic
-from .connection import Connection
+from .._format.values import DTYPES, Shape, storage_bits
+from .connection import PADDING
 from .grid import chosen_grid, covering_grid
 from .module import Module
-from .replay import Tape
-from .segments import Segment, SegmentBuilder, Storage
+from .segments import Segment, SegmentBuilder, Storage, Terms
+from .tape import Call, Formula, Tape, Term, value_of, values_of
 
-NO_FAILURE = 0xFFFFFFFF  # In the assertion flag.
-MAX_SEGMENT_COMMANDS = 1 << 14  # A long loop runs in pieces, so that its memory is bounded.
-_MAX_TAPE_STEPS = 1 << 16
-
-
-class PreparedKernel(NamedTuple):
-    """What all calls of a kernel share."""
-
-    description: KernelDescription
-    connection: Connection
-    module: Module
-    arena: Arena
-    pipelines: Sequence[commands.Pipeline]  # By entry point.
-    fixed: Mapping[int, Storage]  # The constants and the weights, by buffer number.
+MAX_SEGMENT_DISPATCHES = 1 << 14  # A long loop runs in pieces, so that its memory is bounded.
+_VARIABLE_LIMIT = 1 << 1024  # A loop that squares a variable would fill the host's memory.
 
 
-class Call(NamedTuple):
-    """All that the steps can know of the arguments without the device."""
+class Numbers(NamedTuple):
+    """What a segment needs to run, and may differ from call to call."""
 
-    facts: Sequence[Any]  # The shape of each array and the bits of each scalar.
-    array_sizes: Sequence[int]  # Padded.
-    grid: Shape | None
-
-
-class Result(NamedTuple):
-    shape: Shape
-    dtype: DType
-    is_scalar: bool
+    settings: Settings
+    rows: Sequence[tuple[int, ...]]  # Of the table of parameters.
+    result_sizes: Sequence[tuple[int, int]]  # The slot and bytes of each that is allocated so far.
+    result_shapes: Sequence[Shape]  # After the last segment.
 
 
-# Takes a segment. If that ends in a "read" step, it runs it and returns the bits fetched last.
-Submit = Callable[[Segment], int]
+# Runs a segment. It is also given any storage whose first bytes it must then return.
+Submit = Callable[[Segment, Numbers, Storage | None], int]
 
 
 class Trace:
-    """A segment of a kernel with assertions fetches the flag, before the value of any "read"."""
+    """The slots of a call are its buffers' numbers, up to the first temporary."""
 
-    def __init__(self, kernel: PreparedKernel, call: Call, submit: Submit) -> None:
+    def __init__(
+        self,
+        module: Module,
+        kernel: KernelDescription,
+        call: Call,
+        fixed_sizes: Sequence[int],
+        submit: Submit,
+        *,
+        earlier_traces: int | None,
+    ) -> None:
+        """`fixed_sizes` are those of the constants, the weights and any assertion flag.
+
+        There is no formula if `earlier_traces` is None.
+        """
+        self._module = module
+        self._connection = module.connection
         self._kernel = kernel
         self._call = call
         self._submit = submit
-        self._arithmetic = Arithmetic(call.facts)
-        self._value = self._arithmetic.value
-        self.tape: Tape | None = []  # None once it is too long to keep.
-        self._buffers = dict(kernel.fixed)
-        for slot, size in enumerate(call.array_sizes):
+        self._tape = Tape(kernel.arguments, call, is_recording=earlier_traces is not None)
+        self._term = self._tape.term
+        self._arrays = [at for at, value in enumerate(kernel.arguments) if value.shape is not None]
+        self._results = range(len(self._arrays), len(self._arrays) + len(kernel.results))
+        self._updated_slots = {
+            self._results[result]: self._arrays.index(argument)
+            for result, argument in kernel.updates
+            if result in call.in_place
+        }
+        # The size of an argument is found only if it is copied.
+        self._buffers = {slot: Storage(0, slot) for slot in range(len(self._arrays))}
+        for slot, size in enumerate(fixed_sizes, self._results.stop):
             self._buffers[slot] = Storage(size, slot)
-        first_result = len(call.array_sizes)
-        self._results = range(first_result, first_result + len(kernel.description.results))
-        self._result_sizes: dict[int, int] = {}
+        self._result_sizes: dict[int, Term] = {}
         self._temporaries: dict[int, Storage] = {}
-        self._builder = SegmentBuilder(kernel.arena, self._results.stop)
-        self._dispatched: set[commands.Pipeline] = set()  # In this segment.
-        self._flag: Storage | None = None
-        if kernel.description.assertions:
-            self._flag = self._written([NO_FAILURE])
-            self._temporaries[self._results.stop + len(kernel.fixed)] = self._flag
+        slots = self._results.stop + len(fixed_sizes)
+        self._builder = SegmentBuilder(module, self._tape, slots, has_headroom=bool(earlier_traces))
 
-    def run(self) -> tuple[Segment, list[Result]]:
-        """Submit all segments but the last, and return that one with the results."""
-        self._run(self._kernel.description.steps)
-        values = enumerate(self._kernel.description.results)
-        results = [self._result(position, value) for position, value in values]
-        self._fetch(self._flag)
-        return self._end_segment(()), results
+    def run(self) -> tuple[Segment, Numbers, Formula | None]:
+        """Submit all segments but the last, and return that one."""
+        self._run(self._kernel.steps)
+        shapes = tuple(map(self._result_shape, range(len(self._results))))
+        segment, terms = self._end_segment((), shapes)
+        return segment, Numbers(*values_of(terms)), self._tape.formula(terms)
 
     def _run(self, block: steps.Steps) -> None:
         for action, path in block:
-            if len(self._builder.commands) >= MAX_SEGMENT_COMMANDS:
-                self._flush()
+            if len(self._builder) >= MAX_SEGMENT_DISPATCHES:
+                self._flush(None)
             try:
                 _HANDLERS[type(action)](self, action)
             except _UnallocatedError as error:
@@ -97,23 +94,15 @@ class Trace:
                     "allocated"
                 ) from None
 
-    def _flush(self, wanted: Storage | None = None) -> int:
-        self._fetch(self._flag)
-        self._fetch(wanted)
-        segment = self._end_segment(self._temporaries.values())
-        self._builder = SegmentBuilder(self._kernel.arena, self._results.stop)
-        return self._submit(segment)
+    def _flush(self, wanted: Storage | None) -> int:
+        segment, terms = self._end_segment(self._temporaries.values(), ())
+        return self._submit(segment, Numbers(*values_of(terms)), wanted)
 
-    def _end_segment(self, kept: Iterable[Storage]) -> Segment:
-        self._kernel.module.compile(self._dispatched)
-        self._dispatched.clear()
-        return self._builder.finish(kept, self._result_sizes)
-
-    def _note(self, step: steps.Set | steps.Check | steps.Dispatch) -> None:
-        if self.tape is not None and len(self.tape) < _MAX_TAPE_STEPS:
-            self.tape.append((step, len(self._builder.commands)))
-        else:
-            self.tape = None
+    def _end_segment(
+        self, kept: Iterable[Storage], shapes: tuple[Terms, ...]
+    ) -> tuple[Segment, tuple[object, ...]]:
+        segment, settings, rows = self._builder.finish(kept)
+        return segment, (settings, rows, tuple(self._result_sizes.items()), shapes)
 
     def _storage(self, buffer: int) -> Storage:
         storage = self._temporaries.get(buffer) or self._buffers.get(buffer)
@@ -121,52 +110,81 @@ class Trace:
             raise _UnallocatedError(buffer)
         return storage
 
-    def _define(self, buffer: int, size: int) -> Storage:
+    def _define(self, buffer: int, size: Term) -> Storage:
         if buffer in self._results:
             self._result_sizes[buffer] = size
-            storage = self._buffers[buffer] = Storage(size, buffer)
+            slot = self._updated_slots.get(buffer, buffer)
+            storage = self._buffers[buffer] = Storage(size, slot)
         else:
             storage = self._temporaries[buffer] = Storage(size)
         return storage
 
-    def _written(self, words: Sequence[int]) -> Storage:
-        """Return a new temporary that holds these words."""
-        storage = Storage(self._kernel.connection.buffer_size((len(words),), DTYPES["ui32"][0]))
-        content = struct.pack(f"<{len(words)}I", *words)
-        self._builder.commands.append(commands.Write(self._builder.use(storage), content))
-        return storage
+    def _buffer_size(self, shape: Terms, element: Element) -> Term:
+        tape, dtype = self._tape, DTYPES[element.name][0]
+        size = self._connection.buffer_size(values_of(shape), dtype)
+        if all(isinstance(each, int) for each in shape):
+            return size
+        count = reduce(lambda x, y: tape.apply("mul", x, y), shape)
+        for each in shape:
+            tape.assume_between(0, each, INDEX_LIMIT - 1)
+        bits = storage_bits(dtype)
+        most = min(INDEX_LIMIT - 1, 8 * self._connection.max_array_bytes // bits)
+        tape.assume_between(0, count, most)
+        units = tape.apply("ceildiv", count, 8 * PADDING // bits)
+        return tape.apply("mul", tape.apply("max", units, 1), PADDING)
 
-    def _fetch(self, storage: Storage | None) -> None:
-        if storage:
-            self._builder.commands.append(commands.Fetch(self._builder.use(storage)))
-
-    def _result(self, position: int, value: Value) -> Result:
-        shape, dtype = tuple(map(self._value, value.shape or ())), DTYPES[value.element.name][0]
-        size = self._result_sizes[self._results[position]]
-        if self._kernel.connection.buffer_size(shape, dtype) > size:
+    def _result_shape(self, position: int) -> Terms:
+        element, sizes, _ = self._kernel.results[position]
+        shape = tuple(map(self._term, sizes or ()))
+        needed, size = (
+            self._buffer_size(shape, element),
+            self._result_sizes[self._results[position]],
+        )
+        if value_of(needed) > value_of(size):
             raise ProgramError(
-                f"invalid launch description: result {position} of "
-                f"{self._kernel.description.name!r} has shape {shape}, but only {size} bytes"
+                f"invalid launch description: result {position} of {self._kernel.name!r} has "
+                f"shape {values_of(shape)}, but only {value_of(size)} bytes"
             )
-        return Result(shape, dtype, value.shape is None)
+        if needed is not size:
+            self._tape.assume(needed, "<=", size)
+        return shape
 
     def _set(self, step: steps.Set) -> None:
-        self._arithmetic.assign(step)
-        self._note(step)
+        terms = {variable: self._term(value) for variable, value in step.assignments}
+        for term in terms.values():
+            magnitude = abs(value_of(term))
+            if magnitude >= _VARIABLE_LIMIT:
+                raise ArgumentValueError("a size is far past the 32-bit index type")
+            most = max(magnitude, 1 << 64)
+            self._tape.assume_between(-most, term, most)
+        self._tape.variables.update(terms)
 
     def _check(self, step: steps.Check) -> None:
-        self._arithmetic.check(step)
-        self._note(step)
+        left, right = self._term(step.left), self._term(step.right)
+        x, y = value_of(left), value_of(right)
+        if not steps.RELATIONS[step.relation](x, y):
+            raise ArgumentValueError(f"{step.message} ({x} {step.relation} {y} is false)")
+        self._tape.assume(left, step.relation, right)
 
     def _allocate(self, step: steps.Allocate) -> None:
-        shape, dtype = tuple(map(self._value, step.shape)), DTYPES[step.element.name][0]
-        self._define(step.buffer, self._kernel.connection.buffer_size(shape, dtype))
+        shape = tuple(map(self._term, step.shape))
+        self._define(step.buffer, self._buffer_size(shape, step.element))
 
     def _copy(self, step: steps.Copy) -> None:
-        source = self._storage(step.source)
+        tape, source = self._tape, self._storage(step.source)
+        if step.source < len(self._arrays):
+            position = self._arrays[step.source]
+            axes = range(len(self._call.shapes[step.source]))
+            shape = tuple(self._term(("dim", position, axis)) for axis in axes)
+            source.size = self._buffer_size(shape, self._kernel.arguments[position].element)
         target = self._define(step.target, source.size)
-        builder = self._builder
-        builder.commands.append(commands.Copy(builder.use(source), builder.use(target)))
+        if source.slot is None or source.slot != target.slot:
+            threads = tape.apply("floordiv", source.size, copy_kernel.THREAD_BYTES)
+            workgroups = tape.apply("ceildiv", threads, copy_kernel.THREADS)
+            grid = covering_grid(tape, workgroups, self._connection.features.max_grid)
+            self._builder.add(
+                self._connection.driver().copier(), (source, target), (threads,), grid
+            )
 
     def _free(self, step: steps.Free) -> None:
         self._temporaries.pop(step.buffer, None)
@@ -178,39 +196,36 @@ class Trace:
         self._temporaries.update(zip(step.targets, moved, strict=True))
 
     def _dispatch(self, step: steps.Dispatch) -> None:
-        kernel, builder = self._kernel, self._builder
-        max_grid = kernel.connection.features.max_grid
+        max_grid = self._connection.features.max_grid
         try:
             if step.workgroups is None:
-                grid = chosen_grid(self._call.grid, kernel.description, max_grid)
+                grid: Terms = chosen_grid(self._call.grid, self._kernel, max_grid)
             else:
-                grid = covering_grid(self._value(step.workgroups), max_grid)
+                grid = covering_grid(self._tape, self._term(step.workgroups), max_grid)
         except ArgumentValueError as error:
             raise step.error(str(error)) from None
-        if 0 in grid:
-            return
-        words = self._arithmetic.words(step)
-        storages = list(map(self._storage, step.buffers))
-        if len(words) > MAX_DIRECT_PARAMETERS:
-            storages.append(self._written(words))
-            words = ()
-        elif words:
-            self._note(step)
-        regions = tuple(map(builder.use, storages))
-        pipeline = kernel.pipelines[step.entry_point]
-        self._dispatched.add(pipeline)
-        builder.commands.append(commands.Dispatch(pipeline, regions, words, grid, step.place))
+        if 0 not in grid:
+            words = tuple(self._word(step, self._term(each)) for each in step.parameters)
+            pipeline = self._module.pipeline(self._kernel.entry_points[step.entry_point])
+            storages = list(map(self._storage, step.buffers))
+            self._builder.add(pipeline, storages, words, grid, step.place)
+
+    def _word(self, step: steps.Dispatch, term: Term) -> Term:
+        if not -INDEX_LIMIT <= value_of(term) < 2 * INDEX_LIMIT:
+            raise step.error(f"a size of {value_of(term)} is past the 32-bit index type")
+        self._tape.assume_between(-INDEX_LIMIT, term, 2 * INDEX_LIMIT - 1)
+        return self._tape.apply("mod", term, 1 << 32)
 
     def _read(self, step: steps.Read) -> None:
         code, bits = self._flush(self._storage(step.buffer)), step.element.bits
-        self._arithmetic.variables[step.variable] = code & 1 if bits == 1 else signed(code, bits)
+        self._tape.variables[step.variable] = code & 1 if bits == 1 else signed(code, bits)
 
     def _if(self, step: steps.If) -> None:
-        self._run(step.then if self._value(step.condition) else step.otherwise)
+        self._run(step.then if self._tape.is_true(self._term(step.condition)) else step.otherwise)
 
     def _loop(self, step: steps.Loop) -> None:
         self._run(step.before)
-        while self._value(step.condition):
+        while self._tape.is_true(self._term(step.condition)):
             self._run(step.body)
             self._run(step.before)
 

@@ -25,6 +25,8 @@ class EntryPoint(NamedTuple):
     least_subgroup_size: int = 1
     subgroup_size: int | None = None  # If no other will do.
     matrix_products: tuple[tuple[int | str, ...], ...] = ()  # M, N, K, and the types of A, B and C.
+    # The runtime's own variant, whose direct parameters have moved to one more buffer.
+    has_moved_parameters: bool = False
 
 
 class KernelDescription(NamedTuple):

@@ -13,7 +13,7 @@ from .binary import HEADER_WORDS
 
 _NAME, _ENTRY_POINT, _FUNCTION, _CALL, _VARIABLE, _DECORATE = 5, 15, 54, 57, 59, 71
 _ABOUT_AN_ID = (_NAME, _DECORATE, 16, 331)  # With the two kinds of execution mode.
-_WORKGROUP, _STORAGE_BUFFER = 4, 12
+_ARRAY_CLASSES = 4, 9, 12  # Workgroup, PushConstant and StorageBuffer.
 # The access chains and OpArrayLength. The compiler reaches an array through no other instruction.
 _TAKES_AN_ARRAY = range(65, 69)
 
@@ -64,7 +64,7 @@ class EntryPointExtractor:
             if len(instruction) > 2:
                 self._owners[instruction[2]] = current
         variables = [each for opcode, each in self._preamble if opcode == _VARIABLE]
-        self._arrays = {each[2] for each in variables if each[3] in (_WORKGROUP, _STORAGE_BUFFER)}
+        self._arrays = {each[2] for each in variables if each[3] in _ARRAY_CLASSES}
 
     def extract(self, function: int) -> bytes:
         reached = [function]

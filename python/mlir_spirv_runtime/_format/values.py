@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes  # noqa: F401  # It teaches NumPy the names of its dtypes.
@@ -98,6 +98,25 @@ def from_bytes(content: bytes | memoryview, shape: Shape, dtype: str) -> Array:
     return np.frombuffer(content, np.uint8).view(dtype).reshape(shape)
 
 
+def scalar_converter(element: Element) -> Callable[[Any], int]:
+    """Return `scalar_bits` for one type, with a short cut for Python's own numbers."""
+    if integers := element.integers:
+        least, limit, mask = integers.start, integers.stop, (1 << element.bits) - 1
+        return lambda value: (
+            value & mask
+            if type(value) is int and least <= value < limit
+            else scalar_bits(value, element)
+        )
+    if element.name in ("f32", "f64"):
+        to_bytes = struct.Struct("<f" if element.bits == 32 else "<d").pack
+        return lambda value: (
+            int.from_bytes(to_bytes(value), "little")
+            if type(value) is float and abs(value) < 2.0**127
+            else scalar_bits(value, element)
+        )
+    return lambda value: scalar_bits(value, element)
+
+
 def scalar_bits(value: object, element: Element) -> int:
     """Return the bits of a scalar argument as an unsigned integer."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -126,8 +145,6 @@ def _float_bits(number: float, element: Element) -> int:
     """Round once, as `arith.truncf` and `arith.sitofp` do."""
     if isinstance(number, int):
         number = _integer_to_double(number, is_final=element.bits == 64)
-    if element.bits == 32 and abs(number) < 2.0**127:  # The usual case, ten times as fast.
-        return int.from_bytes(struct.pack("<f", number), "little")
     dtype = DTYPES[element.name][0]
     # ml_dtypes differs from the compiler on NaN where a format has none, and on zero likewise.
     if element.bits < 8 and math.isnan(number):

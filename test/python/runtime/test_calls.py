@@ -17,7 +17,6 @@ from mlir_spirv_runtime import (
     DeviceArray,
     DeviceError,
 )
-from mlir_spirv_runtime._drivers.driver import OutOfMemoryError
 
 SOURCE = """
 func.func @add(%x: tensor<?x?xf32>, %y: tensor<?x?xf32>) -> tensor<?x?xf32> {
@@ -390,23 +389,6 @@ def test_buffer_limit(vulkan):
     assert vulkan.empty(vulkan.max_array_bytes, np.uint8).nbytes == vulkan.max_array_bytes
     with pytest.raises(ArgumentValueError, match="past the buffer limit"):
         vulkan.empty(vulkan.max_array_bytes + 1, np.uint8)
-
-
-def test_spare_buffers_give_way_when_memory_runs_out(device, monkeypatch):
-    with Device.open(device.api) as fresh:
-        fresh.empty(1 << 20, np.uint8).close()
-        resources = fresh._connection.resources
-        create_buffer = resources.driver.create_buffer
-
-        def create_if_alone(size):
-            if resources._live:
-                raise OutOfMemoryError("out of memory")
-            return create_buffer(size)
-
-        monkeypatch.setattr(resources.driver, "create_buffer", create_if_alone)
-        fresh.empty(1 << 20, np.uint8).close()  # Takes the spare.
-        with fresh.empty(2 << 20, np.uint8), pytest.raises(DeviceError, match="out of memory"):
-            fresh.empty(1 << 20, np.uint8)
 
 
 def test_closed_and_foreign_arrays_raise(kernels, device):

@@ -238,12 +238,12 @@ def test_the_last_allocation_gives_an_error_until_an_array_is_freed(few_allocati
     with pytest.raises(DeviceError, match="all 8 allocations that the device allows"):
         device.empty(1, np.uint8)
     arrays.pop().close()
-    # The 60 MiB fit only if the gaps that the small arrays leave are joined again.
-    anchor = device.empty(1, np.uint8)
-    small = [device.empty((1 << 20) + 256 * n, np.uint8) for n in range(60)]
+    # The 30 MiB fit only if the gaps that the smaller arrays leave are joined again.
+    anchor = device.empty(2 << 20, np.uint8)
+    small = [device.empty((2 << 20) + 256 * n, np.uint8) for n in range(30)]
     for array in small[::2] + small[1::2]:
         array.close()
-    device.empty(60 << 20, np.uint8)
+    device.empty(30 << 20, np.uint8)
     with pytest.raises(DeviceError, match="all 8 allocations"):
         device.empty(80 << 20, np.uint8)
     anchor.close()

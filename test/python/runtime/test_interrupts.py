@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.descriptions import allocate, binary_of, dispatch, kernel
+from support.descriptions import RESULT, SCALAR, VECTOR, allocate, binary_of, dispatch, kernel
 
 import mlir_spirv_runtime
 from mlir_spirv_runtime import Device, Program
-from mlir_spirv_runtime._drivers import driver
-from mlir_spirv_runtime._execution import cache, resources
+from mlir_spirv_runtime._drivers.vulkan import queue, recordings, staging
+from mlir_spirv_runtime._execution import cache
 
 RUNTIME = str(Path(mlir_spirv_runtime.__file__).parent)
 # These keep no state from one call to the next.
-STATELESS = ("_format", "placement.py", "ordering.py", "arithmetic.py", "features.py", "grid.py")
+STATELESS = ("_format", "placement.py", "ordering.py", "features.py", "grid.py")
 
 
 class Interrupter:
@@ -59,14 +59,18 @@ class Interrupter:
 def test_an_interrupt_at_any_line_breaks_nothing(target, validation_log, monkeypatch):
     # Each cache and pool turns over within a few calls.
     monkeypatch.setattr(cache, "_MAX_ENTRIES", 2)
-    monkeypatch.setattr(driver, "_MAX_RECORDINGS", 3)
-    monkeypatch.setattr(resources, "_MAX_SPARE_BUFFERS", 2)
-    monkeypatch.setattr(sys, "unraisablehook", lambda _: None)  # From `__del__`.
+    monkeypatch.setattr(recordings, "_MAX_LAUNCHES", 1)
+    monkeypatch.setattr(queue, "_BATCH_COMMANDS", 3)
+    monkeypatch.setattr(staging, "_HALF_BYTES", 512)
     steps = [dispatch("require", [0, 2], 0), allocate(3), dispatch("offset", [0, 3], 1)]
     last = [allocate(1), dispatch("add", [0, 3, 1])]
     read = [{"read": 3, "type": "i32", "into": 0}, allocate(4), dispatch("fill", [4], 0)]
     fields = {"assertions": ["negative"], "temporaries": 2, "variables": 1}
     kernels = kernel(steps + last, **fields), kernel(steps + read + last, name="g", **fields)
+    long = [{"copy": 0, "to": 1}, *[dispatch("offset", [1, 1], ["value", 1])] * 8]
+    kernels += (kernel(long, name="h", arguments=[VECTOR, SCALAR]),)
+    increment = [{"copy": 0, "to": 1}, dispatch("offset", [1, 1], 1)]
+    kernels += (kernel(increment, name="count", results=[RESULT | {"updates": 0}]),)
     program = Program(binary_of(*kernels, target=target))
 
     with Device.open("opencl" if target == "opencl" else "vulkan") as device:
@@ -82,21 +86,38 @@ def test_an_interrupt_at_any_line_breaks_nothing(target, validation_log, monkeyp
         def same_arrays():
             assert loaded["f"](x, out=y).numpy().tolist() == [1, 3, 5, 7, 9]
 
+        def new_scalar():
+            size = next(sizes)
+            assert loaded["h"](np.ones(size, np.int32), size).tolist() == [1 + 8 * size] * size
+
         def new_kernel():
             loaded.update(device.load(program))
             new_shape("f")
 
-        actions = [partial(new_shape, "f"), partial(new_shape, "g"), same_arrays]
+        actions = [partial(new_shape, "f"), partial(new_shape, "g"), same_arrays, new_scalar]
+        actions += [lambda: loaded["f"].submit(x), lambda: device.empty(2 << 20, np.int8)]
+        actions += [lambda: (device.empty(2 << 20, np.int8), device.release_memory())]
         actions += [lambda: loaded["f"].time(x, repeat=1), new_kernel]
         interrupter = Interrupter()
+        counter, counted = device.to_device(np.zeros(1, np.int32)), 0
+        count = loaded["count"]
+
+        def interrupts_after_a_count(action):
+            """Work that was submitted before must run just once."""
+            nonlocal counted
+            count.submit(counter, out=counter)
+            counted += 1
+            return interrupter.interrupts(action)
+
         for action in actions:
             action()
             # Some lines are reached only every few calls.
-            while any(interrupter.interrupts(action) for _ in range(5)):
-                assert not device._connection.lock._is_owned(), interrupter.last
-                assert not device._connection.resources._lock._is_owned(), interrupter.last
+            while any(interrupts_after_a_count(action) for _ in range(5)):
+                assert not device._connection.lock.locked(), interrupter.last
+                assert counter.numpy().tolist() == [counted], interrupter.last
                 new_shape("f") if action is new_kernel else action()
         assert len(interrupter.raised) > 400
+        assert device.memory.in_use < 1 << 14
     # An object that was caught between its creation and its owner lives as long as the device.
     assert set(re.findall(r"\[ (\S+) \]", validation_log.read())) <= {
         "VUID-vkDestroyDevice-device-05137"

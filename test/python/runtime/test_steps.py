@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import copy
-import gc
 import random
 
 import numpy as np
@@ -30,7 +29,7 @@ from mlir_spirv_runtime import (
     Program,
     ProgramError,
 )
-from mlir_spirv_runtime._drivers import driver as base_driver
+from mlir_spirv_runtime._drivers.vulkan import recordings
 from mlir_spirv_runtime._execution import trace
 
 X = np.arange(5, dtype=np.int32)
@@ -107,7 +106,7 @@ def test_a_long_chain_takes_two_temporaries(load):
 
 
 def test_thousands_of_dispatches_that_all_differ(load):
-    """They fill several descriptor pools, and outnumber OpenCL's bound kernels."""
+    """They fill several submissions, and OpenCL's queue."""
     steps = [{"copy": 0, "to": 1}]
     for buffer in range(2, 2202):
         steps += [allocate(buffer), dispatch("fill", [buffer], buffer)]
@@ -117,19 +116,15 @@ def test_thousands_of_dispatches_that_all_differ(load):
         assert_array_equal(f(X), X + sum(range(2, 2202)))
 
 
-def test_plans_share_the_memory_and_the_kernel_releases_it(load, device):
+def test_kernels_and_calls_share_the_memory_of_temporaries(load, device):
     with Device.open(device.api) as fresh:
-        f = load(chain(3), on=fresh, temporaries=3)
-        for size in (64, 6400, 640, 64, 0):
-            assert_array_equal(f(np.zeros(size, np.int32)), np.full(size, 4))
-        assert f._temporary_memory() == (2 * 25600, 2 * 25600)
-        resources = fresh._connection.resources
-        gc.disable()
-        try:
-            del f
-            assert resources._live == set(resources._spares)
-        finally:
-            gc.enable()
+        kernels = [load(chain(3), on=fresh, temporaries=3) for _ in range(2)]
+        for f in kernels:
+            for size in (6400, 64, 640, 6400, 0):
+                assert_array_equal(f(np.zeros(size, np.int32)), np.full(size, 4))
+            assert f._temporary_memory() == (2 * 25600, 2 * 25600)
+        # At most the argument, the result and two temporaries.
+        assert fresh.memory[:2] == (0, 4 * 25600)
 
 
 def test_temporaries_split_into_blocks(load, device):
@@ -170,15 +165,15 @@ def test_a_repeated_call_allocates_and_records_nothing(load, device, monkeypatch
     f, x = load(chain(50), temporaries=50), device.to_device(X)
     f(x)
     driver = device._connection.resources.driver
-    spied = [(driver, "create_buffer"), (driver, "_record"), (trace.Trace, "run")]
+    spied = [(driver, "create_buffer"), (recordings._Recording, "record"), (trace.Trace, "run")]
     calls = [count_calls(monkeypatch, owner, name) for owner, name in spied]
     for _ in range(3):
         assert_array_equal(f(x).numpy(), X + 51)
     assert calls == [[], [], []]
 
 
-def test_a_scalar_that_decides_no_size_is_not_traced_again(load, monkeypatch):
-    """Scalar 1 reaches a check and a parameter; scalar 2 is the size, through two variables."""
+def test_a_new_scalar_is_traced_only_if_it_breaks_a_condition(load, monkeypatch):
+    """Scalar 1 reaches a check and a parameter; scalar 2 is the grid, through two variables."""
     steps = [
         {"set": [[0, ["value", 2]]]},
         {"set": [[1, V0], [2, ["mul", K, 3]]]},
@@ -189,11 +184,11 @@ def test_a_scalar_that_decides_no_size_is_not_traced_again(load, monkeypatch):
     ]
     f = load(steps, arguments=[VECTOR, SCALAR, SCALAR], variables=3)
     traces = count_calls(monkeypatch, trace.Trace, "run")
-    for k, size in [(1, 2), (-4, 2), (10, 2), (10, 4), (0, 4)]:
+    for k, size in [(1, 2), (-4, 2), (10, 2), (10, 4), (3, 0), (0, 4), (5, 0)]:
         assert f(X, k, size).tolist() == [7 + 3 * k] * size + [7] * (5 - size)
     with pytest.raises(ArgumentValueError, match=r"checked \(33 <= 30"):
         f(X, 11, 2)
-    assert len(traces) == 2
+    assert len(traces) == 3  # The first call, the first with no grid, and the one that fails.
 
 
 def test_kernels_share_one_pipeline_for_each_entry_point(device, target, monkeypatch):
@@ -237,30 +232,29 @@ INCREMENT = [allocate(3), dispatch("offset", [2, 3], 1), {"free": 2}, {"move": [
 
 
 def test_a_long_loop_runs_in_pieces_after_all_its_checks(load, device, monkeypatch):
-    monkeypatch.setattr(trace, "MAX_SEGMENT_COMMANDS", 64)
-    monkeypatch.setattr(base_driver, "_MAX_RECORDED_COMMANDS", 200)
+    monkeypatch.setattr(trace, "MAX_SEGMENT_DISPATCHES", 64)
     body = [allocate(3), dispatch("offset", [2, 3], V0), {"move": [[2, 3]]}]
     steps = [{"copy": 0, "to": 2}, *counted_loop(K, body), check(K, "<=", 1000)]
     steps.append({"copy": 2, "to": 1})
     f = load(steps, arguments=[VECTOR, SCALAR], temporaries=2, variables=1)
-    runs = count_calls(monkeypatch, type(device._connection.resources.driver), "run")
+    runs = count_calls(monkeypatch, device._connection.driver(), "submit")
     with pytest.raises(ArgumentValueError, match=r"f: checked \(1001 <= 1000 is false"):
         f(X, 1001)
     assert not runs
     for trips in (0, 1000, 1000, 3):
         assert_array_equal(f(X, trips), X + trips * (trips + 1) // 2)
-    assert max(len(launch.commands) for _, launch, _ in runs) == 64
-    assert f._temporary_memory() == (512, 512)
+    assert max(len(launch.dispatches) for launch, _, _ in runs) == 64
+    assert f._temporary_memory() == (2 * 768, 2 * 768)  # Each has room to grow.
 
 
 def test_a_loop_on_data_records_its_segments_once(load, device, monkeypatch):
     """Counts a negative first element up to 0."""
-    loop = {"loop": [{"read": 2, "type": "i32", "into": 0}], "while": V0, "do": INCREMENT}
+    loop = {"loop": [{"read": 2, "type": "i32", "into": 0}], "while": V0, "do": INCREMENT * 10}
     f = load([{"copy": 0, "to": 2}, loop, {"copy": 2, "to": 1}], temporaries=2, variables=1)
-    records = count_calls(monkeypatch, device._connection.resources.driver, "_record")
+    records = count_calls(monkeypatch, recordings._Recording, "record")
     assert_array_equal(f(X - 200), X)
     assert len(records) < 8
-    seconds = f.time(X - 3, repeat=2)
+    seconds = f.time(X - 30, repeat=2)
     assert len(seconds) == 2
     assert min(seconds) > 0
 
@@ -324,7 +318,8 @@ def test_the_first_failed_assertion_raises_and_the_kernel_stays_usable(load, dev
         assert_array_equal(f(X + 10), X)
     if device.api == "vulkan":
         x = device.to_device(X + 10)
-        submissions = count_calls(monkeypatch, device._connection.resources.driver._queue, "run")
+        device.synchronize()
+        submissions = count_calls(monkeypatch, device._connection.driver()._queue, "flush")
         f(x)
         assert len(submissions) == 1
 

@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,16 +19,8 @@ from mlir_spirv_runtime import (
     KernelAssertionError,
     Program,
 )
-from mlir_spirv_runtime._drivers.commands import (
-    Copy,
-    Dispatch,
-    Fetch,
-    Launch,
-    Pipeline,
-    Resource,
-    Write,
-)
-from mlir_spirv_runtime._drivers.vulkan import copy_kernel, queue, recorder
+from mlir_spirv_runtime._drivers.commands import Dispatch, Launch, Pipeline, Region
+from mlir_spirv_runtime._drivers.vulkan import commands, queue
 from mlir_spirv_runtime._drivers.vulkan.api import lib, vk
 from mlir_spirv_runtime._drivers.vulkan.ordering import independent_groups
 
@@ -55,45 +48,41 @@ def calls(monkeypatch):
         return lambda *given: seen[name].append(given) or getattr(lib, name)(*given)
 
     names = "vkCmdPipelineBarrier", "vkCmdDispatch", "vkQueueSubmit"
-    for module in (recorder, queue):
+    for module in (commands, queue):
         monkeypatch.setattr(module, "lib", Overlay(lib, **{name: spy(name) for name in names}))
     return seen
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_each_command_comes_right_after_the_last_that_it_conflicts_with(seed):
+def test_each_dispatch_comes_right_after_the_last_that_it_conflicts_with(seed):
     choose = random.Random(seed)
-    regions = [(choose.randrange(3), choose.randrange(8), choose.randint(1, 4)) for _ in range(12)]
-    pipeline, commands, uses = Pipeline(None, Overlay(None, writable_bindings={1})), [], []
-    for _ in range(40):
-        a, b, c = choose.sample(range(len(regions)), 3)
-        command, *use = choose.choice(
-            [
-                (Dispatch(pipeline, (a, b, c), (), (1, 1, 1), None), [a, b, c], [b]),
-                (Copy(a, b), [a, b], [b]),
-                (Write(a, b""), [a], [a]),
-                (Fetch(a), [a], []),
-            ]
+    regions = [
+        Region(choose.randrange(2), choose.randrange(8), choose.randint(1, 4)) for _ in range(12)
+    ]
+    regions += [Region(2), Region(3)]
+    cells = {
+        each: {(each.slot, each.offset + n) for n in range(each.size or 9)} for each in regions
+    }
+    dispatches, earlier = [], {}
+    for position in range(40):
+        bound, writable = choose.sample(regions, 3), choose.sample(range(3), choose.randrange(3))
+        pipeline = Pipeline(None, Overlay(None, writable_bindings=writable))
+        dispatches.append(Dispatch(pipeline, tuple(bound), position, None))
+        used, written = (
+            set().union(*(cells[bound[n]] for n in each)) for each in (range(3), writable)
         )
-        commands.append(command)
-        uses.append(use)
-    launch, (one, two, three) = Launch(commands, regions), (Resource(n, None) for n in range(3))
-    for buffers in ([one, two, three], [three, one, two], [one, two, one]):
-        resolved, earlier = launch.resolve(buffers), {}
-        cells = [{(buffer, start + n) for n in range(size)} for buffer, start, size in resolved]
-        for position, (command, use) in enumerate(zip(commands, uses, strict=True)):
-            if not (isinstance(command, Copy) and command.is_in_place(resolved)):
-                used, written = (set().union(*(cells[n] for n in each)) for each in use)
-                after = [group + 1 for group, u, w in earlier.values() if used & w or written & u]
-                earlier[position] = max(after, default=0), used, written
-        groups = enumerate(independent_groups(launch, resolved))
-        found = {position: number for number, group in groups for position in group}
-        assert found == {position: group for position, (group, _, _) in earlier.items()}
+        after = [group + 1 for group, u, w in earlier.values() if used & w or written & u]
+        earlier[position] = max(after, default=0), used, written
+    groups = enumerate(independent_groups(Launch(dispatches)))
+    found = {each.setting: number for number, group in groups for each in group}
+    assert found == {position: group for position, (group, _, _) in earlier.items()}
 
 
 def test_dispatches_that_only_read_one_array_need_no_barrier(vulkan, calls):
     f = vulkan.load(mlir_spirv_ext.compile(SHARED_INPUT))["f"]
     x = vulkan.to_device(np.arange(6, dtype=np.int32).reshape(2, 3))
+    vulkan.synchronize()
+    calls.clear()
     rows, columns = f(x)
     assert (len(calls["vkCmdDispatch"]), len(calls["vkCmdPipelineBarrier"])) == (2, 0)
     assert (rows.numpy().tolist(), columns.numpy().tolist()) == ([3, 12], [3, 5, 7])
@@ -103,7 +92,10 @@ def test_a_reused_temporary_gets_barriers_with_only_shader_bits(vulkan, calls):
     steps = [allocate(2), dispatch("fill", [2], 3), allocate(1), dispatch("offset", [2, 1], 1)]
     steps += [allocate(3), dispatch("fill", [3], 20), dispatch("add", [1, 3, 1])]
     f = load(vulkan, steps, temporaries=2)
-    y = f(vulkan.to_device(X))
+    x = vulkan.to_device(X)
+    vulkan.synchronize()
+    calls.clear()
+    y = f(x)
     assert f._temporary_memory().reserved == 256
     compute, write = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.VK_ACCESS_SHADER_WRITE_BIT
     assert [
@@ -114,12 +106,12 @@ def test_a_reused_temporary_gets_barriers_with_only_shader_bits(vulkan, calls):
 
 
 def test_a_long_launch_is_submitted_in_parts(vulkan, calls, monkeypatch):
-    monkeypatch.setattr(vulkan._connection.driver(), "_submitted_bytes", 3 * 512)
+    monkeypatch.setattr(vulkan._connection.driver()._recordings, "_max_bytes", 3 * 512)
     f = load(vulkan, [{"copy": 0, "to": 1}, *[dispatch("offset", [1, 1], 1)] * 8])
     x = vulkan.to_device(X)
     calls.clear()
     y = f(x)
-    assert len(calls["vkQueueSubmit"]) == 3
+    assert len(calls["vkQueueSubmit"]) == 1 + 3  # The open batch goes first.
     assert_array_equal(y.numpy(), X + 8)
     assert min(f.time(x, repeat=2)) > 0
 
@@ -134,6 +126,8 @@ def test_only_entry_points_that_run_are_compiled(vulkan, monkeypatch):
     )
     is_long = ["floordiv", ["dim", 0, 0], 5]
     f = load(vulkan, [{"copy": 0, "to": 1}, dispatch("fill", [1], 9, count=is_long)])
+    driver.copier()
+    compiled.clear()
     assert (f(X[:4]).tolist(), compiled) == ([0, 1, 2, 3], [])
     assert (f(X).tolist(), compiled) == ([9, 1, 2, 3, 4], ["fill"])
 
@@ -179,21 +173,10 @@ def test_a_lost_device_stays_lost(function, monkeypatch):
                 use()
 
 
-def test_a_gpu_copies_a_large_array_with_a_kernel(calls, monkeypatch):
-    source = """func.func @f(%x: tensor<?xi32>, %y: i32) -> tensor<?xi32> {
-      %c3 = arith.constant 3 : index
-      %r = tensor.insert %y into %x[%c3] : tensor<?xi32>
-      return %r : tensor<?xi32> }"""
-    monkeypatch.setattr(copy_kernel, "PIECE_BYTES", 1 << 19)
-    x = np.arange((1 << 18) + 100, dtype=np.int32)
-    with Device.open("vulkan") as device:
-        driver = device._connection.driver()
-        driver._copy_kernel = copy_kernel.create_copy_kernel(
-            driver._cleanup, driver._physical, driver._device
-        )
-        insert = device.load(mlir_spirv_ext.compile(source))["f"]
-        calls.clear()
-        assert_array_equal(insert(x, -1), np.where(x == 3, -1, x))
-        assert len(calls["vkCmdDispatch"]) == 3 + 1
-        insert(x[:1000], -1)
-        assert len(calls["vkCmdDispatch"]) == 3 + 1 + 1
+def test_a_copy_of_more_than_one_row_of_workgroups(vulkan, monkeypatch):
+    connection = vulkan._connection
+    monkeypatch.setattr(connection, "features", replace(connection.features, max_grid=(7, 99, 1)))
+    f = load(vulkan, [{"copy": 0, "to": 1}])
+    for size in (1, 7 * 512, 7 * 512 + 1, 50_001, 50_002):
+        x = np.arange(size, dtype=np.int32)
+        assert_array_equal(f(x), x)

@@ -5,7 +5,7 @@ import pytest
 from support.checks import INDICES, assert_all_same, on_both_apis
 
 from mlir_spirv_runtime import ArgumentValueError
-from mlir_spirv_runtime._drivers import commands
+from mlir_spirv_runtime._drivers import copy_kernel
 
 ROWS, WIDTH = 40, 64
 T, ROW = f"tensor<{ROWS}x{WIDTH}xi32>", f"tensor<{WIDTH}xi32>"
@@ -137,23 +137,22 @@ def whole_writes(monkeypatch):
     with a buffer of that size that is none of the caller's."""
 
     def watch(device):
-        found, driver = [], type(device._connection.driver())
-        run = driver.run
+        found, driver = [], device._connection.driver()
+        submit = driver.submit
 
-        def spy(self, launch, buffers):
-            regions = launch.resolve(buffers)
-            for command in launch.commands:
-                if isinstance(command, commands.Copy) and not command.is_in_place(regions):
-                    named = [command.target]
-                elif isinstance(command, commands.Dispatch):
-                    named = [n for n in command.regions if launch.regions[n][0] not in range(5)]
+        def spy(launch, settings, memories):
+            for dispatch in launch.dispatches:
+                if dispatch.pipeline.entry_point is copy_kernel.ENTRY_POINT:
+                    named = dispatch.regions[1:]
                 else:
-                    continue
-                if any(regions[n].size >= 4 * ROWS * WIDTH for n in named):
-                    found.append(command)
-            run(self, launch, buffers)
+                    named = [region for region in dispatch.regions if region.slot not in range(5)]
+                if any(
+                    (size or memories[slot].size) >= 4 * ROWS * WIDTH for slot, _, size in named
+                ):
+                    found.append(dispatch)
+            submit(launch, settings, memories)
 
-        monkeypatch.setattr(driver, "run", spy)
+        monkeypatch.setattr(driver, "submit", spy)
         return found
 
     return watch
@@ -196,4 +195,5 @@ def test_tensors_that_trade_places_are_not_copied_in_the_loop(build, vulkan, who
     got = kernel(x, y, h, 9)
     y[1:9:2] = h
     assert_all_same(got, [y, x])
-    assert sum(isinstance(command, commands.Copy) for command in found) == 4  # In, and out.
+    copies = [each for each in found if each.pipeline.entry_point is copy_kernel.ENTRY_POINT]
+    assert len(copies) == 4  # In, and out.

@@ -5,11 +5,13 @@ import os
 import re
 import struct
 import tempfile
+import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import pyopencl
 
@@ -17,19 +19,22 @@ from ..._errors import DeviceError, ProgramError
 from ..._format.description import MAX_DIRECT_PARAMETERS, EntryPoint
 from ..._format.disk_cache import DiskCache
 from ..._format.elements import INDEX_LIMIT
-from ..._format.values import Bytes, Shape
-from ..commands import FETCH_BYTES, Copy, Dispatch, Launch, Pipeline, Region, Resource, Write
+from ..._format.values import Bytes
+from .. import copy_kernel
+from ..commands import Launch, Memory, Pipeline, Resource, Settings
 from ..driver import Candidate, Driver, OutOfMemoryError
 from ..faults import opencl_faults
 from ..features import Features
 
 cl: Any = pyopencl
-_Enqueue: TypeAlias = Callable[[], Any]  # Enqueues one command, and returns its event.
-_Binding: TypeAlias = tuple[Pipeline, tuple[Region, ...], tuple[int, ...]]
 
 _disk_cache = DiskCache("opencl")
-_MAX_BOUND_KERNELS = 4096  # Making one takes as long as setting a hundred arguments.
+_COPIER = Pipeline(copy_kernel.ENTRY_POINT, "the driver's own copy")
 _MAX_QUEUED_COMMANDS = 2048  # A driver keeps kilobytes for each.
+_MAX_QUEUED_WRITE_BYTES = 1 << 16  # Of one write, whose source must be copied.
+_MAX_SUB_BUFFERS = 4096  # Of one buffer.
+_MAX_SLEEP_SECONDS = 0.005
+_pack_word = struct.Struct("<I").pack
 _BASE_CAPABILITIES = {
     "Addresses",
     "Float16Buffer",
@@ -55,14 +60,18 @@ _EXTENSION_CAPABILITIES = {
 }
 
 
+def _translated(error: Exception, action: str) -> DeviceError:
+    """Return the runtime's own exception. `action` completes "OpenCL cannot ..."."""
+    kind = OutOfMemoryError if isinstance(error, cl.MemoryError) else DeviceError
+    return kind(f"OpenCL cannot {action}: {error}")
+
+
 @contextmanager
 def _translated_errors(action: str) -> Iterator[None]:
-    """Raise the runtime's own exceptions. `action` completes "OpenCL cannot ..."."""
     try:
         yield
     except cl.Error as error:
-        kind = OutOfMemoryError if isinstance(error, cl.MemoryError) else DeviceError
-        raise kind(f"OpenCL cannot {action}: {error}") from None
+        raise _translated(error, action) from None
 
 
 def _ask(device: Any, question: str) -> Any:
@@ -163,19 +172,22 @@ class _Buffer(NamedTuple):
         self.whole.release()
 
 
-class _Pipeline(NamedTuple):
-    module: Resource
-    idle_kernels: list[Any]
+def _part(memory: Memory, offset: int = 0, size: int = 0) -> Any:
+    """Return a sub-buffer: of all of a memory, if `size` is 0."""
+    whole, parts = memory.buffer.handle
+    key = memory.offset + offset, size or memory.size
+    part = parts.get(key)
+    if part is None:
+        if len(parts) >= _MAX_SUB_BUFFERS:
+            parts.clear()
+        part = parts[key] = whole.get_sub_region(*key)
+    return part
 
 
 class OpenCLDriver(Driver):
     def __init__(self, device: Any, spirv_version: tuple[int, int]) -> None:
-        super().__init__()
-        # A kernel object holds its arguments, so with one for each dispatch they are set once.
-        self._bound_kernels: dict[_Binding, Any] = {}
-        self._split_buffers: set[Resource] = set()
-        self._fetched: dict[int, bytearray] = {}
-        self._has_failed = False
+        # Of the commands that are not known to be done. One of a transfer holds its host array.
+        self._events: deque[Any] = deque()
         self._device = device
         with _translated_errors("open the device"):
             self.features = _features(device, spirv_version)
@@ -183,23 +195,18 @@ class OpenCLDriver(Driver):
             profiling = cl.command_queue_properties.PROFILING_ENABLE
             self._queue = cl.CommandQueue(self._context, properties=profiling)
 
-    @property
-    def is_lost(self) -> bool:
-        return self._has_failed
-
-    @property
-    def is_busy(self) -> bool:
-        return False  # OpenCL itself keeps what a command uses, and the queue runs in order.
-
     def finish(self) -> None:
-        pass
+        self._wait_for(len(self._events))
 
     def close(self) -> None:
-        self._recordings.clear()
-        self._bound_kernels.clear()
-        with suppress(cl.Error):
-            self._queue.finish()  # Ctrl-C may have left commands in it.
+        self._events.clear()
         del self._queue, self._context
+
+    def retire(self, resource: Resource) -> None:
+        resource.destroy()  # OpenCL itself keeps what a command uses.
+
+    def copier(self) -> Pipeline:
+        return _COPIER
 
     def create_buffer(self, size: int) -> Resource:
         with _translated_errors(f"allocate {size} bytes"):
@@ -254,128 +261,79 @@ class OpenCLDriver(Driver):
                 "the binary and its launch description differ on the arguments of "
                 f"{entry_point.name!r}"
             )
-        return Resource(_Pipeline(module, kernels), kernels.clear)
+        return Resource(kernels, kernels.clear)
 
-    def write(self, buffer: Resource, source: Bytes) -> None:
+    def write(self, memory: Memory, offset: int, source: Bytes) -> None:
+        is_small = source.size <= _MAX_QUEUED_WRITE_BYTES
+        if not is_small:
+            self.finish()  # A blocking copy would wait too, but deaf to Ctrl-C.
         if source.size:
             with _translated_errors("copy to the device"):
-                cl.enqueue_copy(self._queue, buffer.handle.whole, source)
+                kept = source.copy() if is_small else source
+                options = {"dst_offset": offset, "is_blocking": not is_small}
+                self._add(cl.enqueue_copy(self._queue, _part(memory), kept, **options))
 
-    def read(self, buffer: Resource, destination: Bytes) -> None:
+    def read(self, memory: Memory, offset: int, destination: Bytes) -> None:
         if destination.size:
             with _translated_errors("copy from the device"):
-                cl.enqueue_copy(self._queue, destination, buffer.handle.whole)
+                options = {"src_offset": offset, "is_blocking": False}
+                self._add(cl.enqueue_copy(self._queue, destination, _part(memory), **options))
 
-    def run(self, launch: Launch, buffers: Sequence[Resource]) -> None:
-        self._run(launch, buffers, 1)
+    def submit(self, launch: Launch, settings: Settings, memories: Sequence[Memory]) -> None:
+        self._enqueue(launch, settings, memories)
 
-    def time(self, launch: Launch, buffers: Sequence[Resource], repeat: int) -> list[float]:
-        runs = self._run(launch, buffers, repeat)
-        seconds = [(last.profile.end - first.profile.start) * 1e-9 for first, last in runs]
-        return seconds or [0.0] * repeat
+    def time(
+        self, launch: Launch, settings: Settings, memories: Sequence[Memory], repeat: int
+    ) -> list[float]:
+        runs = [self._enqueue(launch, settings, memories) for _ in range(repeat)]
+        self.finish()
+        return [
+            (last.profile.end - first.profile.start) * 1e-9 if first else 0.0
+            for first, last in runs
+        ]
 
-    def fetched(self, index: int) -> int:
-        return int.from_bytes(self._fetched[index], "little")
-
-    def _run(
-        self, launch: Launch, buffers: Sequence[Resource], repeat: int
-    ) -> list[tuple[Any, Any]]:
-        """Return the first and the last event of each run, all complete."""
-        runs = []
-        with _translated_errors("run the kernel"):
-            recording = self._recording_of(launch, buffers)
-            if recording:
-                for _ in range(repeat):
-                    events = [enqueue() for enqueue in recording[:_MAX_QUEUED_COMMANDS]]
-                    first = events[0]
-                    for start in range(len(events), len(recording), _MAX_QUEUED_COMMANDS):
-                        self._wait(events)
-                        batch = recording[start : start + _MAX_QUEUED_COMMANDS]
-                        events = [enqueue() for enqueue in batch]
-                    runs.append((first, events[-1]))
-                self._wait(events)
-        return runs
-
-    def _wait(self, events: Sequence[Any]) -> None:
+    def _enqueue(
+        self, launch: Launch, settings: Settings, memories: Sequence[Memory]
+    ) -> tuple[Any, Any]:
+        """Return the first event and the last."""
+        first = event = None
         try:
-            cl.wait_for_events(events)  # Unlike clFinish, this reports a failed dispatch.
+            for pipeline, regions, setting, _ in launch.dispatches:
+                words, (x, y, z) = settings[setting]
+                parts = [_part(memories[slot], offset, size) for slot, offset, size in regions]
+                if pipeline is _COPIER:
+                    count = words[0] * copy_kernel.THREAD_BYTES
+                    event = cl.enqueue_copy(self._queue, parts[1], parts[0], byte_count=count)
+                else:
+                    kernel, size = pipeline.handle[0], pipeline.entry_point.workgroup_size
+                    for position, argument in enumerate([*parts, *map(_pack_word, words)]):
+                        kernel.set_arg(position, argument)
+                    threads = x * size[0], y * size[1], z * size[2]
+                    event = cl.enqueue_nd_range_kernel(self._queue, kernel, threads, size)
+                self._add(event)
+                first = first or event
+            self._queue.flush()
+        except cl.Error as error:
+            raise _translated(error, "run the kernel") from None
+        return first, event
+
+    def _add(self, event: Any) -> None:
+        self._events.append(event)
+        if len(self._events) >= _MAX_QUEUED_COMMANDS:
+            self._wait_for(_MAX_QUEUED_COMMANDS // 2)
+
+    def _wait_for(self, count: int) -> None:
+        """Wait for the oldest commands. That is done by polling, or Python would miss Ctrl-C."""
+        if not count:
+            return
+        events, start = self._events, time.perf_counter()
+        try:
+            self._queue.flush()
+            while events[count - 1].command_execution_status > cl.command_execution_status.COMPLETE:
+                time.sleep(min((time.perf_counter() - start) / 32, _MAX_SLEEP_SECONDS))
+            # Unlike clFinish, this reports a failed dispatch.
+            cl.wait_for_events([events.popleft() for _ in range(count)])
         except cl.Error as error:
             # After that, OpenCL promises nothing about the context.
-            self._has_failed = (
-                error.code == cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
-            )
-            raise
-
-    def _record(self, launch: Launch, buffers: Sequence[Resource]) -> list[_Enqueue]:
-        regions = launch.resolve(buffers)
-        recording: list[_Enqueue] = []
-        fetches = 0
-        for command in launch.commands:
-            if isinstance(command, Dispatch):
-                recording.append(self._record_dispatch(command, regions))
-            elif isinstance(command, Copy):
-                if not command.is_in_place(regions):
-                    source, target = regions[command.source], regions[command.target]
-                    recording.append(partial(self._copy, source, target))
-            elif isinstance(command, Write):
-                target = regions[command.target]
-                recording.append(partial(self._write, target, command.content))
-            else:
-                landing = self._fetched.setdefault(fetches, bytearray(FETCH_BYTES))
-                recording.append(partial(self._fetch, regions[command.source], landing))
-                fetches += 1
-        return recording
-
-    def _recycle(self) -> None:
-        while self._bound_kernels:
-            (pipeline, _, _), kernel = self._bound_kernels.popitem()
-            pipeline.handle.idle_kernels.append(kernel)
-        while self._split_buffers:
-            self._split_buffers.pop().handle.parts.clear()
-
-    def _record_dispatch(self, dispatch: Dispatch, regions: Sequence[Region]) -> _Enqueue:
-        size = dispatch.pipeline.entry_point.workgroup_size
-        threads = tuple(count * each for count, each in zip(dispatch.grid, size, strict=True))
-        bound = tuple(map(regions.__getitem__, dispatch.regions))
-        key = (dispatch.pipeline, bound, dispatch.words)
-        if key not in self._bound_kernels:
-            if len(self._bound_kernels) >= _MAX_BOUND_KERNELS:
-                return partial(self._bind_and_dispatch, key, threads, size)
-            self._bound_kernels[key] = self._bind(*key)
-        kernel = self._bound_kernels[key]
-        return partial(cl.enqueue_nd_range_kernel, self._queue, kernel, threads, size)
-
-    def _bind(self, pipeline: Pipeline, regions: Sequence[Region], words: Sequence[int]) -> Any:
-        """Take an idle kernel object or make one, and set its arguments."""
-        module, idle = pipeline.handle
-        kernel = idle.pop() if idle else cl.Kernel(module.handle[0], pipeline.entry_point.name)
-        arguments = [*map(self._memory_of, regions), *(struct.pack("<I", word) for word in words)]
-        for position, argument in enumerate(arguments):
-            kernel.set_arg(position, argument)
-        return kernel
-
-    def _bind_and_dispatch(self, binding: _Binding, threads: Shape, size: Shape) -> Any:
-        kernel = self._bind(*binding)
-        binding[0].handle.idle_kernels.append(kernel)
-        return cl.enqueue_nd_range_kernel(self._queue, kernel, threads, size)
-
-    # These look their sub-buffers up late, so that a recording keeps no memory alive.
-    def _copy(self, source: Region, target: Region) -> Any:
-        memories = self._memory_of(target), self._memory_of(source)
-        return cl.enqueue_copy(self._queue, *memories, byte_count=source.size)
-
-    def _write(self, target: Region, content: bytes) -> Any:
-        return cl.enqueue_copy(self._queue, self._memory_of(target), content, is_blocking=False)
-
-    def _fetch(self, source: Region, landing: bytearray) -> Any:
-        return cl.enqueue_copy(self._queue, landing, self._memory_of(source), is_blocking=False)
-
-    def _memory_of(self, region: Region) -> Any:
-        buffer, offset, size = region
-        whole, parts = buffer.handle
-        if size == buffer.size:
-            return whole
-        if (offset, size) not in parts:
-            parts[offset, size] = whole.get_sub_region(offset, size)
-            self._split_buffers.add(buffer)
-        return parts[offset, size]
+            self.is_lost = error.code == cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
+            raise _translated(error, "run the kernel") from None

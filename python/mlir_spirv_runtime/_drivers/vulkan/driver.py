@@ -3,24 +3,24 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
-from itertools import pairwise
 from typing import Any
-
-import numpy as np
 
 from ..._errors import DeviceError
 from ..._format.description import EntryPoint
 from ..._format.values import Bytes
-from ..commands import FETCH_BYTES, Launch, Resource
+from .. import copy_kernel
+from ..commands import Launch, Memory, Pipeline, Resource, Settings, pack_range
 from ..driver import Candidate, Driver
-from .api import check, create_for, enumerate_all, extension_names, ffi, lib, structure, vk
-from .copy_kernel import create_copy_kernel
-from .descriptors import DescriptorSets
+from .api import check, enumerate_all, extension_names, ffi, lib, structure, vk
+from .commands import COMPUTE, record_dispatch
+from .descriptors import Descriptors
 from .memory import Allocator
-from .physical_device import API_VERSION, DEVICE_MEMORY, PhysicalDevice
+from .ordering import independent_groups
+from .physical_device import API_VERSION, PhysicalDevice
 from .pipelines import create_module, create_pipeline
 from .queue import Queue
-from .recorder import CommandPool, Recorder
+from .recordings import Recordings
+from .staging import Staging
 
 _DEVICE_TYPES_BY_SPEED = [
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
@@ -29,12 +29,7 @@ _DEVICE_TYPES_BY_SPEED = [
     vk.VK_PHYSICAL_DEVICE_TYPE_OTHER,
     vk.VK_PHYSICAL_DEVICE_TYPE_CPU,
 ]
-_STAGING_BYTES = 16 << 20
-_MAX_TIMED_LAUNCHES = 1024  # In one run.
-_MAX_TIMED_COMMANDS = 1 << 14  # Likewise.
-# What one submission may touch. At the arithmetic of a large product, that is about half a second.
-_SUBMITTED_BYTES, _SUBMITTED_BYTES_IF_DISCRETE = 256 << 20, 4 << 30
-_HOST_MEMORY = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+_LEAST_RECORDED_DISPATCHES = 8  # Fewer take less time to record than to submit by themselves.
 
 
 @cache
@@ -77,154 +72,91 @@ class VulkanDriver(Driver):
     compiles_in_parallel = True
 
     def __init__(self, physical: PhysicalDevice) -> None:
-        super().__init__()
         family, self._timestamp_bits = physical.compute_queues[0]
-        self._tick_seconds: float = physical.properties.limits.timestampPeriod * 1e-9
         is_cpu = physical.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
-        self._submitted_bytes = (
-            _SUBMITTED_BYTES_IF_DISCRETE if physical.is_discrete else _SUBMITTED_BYTES
-        )
         self._physical = physical
-        self._device, self.features = physical.open(family)
-        self._allocator = Allocator(physical, self._device)
-
+        device, self.features = physical.open(family)
+        self._device = device
+        self._allocator = Allocator(physical, device)
+        self._copier: Pipeline | None = None
         with ExitStack() as cleanup:
-            cleanup.callback(lib.vkDestroyDevice, self._device, ffi.NULL)
-            self._queue = Queue(cleanup, self._device, family, is_cpu=is_cpu)
-            self._kept_commands = CommandPool(cleanup, self._device, family)
-            self._scratch_commands = CommandPool(cleanup, self._device, family)
-            self._descriptor_sets = DescriptorSets(self._device)
-            cleanup.callback(self._descriptor_sets.close)
-            self._copy_kernel = (
-                None if is_cpu else create_copy_kernel(cleanup, physical, self._device)
-            )
-            self._timestamps = create_for(
-                cleanup,
-                "QueryPool",
-                self._device,
-                queryType=vk.VK_QUERY_TYPE_TIMESTAMP,
-                queryCount=_MAX_TIMED_LAUNCHES + 1,
-            )
-            # The host reads uncached memory tens of times as slowly.
-            self._staging, memory = self._create_buffer(
-                cleanup, _STAGING_BYTES, _HOST_MEMORY, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
-            )
-            address = ffi.new("void**")
-            check(lib.vkMapMemory(self._device, memory, 0, _STAGING_BYTES, 0, address), "map")
-            self._staged = np.frombuffer(ffi.buffer(address[0], _STAGING_BYTES), np.uint8)
+            cleanup.callback(lib.vkDestroyDevice, device, ffi.NULL)
+            self._descriptors = Descriptors(device, physical.updates_after_bind)
+            cleanup.callback(self._descriptors.close)
+            self._queue = Queue(device, family, self._lose, is_cpu=is_cpu)
+            cleanup.callback(self._queue.close)
+            self._staging = Staging(cleanup, self._allocator, self._queue)
+            self._recordings = Recordings(physical, device, family, self._descriptors, self._queue)
+            cleanup.callback(self._recordings.clear)
             self._cleanup = cleanup.pop_all()
 
-    @property
-    def is_lost(self) -> bool:
-        return self._queue.is_lost
-
-    @property
-    def is_busy(self) -> bool:
-        return self._queue.is_busy
-
-    def finish(self) -> None:
-        self._queue.finish()
-
-    def close(self) -> None:
-        self._recordings.clear()
-        self._cleanup.close()
+    def keeps_recording(self, dispatches: int) -> bool:
+        return dispatches >= _LEAST_RECORDED_DISPATCHES
 
     def create_buffer(self, size: int) -> Resource:
-        with ExitStack() as cleanup:
-            buffer, _ = self._create_buffer(
-                cleanup, size, self._physical.array_memory, DEVICE_MEMORY
-            )
-            return Resource(buffer, cleanup.pop_all().close, size)
+        return self._allocator.create_buffer(size)
 
     def create_module(self, spirv: bytes) -> Resource:
         return create_module(spirv)
 
     def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource:
-        return create_pipeline(self._physical, self._device, module, entry_point)
+        layout = self._descriptors.layout(entry_point.bindings)
+        return create_pipeline(self._physical, self._device, layout, module, entry_point)
 
-    def write(self, buffer: Resource, source: Bytes) -> None:
-        for offset in range(0, source.size, _STAGING_BYTES):
-            piece, recorder = source[offset : offset + _STAGING_BYTES], self._scratch_recorder()
-            self._staged[: piece.size] = piece
-            recorder.upload(buffer, offset, piece.size)
-            self._queue.run(recorder.finish())
+    def copier(self) -> Pipeline:
+        if self._copier is None:
+            entry_point = copy_kernel.ENTRY_POINT
+            made = self.create_pipeline(create_module(copy_kernel.binary()), entry_point)
+            self._cleanup.callback(made.destroy)
+            self._copier = Pipeline(entry_point, made.handle)
+        return self._copier
 
-    def read(self, buffer: Resource, destination: Bytes) -> None:
-        for offset in range(0, destination.size, _STAGING_BYTES):
-            piece, recorder = (
-                destination[offset : offset + _STAGING_BYTES],
-                self._scratch_recorder(),
-            )
-            recorder.download(buffer, offset, piece.size)
-            self._queue.run(recorder.finish())
-            piece[:] = self._staged[: piece.size]
+    def retire(self, resource: Resource) -> None:
+        if resource.size:
+            self._recordings.invalidate()
+        self._queue.retire(resource.destroy)
 
-    def run(self, launch: Launch, buffers: Sequence[Resource]) -> None:
-        self._queue.run(self._recording_of(launch, buffers))
+    def write(self, memory: Memory, offset: int, source: Bytes) -> None:
+        self._staging.write(memory.buffer, memory.offset + offset, source)
 
-    def time(self, launch: Launch, buffers: Sequence[Resource], repeat: int) -> list[float]:
+    def read(self, memory: Memory, offset: int, destination: Bytes) -> None:
+        self._staging.read(memory.buffer, memory.offset + offset, destination)
+
+    def submit(self, launch: Launch, settings: Settings, memories: Sequence[Memory]) -> None:
+        if len(launch.dispatches) >= _LEAST_RECORDED_DISPATCHES:
+            self._recordings.submit(launch, settings, memories)
+            return
+        queue = self._queue
+        for group in launch.groups or independent_groups(launch):
+            queue.start_group(COMPUTE)
+            for pipeline, regions, setting, _ in group:
+                ranges, touched = b"", 0
+                for slot, offset, size in regions:
+                    memory = memories[slot]
+                    if size:
+                        ranges += pack_range(memory.buffer.number, memory.offset + offset, size)
+                    else:
+                        ranges += memory.packed
+                    touched += size or memory.size
+                batch, compiled = queue.batch_for(touched), pipeline.handle
+                bound = self._descriptors.fill(compiled.set_layout, batch.place, ranges)
+                record_dispatch(batch.commands, compiled, bound, *settings[setting])
+        queue.flush_if_full()
+
+    def time(
+        self, launch: Launch, settings: Settings, memories: Sequence[Memory], repeat: int
+    ) -> list[float]:
         if not self._timestamp_bits:
             raise DeviceError(f"{self.features.name} has no timers")
-        self._recording_of(launch, buffers)  # This makes the descriptor sets, within their budget.
-        batch = min(_MAX_TIMED_LAUNCHES, 1 + _MAX_TIMED_COMMANDS // (1 + len(launch.commands)))
-        finished = vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-        seconds: list[float] = []
-        while len(seconds) < repeat:
-            count, recorder = min(repeat - len(seconds), batch) + 1, self._scratch_recorder()
-            lib.vkCmdResetQueryPool(recorder.buffer, self._timestamps, 0, count)
-            for query in range(count):
-                if query:
-                    recorder.launch(launch, buffers)
-                lib.vkCmdWriteTimestamp(recorder.buffer, finished, self._timestamps, query)
-            self._queue.run(recorder.finish())
-            ticks = ffi.new("uint64_t[]", count)
-            flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
-            result = lib.vkGetQueryPoolResults(
-                self._device, self._timestamps, 0, count, ffi.sizeof(ticks), ticks, 8, flags
-            )
-            check(result, "read the timers")
-            seconds += [
-                (end - start) % (1 << self._timestamp_bits) * self._tick_seconds
-                for start, end in pairwise(ticks)
-            ]
-        return seconds
+        tick_seconds: float = self._physical.properties.limits.timestampPeriod * 1e-9
+        ticks = self._recordings.time(launch, settings, memories, repeat)
+        return [each % (1 << self._timestamp_bits) * tick_seconds for each in ticks]
 
-    def fetched(self, index: int) -> int:
-        start = index * FETCH_BYTES
-        return int.from_bytes(self._staged[start : start + FETCH_BYTES].tobytes(), "little")
+    def finish(self) -> None:
+        self._queue.finish()
 
-    def _create_buffer(
-        self, cleanup: ExitStack, size: int, required: int, preferred: int
-    ) -> tuple[Any, Any]:
-        """Return a buffer and its memory, which has the `required` properties."""
-        usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
-        usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
-        buffer = create_for(cleanup, "Buffer", self._device, size=size, usage=usage)
-        allocation = self._allocator.allocate(buffer, required, preferred)
-        cleanup.callback(self._allocator.free, allocation)
-        memory = allocation.block.handle
-        check(
-            lib.vkBindBufferMemory(self._device, buffer, memory, allocation.offset), "bind memory"
-        )
-        return buffer, memory
+    def close(self) -> None:
+        self._cleanup.close()
 
-    def _recorder(self, pool: CommandPool) -> Recorder:
-        return Recorder(
-            pool, self._descriptor_sets, self._staging, self._submitted_bytes, self._copy_kernel
-        )
-
-    def _scratch_recorder(self) -> Recorder:
-        """Start on commands that run once. The staging buffer is then free too."""
-        self.finish()
-        self._scratch_commands.reset(release_memory=False)
-        return self._recorder(self._scratch_commands)
-
-    def _record(self, launch: Launch, buffers: Sequence[Resource]) -> list[Any]:
-        recorder = self._recorder(self._kept_commands)
-        recorder.launch(launch, buffers)
-        return recorder.finish()
-
-    def _recycle(self) -> None:
-        self.finish()
-        self._kept_commands.reset(release_memory=True)
-        self._descriptor_sets.reset()
+    def _lose(self) -> None:
+        self.is_lost = True

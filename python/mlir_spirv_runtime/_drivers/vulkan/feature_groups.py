@@ -50,6 +50,12 @@ FEATURE_GROUPS = [
         {"shaderBufferInt64Atomics": "Int64Atomics", "shaderSharedInt64Atomics": ""},
     ),
     FeatureGroup(
+        "DescriptorIndexingFeatures",
+        (1, 2),
+        "VK_EXT_descriptor_indexing",
+        {"descriptorBindingStorageBufferUpdateAfterBind": ""},
+    ),
+    FeatureGroup(
         "ShaderSubgroupExtendedTypesFeatures",
         (1, 2),
         "VK_KHR_shader_subgroup_extended_types",

@@ -125,6 +125,11 @@ class PhysicalDevice:
         )
         return device, features
 
+    @property
+    def updates_after_bind(self) -> bool:
+        """Whether recorded commands can be given other buffers."""
+        return "descriptorBindingStorageBufferUpdateAfterBind" in self._enabled
+
     def memory_types(self, required: int) -> list[MemoryType]:
         """List those with some properties, in Vulkan's order, which has the best first."""
         memory = ffi.new("VkPhysicalDeviceMemoryProperties*")

@@ -7,9 +7,11 @@ from ..._format.binary import Preamble, read_preamble, writable_bindings
 from ..._format.description import EntryPoint
 from ..._format.disk_cache import DiskCache
 from ..._format.entry_point_extractor import EntryPointExtractor
+from ..._format.parameter_buffer import with_parameters_in_buffer
 from ..commands import Resource
 from ..features import SUBGROUP_CAPABILITIES
 from .api import check, create_for, destroy, ffi, lib, structure, vk
+from .descriptors import SetLayout
 from .physical_device import PhysicalDevice
 
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
@@ -24,7 +26,7 @@ class _Module(NamedTuple):
 
 
 class _Pipeline(NamedTuple):
-    set_layout: Any
+    set_layout: SetLayout
     layout: Any
     compiled: Any
     writable_bindings: frozenset[int]
@@ -37,11 +39,17 @@ def create_module(spirv: bytes) -> Resource:
 
 
 def create_pipeline(
-    physical: PhysicalDevice, device: Any, module: Resource, entry_point: EntryPoint
+    physical: PhysicalDevice,
+    device: Any,
+    set_layout: SetLayout,
+    module: Resource,
+    entry_point: EntryPoint,
 ) -> Resource:
     spirv, preamble, extractor = module.handle
     if extractor:
         spirv = extractor.extract(preamble.entry_points[entry_point.name].function)
+    if entry_point.has_moved_parameters:
+        spirv = with_parameters_in_buffer(spirv, binding=entry_point.bindings - 1)
     subgroups: tuple[int, int | None] = 0, None
     if preamble.capabilities & SUBGROUP_CAPABILITIES:  # For the others, the driver knows best.
         subgroups = physical.subgroup_request(entry_point.workgroup_size)
@@ -55,7 +63,16 @@ def create_pipeline(
         cache = create_for(
             scaffolding, "PipelineCache", device, initialDataSize=len(kept), pInitialData=initial
         )
-        set_layout, layout = _create_layouts(cleanup, device, entry_point)
+        push_bytes = 4 * entry_point.direct_parameters
+        layout = create_for(
+            cleanup,
+            "PipelineLayout",
+            device,
+            setLayoutCount=1,
+            pSetLayouts=ffi.new("VkDescriptorSetLayout*", set_layout.handle),
+            pushConstantRangeCount=int(push_bytes > 0),
+            pPushConstantRanges=ffi.new("VkPushConstantRange*", [_STAGE, 0, push_bytes]),
+        )
         code = ffi.from_buffer("uint32_t[]", spirv)
         shader = create_for(scaffolding, "ShaderModule", device, codeSize=len(spirv), pCode=code)
         name = ffi.new("char[]", entry_point.name.encode())
@@ -84,26 +101,3 @@ def _cache_content(device: Any, cache: Any) -> bytes:
     content = ffi.new("char[]", size[0])
     has_failed = lib.vkGetPipelineCacheData(device, cache, size, content)
     return b"" if has_failed else bytes(ffi.buffer(content, size[0]))
-
-
-def _create_layouts(cleanup: ExitStack, device: Any, entry_point: EntryPoint) -> tuple[Any, Any]:
-    """Return that of the descriptor set, and that of the pipeline."""
-    storage = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-    bindings = [(slot, storage, 1, _STAGE) for slot in range(entry_point.bindings)]
-    set_layout = create_for(
-        cleanup,
-        "DescriptorSetLayout",
-        device,
-        bindingCount=len(bindings),
-        pBindings=ffi.new("VkDescriptorSetLayoutBinding[]", bindings),
-    )
-    push_bytes = 4 * entry_point.direct_parameters
-    return set_layout, create_for(
-        cleanup,
-        "PipelineLayout",
-        device,
-        setLayoutCount=1,
-        pSetLayouts=ffi.new("VkDescriptorSetLayout*", set_layout),
-        pushConstantRangeCount=int(push_bytes > 0),
-        pPushConstantRanges=ffi.new("VkPushConstantRange*", [_STAGE, 0, push_bytes]),
-    )

@@ -1,42 +1,33 @@
-"""A kernel that copies a buffer, since a GPU's cores move far more than its copy engine does."""
+"""A kernel that copies a buffer, since a GPU's cores move far more than its copy engine does.
 
-from contextlib import ExitStack
-from typing import Any
+It binds the source and then the target. Its one parameter is the count of threads that copy.
+"""
 
-from ..._format.assembler import assemble
-from ..._format.description import EntryPoint
-from ..commands import Pipeline
-from .physical_device import PhysicalDevice
-from .pipelines import create_module, create_pipeline
+from .._format.assembler import assemble
+from .._format.description import EntryPoint
 
-LEAST_BYTES = 1 << 20
-PIECE_BYTES = 64 << 20  # Every device can bind so much, and launch its workgroups.
-_THREADS, _THREAD_BYTES = 128, 16
-WORKGROUP_BYTES = _THREADS * _THREAD_BYTES
+THREADS, THREAD_BYTES = 128, 16
+ENTRY_POINT = EntryPoint("copy", (THREADS, 1, 1), 0, bindings=2, direct_parameters=1)
 
 _SHADER, _LOGICAL, _GLSL450, _GL_COMPUTE, _LOCAL_SIZE = 1, 0, 1, 5, 17
-_INPUT, _STORAGE_BUFFER, _GLOBAL_INVOCATION_ID = 1, 12, 28
+_INPUT, _PUSH_CONSTANT, _STORAGE_BUFFER = 1, 9, 12
+_NUM_WORKGROUPS, _GLOBAL_INVOCATION_ID = 24, 28
 _BLOCK, _ARRAY_STRIDE, _BUILT_IN, _BINDING, _DESCRIPTOR_SET, _OFFSET = 2, 6, 11, 33, 34, 35
 
 
-def create_copy_kernel(cleanup: ExitStack, physical: PhysicalDevice, device: Any) -> Pipeline:
-    """It binds the source and then the target."""
-    entry_point = EntryPoint("copy", (_THREADS, 1, 1), 0, bindings=2, direct_parameters=0)
-    pipeline = create_pipeline(physical, device, create_module(_binary()), entry_point)
-    cleanup.callback(pipeline.destroy)
-    return Pipeline(entry_point, pipeline.handle)
-
-
-def _binary() -> bytes:
+def binary() -> bytes:
     return assemble(
         [
             ("Capability", _SHADER),
             ("MemoryModel", _LOGICAL, _GLSL450),
-            ("EntryPoint", _GL_COMPUTE, "main", b"copy", "ids"),
-            ("ExecutionMode", "main", _LOCAL_SIZE, _THREADS, 1, 1),
+            ("EntryPoint", _GL_COMPUTE, "main", b"copy", "ids", "grid"),
+            ("ExecutionMode", "main", _LOCAL_SIZE, THREADS, 1, 1),
             ("String", "description", b'{"mlir_spirv_ext": 1}'),
             ("Decorate", "ids", _BUILT_IN, _GLOBAL_INVOCATION_ID),
-            ("Decorate", "quads", _ARRAY_STRIDE, _THREAD_BYTES),
+            ("Decorate", "grid", _BUILT_IN, _NUM_WORKGROUPS),
+            ("Decorate", "words", _BLOCK),
+            ("MemberDecorate", "words", 0, _OFFSET, 0),
+            ("Decorate", "quads", _ARRAY_STRIDE, THREAD_BYTES),
             ("Decorate", "block", _BLOCK),
             ("MemberDecorate", "block", 0, _OFFSET, 0),
             ("Decorate", "source", _DESCRIPTOR_SET, 0),
@@ -49,6 +40,11 @@ def _binary() -> bytes:
             ("TypeVector", "triple", "u32", 3),
             ("TypeVector", "quad", "u32", 4),
             ("Constant", "u32", "0", 0),
+            ("Constant", "u32", "threads", THREADS),
+            ("TypeStruct", "words", "u32"),
+            ("TypePointer", "words*", _PUSH_CONSTANT, "words"),
+            ("TypePointer", "u32*", _PUSH_CONSTANT, "u32"),
+            ("Variable", "words*", "parameters", _PUSH_CONSTANT),
             ("TypeRuntimeArray", "quads", "quad"),
             ("TypeStruct", "block", "quads"),
             ("TypePointer", "block*", _STORAGE_BUFFER, "block"),
@@ -57,17 +53,25 @@ def _binary() -> bytes:
             ("Variable", "block*", "source", _STORAGE_BUFFER),
             ("Variable", "block*", "target", _STORAGE_BUFFER),
             ("Variable", "triple*", "ids", _INPUT),
+            ("Variable", "triple*", "grid", _INPUT),
             ("Function", "void", "main", 0, "main type"),
             ("Label", "start"),
             ("Load", "triple", "xyz", "ids"),
-            ("CompositeExtract", "u32", "thread", "xyz", 0),
+            ("CompositeExtract", "u32", "x", "xyz", 0),
+            ("CompositeExtract", "u32", "y", "xyz", 1),
+            ("Load", "triple", "counts", "grid"),
+            ("CompositeExtract", "u32", "columns", "counts", 0),
+            ("IMul", "u32", "width", "columns", "threads"),
+            ("IMul", "u32", "row", "y", "width"),
+            ("IAdd", "u32", "thread", "row", "x"),
             # A thread past the end repeats the work of another.
-            ("ArrayLength", "u32", "count", "source", 0),
+            ("AccessChain", "u32*", "count*", "parameters", "0"),
+            ("Load", "u32", "count", "count*"),
             ("UMod", "u32", "index", "thread", "count"),
             ("AccessChain", "quad*", "from", "source", "0", "index"),
             ("AccessChain", "quad*", "to", "target", "0", "index"),
-            ("Load", "quad", "words", "from"),
-            ("Store", "to", "words"),
+            ("Load", "quad", "bytes", "from"),
+            ("Store", "to", "bytes"),
             ("Return",),
             ("FunctionEnd",),
         ]
