@@ -47,7 +47,7 @@ class DeviceArray:
     @property
     def nbytes(self) -> int:
         """The size on the device, where 2-bit and 4-bit elements are packed."""
-        return (math.prod(self._kind[0]) * storage_bits(self._kind[1]) + 7) // 8
+        return byte_count(self._kind[0], self._kind[1])
 
     def numpy(self) -> Array:
         """Wait for all that was submitted, and copy the array to the host."""

@@ -18,6 +18,7 @@ class Resource:
     destroy: Callable[[], None]
     size: int = 0  # In bytes for a buffer, which is never empty.
     number: int = 0  # A buffer's handle as an integer, where it is one.
+    address: int = 0  # Of a buffer that is too large to bind.
 
 
 class Memory:
@@ -25,11 +26,11 @@ class Memory:
 
     __slots__ = ("__weakref__", "buffer", "offset", "packed", "size")
 
-    def __init__(self, buffer: Resource, offset: int, size: int) -> None:
+    def __init__(self, buffer: Resource, offset: int, size: int, bound_size: int) -> None:
         self.buffer = buffer
         self.offset = offset
         self.size = size
-        self.packed = pack_range(buffer.number, offset, size)  # As Vulkan binds it.
+        self.packed = pack_range(buffer.number, offset, bound_size)  # As Vulkan binds it.
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +39,7 @@ class Pipeline:
 
     entry_point: EntryPoint
     handle: Any = None
+    is_copy: bool = False
 
 
 class Region(NamedTuple):
@@ -51,6 +53,7 @@ class Region(NamedTuple):
 class Dispatch(NamedTuple):
     pipeline: Pipeline
     regions: tuple[Region, ...]
+    bound: tuple[Region, ...]  # The same, but for one that is too large: a place with its address.
     setting: int  # Its position among the settings that come with each run.
     place: str | None  # In the source, for profiles.
 

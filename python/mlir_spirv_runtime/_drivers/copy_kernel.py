@@ -12,7 +12,8 @@ ENTRY_POINT = EntryPoint("copy", (THREADS, 1, 1), 0, bindings=2, direct_paramete
 _SHADER, _LOGICAL, _GLSL450, _GL_COMPUTE, _LOCAL_SIZE = 1, 0, 1, 5, 17
 _INPUT, _PUSH_CONSTANT, _STORAGE_BUFFER = 1, 9, 12
 _NUM_WORKGROUPS, _GLOBAL_INVOCATION_ID = 24, 28
-_BLOCK, _ARRAY_STRIDE, _BUILT_IN, _BINDING, _DESCRIPTOR_SET, _OFFSET = 2, 6, 11, 33, 34, 35
+_BLOCK, _ARRAY_STRIDE, _BUILT_IN, _NON_WRITABLE = 2, 6, 11, 24
+_BINDING, _DESCRIPTOR_SET, _OFFSET = 33, 34, 35
 
 
 def binary() -> bytes:
@@ -30,6 +31,9 @@ def binary() -> bytes:
             ("Decorate", "quads", _ARRAY_STRIDE, THREAD_BYTES),
             ("Decorate", "block", _BLOCK),
             ("MemberDecorate", "block", 0, _OFFSET, 0),
+            ("Decorate", "fixed block", _BLOCK),
+            ("MemberDecorate", "fixed block", 0, _OFFSET, 0),
+            ("Decorate", "source", _NON_WRITABLE),
             ("Decorate", "source", _DESCRIPTOR_SET, 0),
             ("Decorate", "source", _BINDING, 0),
             ("Decorate", "target", _DESCRIPTOR_SET, 0),
@@ -50,7 +54,9 @@ def binary() -> bytes:
             ("TypePointer", "block*", _STORAGE_BUFFER, "block"),
             ("TypePointer", "quad*", _STORAGE_BUFFER, "quad"),
             ("TypePointer", "triple*", _INPUT, "triple"),
-            ("Variable", "block*", "source", _STORAGE_BUFFER),
+            ("TypeStruct", "fixed block", "quads"),
+            ("TypePointer", "fixed block*", _STORAGE_BUFFER, "fixed block"),
+            ("Variable", "fixed block*", "source", _STORAGE_BUFFER),
             ("Variable", "block*", "target", _STORAGE_BUFFER),
             ("Variable", "triple*", "ids", _INPUT),
             ("Variable", "triple*", "grid", _INPUT),

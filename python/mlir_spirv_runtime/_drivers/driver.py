@@ -48,8 +48,8 @@ class Driver(ABC):
     def create_pipeline(self, module: Resource, entry_point: EntryPoint) -> Resource: ...
 
     @abstractmethod
-    def copier(self) -> Pipeline:
-        """Return a pipeline that does what `copy_kernel` does."""
+    def copier(self, variant: EntryPoint) -> Pipeline:
+        """Return a pipeline that does what `copy_kernel` does, for a variant of its entry point."""
 
     @abstractmethod
     def retire(self, resource: Resource) -> None:

@@ -130,6 +130,7 @@ class Features:
     subgroup_size_range: tuple[int, int] | None = None
     matrix_products: tuple[MatrixProduct, ...] = ()
     reports_subnormals: bool = False  # That f32 keeps them with no mode, as only OpenCL can say.
+    max_binding_bytes: int | None = None  # A larger buffer is reached by its address.
 
     def target_capabilities(self) -> set[str]:
         """Return what the compiler may use, by the device's own report."""

@@ -47,9 +47,13 @@ class Connection:
         # Of the offsets at which a buffer can be bound.
         self.alignment = max(PADDING, self.features.offset_alignment)
         self.max_array_bytes = self.features.max_buffer_bytes // self.alignment * self.alignment
+        bound = min(self.features.max_binding_bytes or self.max_array_bytes, self.max_array_bytes)
+        self.max_binding_bytes = bound // self.alignment * self.alignment
         self.resources = Resources(driver, user=self)
         self.lock = self.resources.lock
-        self.pool = Pool(self.resources, self.alignment, self.max_array_bytes)
+        self.pool = Pool(
+            self.resources, self.alignment, self.max_array_bytes, self.max_binding_bytes
+        )
         self.unchecked: dict[Flag, None] = {}  # Of the kernels that were submitted since a wait.
         self._uploaded = self._downloaded = 0
 

@@ -23,7 +23,7 @@ Runner: TypeAlias = Callable[[Launch, Settings, Sequence[Memory]], object]
 
 _MAX_TEMPLATES, _MAX_TEMPLATE_COST = 16, 1 << 16
 _READ_BYTES = 8
-_NOTHING = Memory(Resource(None, lambda: None), 0, 0)  # For a result that a later segment makes.
+_NOTHING = Memory(Resource(None, lambda: None), 0, 0, 0)  # For a slot that no dispatch uses.
 
 
 class Plan(NamedTuple):
@@ -175,13 +175,13 @@ class Executor:
     ) -> None:
         """The blocks and the table are free again on return: the stream keeps the order."""
         allocate = self._connection.pool.allocate
-        launch, carried, block_sizes, _ = segment
+        launch, carried, block_sizes, addressed, _ = segment
         # They come first, so that no result cuts up the gap that they left in the last call.
         own = [allocate(size, is_array=False) for size in block_sizes] if block_sizes else []
         if carried:
             own[:0] = map(self._own_memory, carried)
-        if numbers.rows:
-            own.append(self._table(numbers.rows))
+        if numbers.rows or addressed:
+            own.append(self._table(numbers.rows) if numbers.rows else _NOTHING)
         for slot, size in numbers.result_sizes:
             if memories[slot] is None:
                 memories[slot] = allocate(size)
@@ -190,7 +190,10 @@ class Executor:
                 raise ArgumentValueError(f"out is too small for result {position}, of {size} bytes")
         slots = memories + others + own
         if len(numbers.result_sizes) < len(memories) - self._first_result:
-            slots = [each or _NOTHING for each in slots]
+            slots = [each or _NOTHING for each in slots]  # A later segment makes that result.
+        if addressed:
+            places = (slots[at].buffer.address + slots[at].offset + by for at, by, _ in addressed)
+            slots.append(self._table([(each & 0xFFFFFFFF, each >> 32) for each in places]))
         runner(launch, numbers.settings, slots)
 
     def _own_memory(self, storage: Storage) -> Memory:

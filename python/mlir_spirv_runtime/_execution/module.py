@@ -38,9 +38,6 @@ class Module:
             self._pipelines[entry_point] = Pipeline(entry_point)
         return self._pipelines[entry_point]
 
-    def owns(self, pipeline: Pipeline) -> bool:
-        return self._pipelines.get(pipeline.entry_point) is pipeline
-
     def compile(self, pipelines: Iterable[Pipeline]) -> None:
         """Have the driver compile those that it has not yet."""
         missing = [each for each in pipelines if each.handle is None]

@@ -44,11 +44,14 @@ class _Block(NamedTuple):
 class Pool:
     """Its user holds the lock. After Ctrl-C, the gaps are derived again from blocks and claims."""
 
-    def __init__(self, resources: Resources, alignment: int, max_block_bytes: int) -> None:
+    def __init__(
+        self, resources: Resources, alignment: int, max_block_bytes: int, max_binding_bytes: int
+    ) -> None:
         self.keeps_large_arrays = False  # Else the block of one goes back to the driver with it.
         self._resources = resources
         self._alignment = alignment
         self._max_block_bytes = max_block_bytes
+        self._max_binding_bytes = max_binding_bytes
         self._numbers = count()
         self._blocks: dict[int, _Block] = {}
         self._claims: dict[weakref.ref[Memory], tuple[int, int]] = {}  # An address and its end.
@@ -79,7 +82,7 @@ class Pool:
         else:
             del self._gap_starts[gap_end]
         buffer = self._blocks[start >> _OFFSET_BITS].lease.resource
-        memory = Memory(buffer, start & _OFFSET_MASK, size)
+        memory = Memory(buffer, start & _OFFSET_MASK, size, min(size, self._max_binding_bytes))
         is_prompt = size > _PROMPT_BYTES and is_array and not self.keeps_large_arrays
         give_back = self._release_promptly if is_prompt else self._give_back
         self._claims[weakref.ref(memory, give_back)] = start, end

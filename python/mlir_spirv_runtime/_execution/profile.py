@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._drivers import copy_kernel
 from .._drivers.commands import Launch, Memory, Settings
 from .._drivers.driver import Driver
 
@@ -23,7 +22,6 @@ def profile(
     times = []
     for dispatch in launch.dispatches:
         (seconds,) = driver.time(Launch([dispatch]), settings, memories, 1)
-        entry_point = dispatch.pipeline.entry_point
-        if entry_point is not copy_kernel.ENTRY_POINT:
-            times.append(DispatchTime(entry_point.name, dispatch.place, seconds))
+        if not dispatch.pipeline.is_copy:
+            times.append(DispatchTime(dispatch.pipeline.entry_point.name, dispatch.place, seconds))
     return times

@@ -15,7 +15,7 @@ from .._format.values import DTYPES, Shape, storage_bits
 from .connection import PADDING
 from .grid import chosen_grid, covering_grid
 from .module import Module
-from .segments import Segment, SegmentBuilder, Storage, Terms
+from .segments import Draft, Segment, SegmentBuilder, Storage, Terms
 from .tape import Call, Formula, Tape, Term, value_of, values_of
 
 MAX_SEGMENT_DISPATCHES = 1 << 14  # A long loop runs in pieces, so that its memory is bounded.
@@ -52,7 +52,6 @@ class Trace:
 
         There is no formula if `earlier_traces` is None.
         """
-        self._module = module
         self._connection = module.connection
         self._kernel = kernel
         self._call = call
@@ -66,8 +65,7 @@ class Trace:
             for result, argument in kernel.updates
             if result in call.in_place
         }
-        # The size of an argument is found only if it is copied.
-        self._buffers = {slot: Storage(0, slot) for slot in range(len(self._arrays))}
+        self._buffers = {slot: self._argument(slot) for slot in range(len(self._arrays))}
         for slot, size in enumerate(fixed_sizes, self._results.stop):
             self._buffers[slot] = Storage(size, slot)
         self._result_sizes: dict[int, Term] = {}
@@ -84,7 +82,7 @@ class Trace:
 
     def _run(self, block: steps.Steps) -> None:
         for action, path in block:
-            if len(self._builder) >= MAX_SEGMENT_DISPATCHES:
+            if len(self._builder.drafts) >= MAX_SEGMENT_DISPATCHES:
                 self._flush(None)
             try:
                 _HANDLERS[type(action)](self, action)
@@ -104,6 +102,11 @@ class Trace:
         segment, settings, rows = self._builder.finish(kept)
         return segment, (settings, rows, tuple(self._result_sizes.items()), shapes)
 
+    def _argument(self, slot: int) -> Storage:
+        position, rank = self._arrays[slot], len(self._call.shapes[slot])
+        shape = tuple(self._term(("dim", position, axis)) for axis in range(rank))
+        return Storage(self._buffer_size(shape, self._kernel.arguments[position].element), slot)
+
     def _storage(self, buffer: int) -> Storage:
         storage = self._temporaries.get(buffer) or self._buffers.get(buffer)
         if storage is None:
@@ -120,16 +123,20 @@ class Trace:
         return storage
 
     def _buffer_size(self, shape: Terms, element: Element) -> Term:
-        tape, dtype = self._tape, DTYPES[element.name][0]
-        size = self._connection.buffer_size(values_of(shape), dtype)
+        tape, connection, dtype = self._tape, self._connection, DTYPES[element.name][0]
+        size = connection.buffer_size(values_of(shape), dtype)
         if all(isinstance(each, int) for each in shape):
             return size
         count = reduce(lambda x, y: tape.apply("mul", x, y), shape)
         for each in shape:
             tape.assume_between(0, each, INDEX_LIMIT - 1)
         bits = storage_bits(dtype)
-        most = min(INDEX_LIMIT - 1, 8 * self._connection.max_array_bytes // bits)
-        tape.assume_between(0, count, most)
+        # Whether a kernel can bind the array decides which code it runs.
+        bindable = 8 * connection.max_binding_bytes // bits
+        least, most = 0, bindable
+        if value_of(count) > bindable:
+            least, most = bindable + 1, 8 * connection.max_array_bytes // bits
+        tape.assume_between(least, count, min(most, INDEX_LIMIT - 1))
         units = tape.apply("ceildiv", count, 8 * PADDING // bits)
         return tape.apply("mul", tape.apply("max", units, 1), PADDING)
 
@@ -172,19 +179,13 @@ class Trace:
 
     def _copy(self, step: steps.Copy) -> None:
         tape, source = self._tape, self._storage(step.source)
-        if step.source < len(self._arrays):
-            position = self._arrays[step.source]
-            axes = range(len(self._call.shapes[step.source]))
-            shape = tuple(self._term(("dim", position, axis)) for axis in axes)
-            source.size = self._buffer_size(shape, self._kernel.arguments[position].element)
         target = self._define(step.target, source.size)
         if source.slot is None or source.slot != target.slot:
             threads = tape.apply("floordiv", source.size, copy_kernel.THREAD_BYTES)
             workgroups = tape.apply("ceildiv", threads, copy_kernel.THREADS)
             grid = covering_grid(tape, workgroups, self._connection.features.max_grid)
-            self._builder.add(
-                self._connection.driver().copier(), (source, target), (threads,), grid
-            )
+            draft = Draft(copy_kernel.ENTRY_POINT, (source, target), (threads,), grid)
+            self._builder.drafts.append(draft)
 
     def _free(self, step: steps.Free) -> None:
         self._temporaries.pop(step.buffer, None)
@@ -206,9 +207,9 @@ class Trace:
             raise step.error(str(error)) from None
         if 0 not in grid:
             words = tuple(self._word(step, self._term(each)) for each in step.parameters)
-            pipeline = self._module.pipeline(self._kernel.entry_points[step.entry_point])
+            entry_point = self._kernel.entry_points[step.entry_point]
             storages = list(map(self._storage, step.buffers))
-            self._builder.add(pipeline, storages, words, grid, step.place)
+            self._builder.drafts.append(Draft(entry_point, storages, words, grid, step.place))
 
     def _word(self, step: steps.Dispatch, term: Term) -> Term:
         if not -INDEX_LIMIT <= value_of(term) < 2 * INDEX_LIMIT:

@@ -25,8 +25,10 @@ class EntryPoint(NamedTuple):
     least_subgroup_size: int = 1
     subgroup_size: int | None = None  # If no other will do.
     matrix_products: tuple[tuple[int | str, ...], ...] = ()  # M, N, K, and the types of A, B and C.
-    # The runtime's own variant, whose direct parameters have moved to one more buffer.
+    # The runtime's own variants. The direct parameters may have moved to one more buffer, and
+    # some bindings may hold the address of their array.
     has_moved_parameters: bool = False
+    addressed_bindings: tuple[int, ...] = ()
 
 
 class KernelDescription(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import ml_dtypes  # noqa: F401  # It teaches NumPy the names of its dtypes.
@@ -19,6 +20,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 DTYPES = {name: tuple(map(np.dtype, element.dtypes)) for name, element in ELEMENTS.items()}
 _BITS = {dtype: ELEMENTS[name].bits for name, dtypes in DTYPES.items() for dtype in dtypes}
+_ONLY_INT = {int}
 _MAX_RANK = 64  # NumPy's own limit.
 
 
@@ -28,6 +30,8 @@ def native(dtype: DType) -> DType:
 
 def device_dtype(dtype_like: DTypeLike) -> DType:
     """Return the dtype in native byte order, or raise if no kernel can take it."""
+    if isinstance(dtype_like, np.dtype) and dtype_like in _BITS:
+        return dtype_like
     try:
         dtype = native(np.dtype(dtype_like))
     except TypeError as error:
@@ -39,6 +43,8 @@ def device_dtype(dtype_like: DTypeLike) -> DType:
 
 def to_sizes(sizes: int | Sequence[int], what: str) -> Shape:
     """Return a shape or a grid as a tuple of Python integers."""
+    if type(sizes) is tuple and _ONLY_INT.issuperset(map(type, sizes)):  # Five times as fast.
+        return sizes
     given = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
     items = given if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(item, int | np.integer) for item in items):
@@ -50,6 +56,7 @@ def storage_bits(dtype: DType) -> int:
     return _BITS[dtype] if _BITS[dtype] in (2, 4) else 8 * dtype.itemsize
 
 
+@lru_cache(maxsize=1024)
 def byte_count(shape: Shape, dtype: DType) -> int:
     """Return the size of an array on the device, or raise if no array can have this shape."""
     if len(shape) > _MAX_RANK:

@@ -386,9 +386,10 @@ def test_refuses_bad_arrays(device):
 
 
 def test_buffer_limit(vulkan):
-    assert vulkan.empty(vulkan.max_array_bytes, np.uint8).nbytes == vulkan.max_array_bytes
+    count = vulkan.max_array_bytes // 4
+    assert vulkan.empty(count, np.int32).nbytes == vulkan.max_array_bytes
     with pytest.raises(ArgumentValueError, match="past the buffer limit"):
-        vulkan.empty(vulkan.max_array_bytes + 1, np.uint8)
+        vulkan.empty(count + 1, np.int32)
 
 
 def test_closed_and_foreign_arrays_raise(kernels, device):

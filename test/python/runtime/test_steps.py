@@ -129,7 +129,7 @@ def test_kernels_and_calls_share_the_memory_of_temporaries(load, device):
 
 def test_temporaries_split_into_blocks(load, device):
     with Device.open(device.api) as fresh:
-        fresh._connection.max_array_bytes = 1024
+        fresh._connection.max_binding_bytes = 1024
         buffers = range(2, 8)
         steps = [allocate(1), dispatch("fill", [1], 0)]
         for buffer in buffers:

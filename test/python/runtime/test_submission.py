@@ -19,6 +19,7 @@ from mlir_spirv_runtime import (
     KernelAssertionError,
     Program,
 )
+from mlir_spirv_runtime._drivers import copy_kernel
 from mlir_spirv_runtime._drivers.commands import Dispatch, Launch, Pipeline, Region
 from mlir_spirv_runtime._drivers.vulkan import commands, queue
 from mlir_spirv_runtime._drivers.vulkan.api import lib, vk
@@ -67,7 +68,7 @@ def test_each_dispatch_comes_right_after_the_last_that_it_conflicts_with(seed):
     for position in range(40):
         bound, writable = choose.sample(regions, 3), choose.sample(range(3), choose.randrange(3))
         pipeline = Pipeline(None, Overlay(None, writable_bindings=writable))
-        dispatches.append(Dispatch(pipeline, tuple(bound), position, None))
+        dispatches.append(Dispatch(pipeline, tuple(bound), (), position, None))
         used, written = (
             set().union(*(cells[bound[n]] for n in each)) for each in (range(3), writable)
         )
@@ -126,7 +127,7 @@ def test_only_entry_points_that_run_are_compiled(vulkan, monkeypatch):
     )
     is_long = ["floordiv", ["dim", 0, 0], 5]
     f = load(vulkan, [{"copy": 0, "to": 1}, dispatch("fill", [1], 9, count=is_long)])
-    driver.copier()
+    driver.copier(copy_kernel.ENTRY_POINT)
     compiled.clear()
     assert (f(X[:4]).tolist(), compiled) == ([0, 1, 2, 3], [])
     assert (f(X).tolist(), compiled) == ([9, 1, 2, 3, 4], ["fill"])

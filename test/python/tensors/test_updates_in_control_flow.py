@@ -5,7 +5,6 @@ import pytest
 from support.checks import INDICES, assert_all_same, on_both_apis
 
 from mlir_spirv_runtime import ArgumentValueError
-from mlir_spirv_runtime._drivers import copy_kernel
 
 ROWS, WIDTH = 40, 64
 T, ROW = f"tensor<{ROWS}x{WIDTH}xi32>", f"tensor<{WIDTH}xi32>"
@@ -142,7 +141,7 @@ def whole_writes(monkeypatch):
 
         def spy(launch, settings, memories):
             for dispatch in launch.dispatches:
-                if dispatch.pipeline.entry_point is copy_kernel.ENTRY_POINT:
+                if dispatch.pipeline.is_copy:
                     named = dispatch.regions[1:]
                 else:
                     named = [region for region in dispatch.regions if region.slot not in range(5)]
@@ -195,5 +194,5 @@ def test_tensors_that_trade_places_are_not_copied_in_the_loop(build, vulkan, who
     got = kernel(x, y, h, 9)
     y[1:9:2] = h
     assert_all_same(got, [y, x])
-    copies = [each for each in found if each.pipeline.entry_point is copy_kernel.ENTRY_POINT]
+    copies = [each for each in found if each.pipeline.is_copy]
     assert len(copies) == 4  # In, and out.

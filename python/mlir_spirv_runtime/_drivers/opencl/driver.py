@@ -29,7 +29,7 @@ from ..features import Features
 cl: Any = pyopencl
 
 _disk_cache = DiskCache("opencl")
-_COPIER = Pipeline(copy_kernel.ENTRY_POINT, "the driver's own copy")
+_COPIER = Pipeline(copy_kernel.ENTRY_POINT, "the driver's own copy", is_copy=True)
 _MAX_QUEUED_COMMANDS = 2048  # A driver keeps kilobytes for each.
 _MAX_QUEUED_WRITE_BYTES = 1 << 16  # Of one write, whose source must be copied.
 _MAX_SUB_BUFFERS = 4096  # Of one buffer.
@@ -205,7 +205,7 @@ class OpenCLDriver(Driver):
     def retire(self, resource: Resource) -> None:
         resource.destroy()  # OpenCL itself keeps what a command uses.
 
-    def copier(self) -> Pipeline:
+    def copier(self, variant: EntryPoint) -> Pipeline:
         return _COPIER
 
     def create_buffer(self, size: int) -> Resource:
@@ -298,10 +298,10 @@ class OpenCLDriver(Driver):
         """Return the first event and the last."""
         first = event = None
         try:
-            for pipeline, regions, setting, _ in launch.dispatches:
+            for pipeline, regions, _, setting, _ in launch.dispatches:
                 words, (x, y, z) = settings[setting]
                 parts = [_part(memories[slot], offset, size) for slot, offset, size in regions]
-                if pipeline is _COPIER:
+                if pipeline.is_copy:
                     count = words[0] * copy_kernel.THREAD_BYTES
                     event = cl.enqueue_copy(self._queue, parts[1], parts[0], byte_count=count)
                 else:

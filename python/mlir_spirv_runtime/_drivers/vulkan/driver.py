@@ -29,6 +29,7 @@ _DEVICE_TYPES_BY_SPEED = [
     vk.VK_PHYSICAL_DEVICE_TYPE_OTHER,
     vk.VK_PHYSICAL_DEVICE_TYPE_CPU,
 ]
+_ADDRESSED_BYTES = 128 << 20  # Every device binds so much, so an addressed array has more.
 _LEAST_RECORDED_DISPATCHES = 8  # Fewer take less time to record than to submit by themselves.
 
 
@@ -78,7 +79,7 @@ class VulkanDriver(Driver):
         device, self.features = physical.open(family)
         self._device = device
         self._allocator = Allocator(physical, device)
-        self._copier: Pipeline | None = None
+        self._copiers: dict[EntryPoint, Pipeline] = {}
         with ExitStack() as cleanup:
             cleanup.callback(lib.vkDestroyDevice, device, ffi.NULL)
             self._descriptors = Descriptors(device, physical.updates_after_bind)
@@ -103,13 +104,12 @@ class VulkanDriver(Driver):
         layout = self._descriptors.layout(entry_point.bindings)
         return create_pipeline(self._physical, self._device, layout, module, entry_point)
 
-    def copier(self) -> Pipeline:
-        if self._copier is None:
-            entry_point = copy_kernel.ENTRY_POINT
-            made = self.create_pipeline(create_module(copy_kernel.binary()), entry_point)
+    def copier(self, variant: EntryPoint) -> Pipeline:
+        if variant not in self._copiers:
+            made = self.create_pipeline(create_module(copy_kernel.binary()), variant)
             self._cleanup.callback(made.destroy)
-            self._copier = Pipeline(entry_point, made.handle)
-        return self._copier
+            self._copiers[variant] = Pipeline(variant, made.handle, is_copy=True)
+        return self._copiers[variant]
 
     def retire(self, resource: Resource) -> None:
         if resource.size:
@@ -129,9 +129,9 @@ class VulkanDriver(Driver):
         queue = self._queue
         for group in launch.groups or independent_groups(launch):
             queue.start_group(COMPUTE)
-            for pipeline, regions, setting, _ in group:
-                ranges, touched = b"", 0
-                for slot, offset, size in regions:
+            for pipeline, regions, bound, setting, _ in group:
+                ranges, touched = b"", 0 if bound is regions else _ADDRESSED_BYTES
+                for slot, offset, size in bound:
                     memory = memories[slot]
                     if size:
                         ranges += pack_range(memory.buffer.number, memory.offset + offset, size)
@@ -139,8 +139,8 @@ class VulkanDriver(Driver):
                         ranges += memory.packed
                     touched += size or memory.size
                 batch, compiled = queue.batch_for(touched), pipeline.handle
-                bound = self._descriptors.fill(compiled.set_layout, batch.place, ranges)
-                record_dispatch(batch.commands, compiled, bound, *settings[setting])
+                filled = self._descriptors.fill(compiled.set_layout, batch.place, ranges)
+                record_dispatch(batch.commands, compiled, filled, *settings[setting])
         queue.flush_if_full()
 
     def time(

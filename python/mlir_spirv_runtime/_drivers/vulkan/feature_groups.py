@@ -49,6 +49,7 @@ FEATURE_GROUPS = [
         "VK_KHR_shader_atomic_int64",
         {"shaderBufferInt64Atomics": "Int64Atomics", "shaderSharedInt64Atomics": ""},
     ),
+    FeatureGroup("BufferDeviceAddressFeatures", (1, 2), None, {"bufferDeviceAddress": ""}),
     FeatureGroup(
         "DescriptorIndexingFeatures",
         (1, 2),

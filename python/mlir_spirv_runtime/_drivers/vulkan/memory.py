@@ -18,6 +18,8 @@ _USAGE = (
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
     | vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
 )
+# The `vulkan` package lacks the names of these two flags.
+_ADDRESS_USAGE, _WITH_ADDRESS = 0x20000, structure("VkMemoryAllocateFlagsInfo", flags=2)
 
 
 class Allocator:
@@ -26,13 +28,18 @@ class Allocator:
         self._array_memory = physical.array_memory
         self._memory_types = cache(physical.memory_types)
         self._max_allocations = physical.properties.limits.maxMemoryAllocationCount
+        self._max_binding_bytes = physical.properties.limits.maxStorageBufferRange
         self._allocations = 0
 
     def create_buffer(self, size: int) -> Resource:
         with ExitStack() as cleanup:
             buffer, _ = self._create(cleanup, size, self._array_memory, DEVICE_MEMORY)
             number = int(ffi.cast("uint64_t", buffer))
-            return Resource(buffer, cleanup.pop_all().close, size, number)
+            address = 0
+            if size > self._max_binding_bytes:
+                info = structure("VkBufferDeviceAddressInfo", buffer=buffer)
+                address = lib.vkGetBufferDeviceAddress(self._device, info)
+            return Resource(buffer, cleanup.pop_all().close, size, number, address)
 
     def create_mapped_buffer(self, cleanup: ExitStack, size: int) -> tuple[Any, Bytes]:
         """Return a buffer, and its bytes as the host sees them."""
@@ -47,7 +54,9 @@ class Allocator:
         self, cleanup: ExitStack, size: int, required: int, preferred: int
     ) -> tuple[Any, Any]:
         """Return a buffer and its memory, of the best type with the `required` properties and room."""
-        buffer = create_for(cleanup, "Buffer", self._device, size=size, usage=_USAGE)
+        has_address = size > self._max_binding_bytes
+        usage = _USAGE | _ADDRESS_USAGE * has_address
+        buffer = create_for(cleanup, "Buffer", self._device, size=size, usage=usage)
         needs = ffi.new("VkMemoryRequirements*")
         lib.vkGetBufferMemoryRequirements(self._device, buffer, needs)
         problem = f"Vulkan cannot allocate {needs.size} bytes: no heap is so large"
@@ -55,7 +64,7 @@ class Allocator:
         for number, _, heap_size in types:
             if needs.memoryTypeBits >> number & 1 and needs.size <= heap_size:
                 try:
-                    memory = self._allocate(number, needs.size)
+                    memory = self._allocate(number, needs.size, has_address=has_address)
                 except OutOfMemoryError as error:
                     problem = str(error)
                 else:
@@ -64,7 +73,7 @@ class Allocator:
                     return buffer, memory
         raise OutOfMemoryError(problem)
 
-    def _allocate(self, memory_type: int, size: int) -> Any:
+    def _allocate(self, memory_type: int, size: int, *, has_address: bool) -> Any:
         action = f"allocate {size} bytes"
         if self._allocations >= self._max_allocations:
             raise OutOfMemoryError(
@@ -72,6 +81,8 @@ class Allocator:
                 "allows are in use"
             )
         info = structure("VkMemoryAllocateInfo", allocationSize=size, memoryTypeIndex=memory_type)
+        if has_address:
+            info.pNext = _WITH_ADDRESS
         memory = ffi.new("VkDeviceMemory*")
         try:
             result = lib.vkAllocateMemory(self._device, info, ffi.NULL, memory)

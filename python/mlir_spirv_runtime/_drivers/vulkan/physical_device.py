@@ -17,6 +17,7 @@ from .feature_groups import (
 API_VERSION = (1, 4)  # The newest that the tables of features know.
 MAX_BUFFERS = 8192
 DEVICE_MEMORY = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+_MAX_ADDRESSED_BYTES = 16 << 30  # Kernels number the words of an array in 32 bits.
 _PLAIN_MEMORY = 0xF  # Local, visible, coherent and cached. Any other property has a special use.
 _REQUIRE_FULL_SUBGROUPS = 2  # A flag of a shader stage. The `vulkan` package has None for it.
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6), (1, 4): (1, 6)}
@@ -202,6 +203,16 @@ class PhysicalDevice:
                 products.append(MatrixProduct(sizes, types, bool(each.saturatingAccumulation)))
         return tuple(products)
 
+    def _max_buffer_bytes(self, *, has_addresses: bool) -> int:
+        limits: list[int] = [
+            _MAX_ADDRESSED_BYTES if has_addresses else self.properties.limits.maxStorageBufferRange,
+            self._query("Maintenance3").maxMemoryAllocationSize,
+            max((each.heap_size for each in self.memory_types(self.array_memory)), default=0),
+        ]
+        if self.version >= (1, 3):
+            limits.append(self._query("Maintenance4").maxBufferSize)
+        return min(limits)
+
     def _features(
         self, capabilities: set[str], float_modes: set[tuple[str, int]], driver: int, release: str
     ) -> Features:
@@ -209,6 +220,8 @@ class PhysicalDevice:
         subgroups = self._query("Subgroup")
         operations = subgroups.supportedOperations
         unusable = vulkan_unusable(driver, subgroups.subgroupSize)
+        # An address is a 64-bit value, on which some drivers abort.
+        has_addresses = "bufferDeviceAddress" in self._enabled and "Int64" not in unusable
         return Features(
             api="vulkan",
             name=self.name,
@@ -227,11 +240,8 @@ class PhysicalDevice:
                 limits.maxPerStageResources,
                 MAX_BUFFERS,
             ),
-            max_buffer_bytes=min(
-                limits.maxStorageBufferRange,
-                self._query("Maintenance3").maxMemoryAllocationSize,
-                max((each.heap_size for each in self.memory_types(self.array_memory)), default=0),
-            ),
+            max_buffer_bytes=self._max_buffer_bytes(has_addresses=has_addresses),
+            max_binding_bytes=limits.maxStorageBufferRange,
             offset_alignment=limits.minStorageBufferOffsetAlignment,
             faults=vulkan_faults(driver, release, subgroups.subgroupSize),
             subgroup_size_range=self._subgroup_size_range(),

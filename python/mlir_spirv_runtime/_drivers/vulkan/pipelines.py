@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from ..._format.addresses import with_addresses
 from ..._format.binary import Preamble, read_preamble, writable_bindings
 from ..._format.description import EntryPoint
 from ..._format.disk_cache import DiskCache
@@ -50,6 +51,8 @@ def create_pipeline(
         spirv = extractor.extract(preamble.entry_points[entry_point.name].function)
     if entry_point.has_moved_parameters:
         spirv = with_parameters_in_buffer(spirv, binding=entry_point.bindings - 1)
+    if entry_point.addressed_bindings:
+        spirv = with_addresses(spirv, entry_point.addressed_bindings)
     subgroups: tuple[int, int | None] = 0, None
     if preamble.capabilities & SUBGROUP_CAPABILITIES:  # For the others, the driver knows best.
         subgroups = physical.subgroup_request(entry_point.workgroup_size)

@@ -50,7 +50,7 @@ class _Recording:
         self._bound: bytes | None = None
         with ExitStack() as cleanup:
             self._pool = create_for(cleanup, "CommandPool", self._device, queueFamilyIndex=family)
-            lists = list(dict.fromkeys(each.regions for each in launch.dispatches))
+            lists = list(dict.fromkeys(each.bound for each in launch.dispatches))
             self._sets = LaunchSets(cleanup, descriptors, lists)
             self.destroy = cleanup.pop_all().close
 
@@ -82,13 +82,13 @@ class _Recording:
             for group in independent_groups(self._launch):
                 if count:
                     record_barrier(commands, COMPUTE, COMPUTE)
-                for pipeline, regions, setting, _ in group:
+                for pipeline, regions, bound, setting, _ in group:
                     touched = sum([size or sizes[slot] for slot, _, size in regions])
                     if count and (touched > room or count == _SUBMITTED_DISPATCHES):
                         check(lib.vkEndCommandBuffer(commands), "record commands")
                         commands, room, count = self._begin(), self._max_bytes, 0
                     room, count = room - touched, count + 1
-                    record_dispatch(commands, pipeline.handle, sets[regions], *settings[setting])
+                    record_dispatch(commands, pipeline.handle, sets[bound], *settings[setting])
             if timers:
                 lib.vkCmdWriteTimestamp(commands, finished, timers, done)
         check(lib.vkEndCommandBuffer(commands), "record commands")
