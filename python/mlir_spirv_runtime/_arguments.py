@@ -24,6 +24,7 @@ from ._format.values import DTYPES, Array, DType, Shape, native, scalar_converte
 
 Grid: TypeAlias = int | Sequence[int] | None
 Out: TypeAlias = DeviceArray | Sequence[DeviceArray | None] | None
+_MAX_DISPATCHES_OF_A_FORM = 32  # In its plans, if it has several.
 _kind_of, _memory_of = attrgetter("_kind"), attrgetter("_memory")
 
 
@@ -46,7 +47,8 @@ class HostArray:
 
 @dataclass(slots=True)
 class _Form:
-    plan: Plan  # The latest, for the scalars that it names.
+    shapes: Sequence[Shape]
+    plans: dict[tuple[int, ...], Plan]  # By the scalars.
     read_slots: list[int]  # Those of the arguments that no result updates in place.
 
 
@@ -59,7 +61,7 @@ class Binding:
     kinds: tuple[Any, ...]  # Of the arrays.
     memories: list[Any]  # Of the arrays. `Binder.plan` adds those of `outputs`.
     outputs: Sequence[Any]  # An array or None for each result. Empty without `out`.
-    scalars: list[int]
+    scalars: tuple[int, ...]
 
 
 class Binder:
@@ -101,12 +103,13 @@ class Binder:
         if None in binding.memories:
             closed = ArgumentValueError("the device array is closed")
             raise self.locate(closed, self._arrays[binding.memories.index(None)])
-        binding.scalars = scalars = []
+        scalars = []
         try:
             for position, convert in self._scalars:
                 scalars.append(convert(arguments[position]))
         except (ArgumentTypeError, ArgumentValueError) as error:
             raise self.locate(error, position) from None
+        binding.scalars = tuple(scalars)
         binding.grid = None if grid is None else to_sizes(grid, "grid")
         binding.outputs = () if out is None else out if isinstance(out, (tuple, list)) else (out,)
         if out is not None and len(binding.outputs) != len(kernel.results):
@@ -132,10 +135,12 @@ class Binder:
         form = self._forms.get(key) or self._add_form(key, binding, in_place)
         if outputs:
             self._check_sharing(form, memories, given)
-        plan = form.plan
-        if plan.call.scalars != binding.scalars:
-            call = Call(plan.call.shapes, binding.scalars, binding.grid, in_place)
-            plan = form.plan = self._plan(call, outputs)
+        plan = form.plans.get(binding.scalars)
+        if plan is None:
+            plan = self._plan(Call(form.shapes, binding.scalars, binding.grid, in_place), outputs)
+            if len(form.plans) * _length(plan) >= _MAX_DISPATCHES_OF_A_FORM:
+                form.plans.clear()
+            form.plans[binding.scalars] = plan
         if binding.host_arrays:
             self._upload(binding)
         memories += given
@@ -168,7 +173,8 @@ class Binder:
 
     def _output_memories(self, outputs: Sequence[Any]) -> tuple[list[Any], tuple[object, ...]]:
         """Return their kinds too."""
-        memories, kinds = [], []
+        memories: list[Any] = []
+        kinds: list[object] = []
         for given in outputs:
             if isinstance(given, DeviceArray):
                 memories.append(given._memory or given._open_memory())
@@ -204,10 +210,12 @@ class Binder:
         shapes = [shape for shape, _, _ in binding.kinds]
         plan = self._plan(Call(shapes, binding.scalars, binding.grid, in_place), binding.outputs)
         updated = {self._updated_slots[result] for result in in_place}
-        form = _Form(plan, [slot for slot in range(len(shapes)) if slot not in updated])
-        return self._forms.add(
-            key, form, len(plan.segment.launch.dispatches) if plan.segment else 0
+        form = _Form(
+            shapes,
+            {binding.scalars: plan},
+            [slot for slot in range(len(shapes)) if slot not in updated],
         )
+        return self._forms.add(key, form, _length(plan))
 
     def _plan(self, call: Call, outputs: Sequence[Any]) -> Plan:
         try:
@@ -248,6 +256,10 @@ class Binder:
     def _wrong_output_type(self, position: int) -> Exception:
         dtype = DTYPES[self._kernel.results[position].element.name][0]
         return ArgumentTypeError(f"{self._kernel.name}: out must be a device array of {dtype}")
+
+
+def _length(plan: Plan) -> int:
+    return max(1, len(plan.segment.launch.dispatches)) if plan.segment else 1
 
 
 def _layout(array: Array) -> object:

@@ -1,6 +1,7 @@
 """Calls a kernel: submits it, and waits for its results or leaves them on the device."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -131,14 +132,12 @@ class Kernel:
             driver, plan = connection.driver(), self._binder.plan(binding)
             flag, given = self._executor.flag(waits=True), binding.memories
             # A call that runs in segments is repeated whole, and takes the sum of their times.
-            together = 1 if plan.segment is None else int(repeat)
+            timed = partial(driver.time, repeat=1 if plan.segment is None else int(repeat))
             times: list[list[float]] = []
             while len(totals) < repeat:
                 times.clear()
                 binding.memories = given.copy()
-                self._run(
-                    plan, binding, flag, lambda *run: times.append(driver.time(*run, together))
-                )
+                self._run(plan, binding, flag, lambda *run: times.append(timed(*run)))
                 totals += map(sum, zip(*times, strict=True))
             connection.wait(flag)
         return totals

@@ -180,8 +180,9 @@ class Pool:
 
     def _rebuild(self) -> None:
         self._claims = {claim: ends for claim, ends in self._claims.items() if claim()}
-        for each in (*self._tiers, self._gap_ends, self._gap_starts):
-            each.clear()
+        self._gap_ends, self._gap_starts = {}, {}
+        for gaps in self._tiers:
+            gaps.clear()
         edges = [edge for ends in self._claims.values() for edge in ends]
         for number, block in self._blocks.items():
             start = number << _OFFSET_BITS

@@ -10,7 +10,7 @@ from .._errors import ArgumentValueError, ProgramError
 from .._format import steps
 from .._format.description import KernelDescription
 from .._format.elements import INDEX_LIMIT, Element
-from .._format.expressions import signed
+from .._format.expressions import Expression, signed
 from .._format.values import DTYPES, Shape, storage_bits
 from .connection import PADDING
 from .grid import chosen_grid, covering_grid
@@ -129,7 +129,8 @@ class Trace:
             return size
         count = reduce(lambda x, y: tape.apply("mul", x, y), shape)
         for each in shape:
-            tape.assume_between(0, each, INDEX_LIMIT - 1)
+            if each is not count:
+                tape.assume_between(0, each, INDEX_LIMIT - 1)
         bits = storage_bits(dtype)
         # Whether a kernel can bind the array decides which code it runs.
         bindable = 8 * connection.max_binding_bytes // bits
@@ -206,12 +207,15 @@ class Trace:
         except ArgumentValueError as error:
             raise step.error(str(error)) from None
         if 0 not in grid:
-            words = tuple(self._word(step, self._term(each)) for each in step.parameters)
+            words = tuple(self._word(step, each) for each in step.parameters)
             entry_point = self._kernel.entry_points[step.entry_point]
             storages = list(map(self._storage, step.buffers))
             self._builder.drafts.append(Draft(entry_point, storages, words, grid, step.place))
 
-    def _word(self, step: steps.Dispatch, term: Term) -> Term:
+    def _word(self, step: steps.Dispatch, parameter: Expression) -> Term:
+        term = self._term(parameter)
+        if isinstance(parameter, tuple) and parameter[0] in ("bits", "dim"):  # These always fit.
+            return term
         if not -INDEX_LIMIT <= value_of(term) < 2 * INDEX_LIMIT:
             raise step.error(f"a size of {value_of(term)} is past the 32-bit index type")
         self._tape.assume_between(-INDEX_LIMIT, term, 2 * INDEX_LIMIT - 1)
