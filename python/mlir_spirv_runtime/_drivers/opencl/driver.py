@@ -35,6 +35,8 @@ _MAX_QUEUED_WRITE_BYTES = 1 << 16  # Of one write, whose source must be copied.
 _MAX_SUB_BUFFERS = 4096  # Of one buffer.
 _MAX_SLEEP_SECONDS = 0.005
 _pack_word = struct.Struct("<I").pack
+# `set_arg` tries bytes only after other types have thrown, which takes a hundred times as long.
+_set_bytes = getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg)
 _BASE_CAPABILITIES = {
     "Addresses",
     "Float16Buffer",
@@ -306,8 +308,10 @@ class OpenCLDriver(Driver):
                     event = cl.enqueue_copy(self._queue, parts[1], parts[0], byte_count=count)
                 else:
                     kernel, size = pipeline.handle[0], pipeline.entry_point.workgroup_size
-                    for position, argument in enumerate([*parts, *map(_pack_word, words)]):
-                        kernel.set_arg(position, argument)
+                    for position, part in enumerate(parts):
+                        kernel.set_arg(position, part)
+                    for position, word in enumerate(words, len(parts)):
+                        _set_bytes(kernel, position, _pack_word(word))
                     threads = x * size[0], y * size[1], z * size[2]
                     event = cl.enqueue_nd_range_kernel(self._queue, kernel, threads, size)
                 self._add(event)
