@@ -23,7 +23,7 @@ _FLOAT_OPS = ("FAdd", "FSub", "FMul")
 
 def find_polynomial_steps(spirv: bytes) -> set[int]:
     """Return the id of each f32 `Fma` that adds a coefficient to a product that may be inexact."""
-    f32, coefficients, powers_of_two, steps = None, set(), set(), set()
+    f32, coefficients, powers_of_two, steps = None, set[int](), set[int](), set[int]()
     for opcode, words in instructions(spirv):
         if opcode == _EXT_INST and words[3] == GLSL_FMA:
             if words[-1] in coefficients and powers_of_two.isdisjoint(words[4:6]):
@@ -119,7 +119,8 @@ def with_exact_fma(spirv: bytes, steps: Collection[int]) -> bytes:
     ids: defaultdict[str, int] = defaultdict(count(bound).__next__)
     # What comes before the first type, what comes before the first function, and the rest.
     annotations, declarations, functions = bytearray(), bytearray(), bytearray()
-    types, has_masks = {}, False
+    types: dict[tuple[object, ...], int] = {}
+    has_masks = False
     for opcode, words in instructions(spirv):
         instruction = struct.pack("<HH", opcode, 1 + len(words)) + words
         if opcode == _EXT_INST and words[1] in steps:
