@@ -3,7 +3,7 @@
 namespace mlir::spirv_ext {
 
 /// The workgroups that a large GPU runs side by side.
-constexpr double kComputeUnits = 128;
+constexpr double kComputeUnits = 132;
 constexpr int64_t kLargestTile = 128;
 
 Tiles::Tiles(KernelContext &context, linalg::LinalgOp op,
@@ -26,15 +26,15 @@ Extent Tiles::chooseTile(Extent least, double loadCost,
     return std::ceil(constantOf(counts[side]).value_or(likelyCounts[side]) /
                      double(size));
   };
+  // A split product is bound by its loads, which a second workgroup hides.
+  double slots = kComputeUnits * (nest.parts == 1 ? 1 : 2);
   Extent best = least;
   double leastTime = INFINITY;
   for (int64_t rows = least[0]; rows <= kLargestTile; rows *= 2)
     for (int64_t columns = least[1]; columns <= kLargestTile; columns *= 2) {
       double workgroups = batches * tilesOf(0, rows) * tilesOf(1, columns);
-      double time =
-          std::ceil(workgroups /
-                    (nest.parts == 1 ? TUNE("UNITS", kComputeUnits) : 256)) *
-          (rows * columns + loadCost * (rows + columns));
+      double time = std::ceil(workgroups / slots) *
+                    (rows * columns + loadCost * (rows + columns));
       if (time < leastTime && isPossible({rows, columns}))
         best = {rows, columns}, leastTime = time;
     }
