@@ -1,21 +1,36 @@
 """Calls a kernel: submits it, and waits for its results or leaves them on the device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._arguments import Binder, Binding, Grid, Out
 from ._array import DeviceArray
+from ._drivers.commands import Launch, Memory, Settings
 from ._errors import ArgumentTypeError, ArgumentValueError, KernelAssertionError
 from ._execution.assertions import Flag
+from ._execution.cache import BoundedCache
 from ._execution.executor import Executor, Plan, Runner, TemporaryUse
 from ._execution.module import Module
 from ._execution.profile import DispatchTime, profile
 from ._format.description import KernelDescription, count_arrays
 from ._format.dlpack import exportable
 from ._format.values import DTYPES, Shape, byte_count, native, unpack
+
+
+_kind_of, _memory_of = attrgetter("_kind"), attrgetter("_memory")
+
+
+class _Repeat(NamedTuple):
+    """What a call on device arrays alone has submitted, in one epoch of the pool."""
+
+    epoch: int
+    launch: Launch
+    settings: Settings
+    memories: Sequence[Memory]
 
 
 class Kernel:
@@ -26,6 +41,7 @@ class Kernel:
         self._description = description
         self._executor = Executor(module, description)
         self._binder = Binder(module, description, self._executor)
+        self._repeats: BoundedCache[_Repeat] = BoundedCache()
         self._array_count = count_arrays(description.arguments)
         self._result_dtypes = [DTYPES[each.element.name][0] for each in description.results]
 
@@ -65,12 +81,39 @@ class Kernel:
             KernelAssertionError: A `cf.assert` failed on the data.
             DeviceError: The device is closed, out of memory, or failed.
         """
+        connection, key = self._connection, None
+        if out is not None and grid is None and len(arguments) == self._array_count:
+            outputs = out if isinstance(out, (tuple, list)) else (out,)
+            try:
+                # Held, since another thread may close an array.
+                memories = [*map(_memory_of, arguments), *map(_memory_of, outputs)]
+                key = (*map(id, memories), *map(_kind_of, arguments), *map(_kind_of, outputs))
+            except AttributeError:  # One is no device array.
+                pass
+            if key and self._repeat(key):
+                return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+        return self._call(arguments, grid, out, key)
+
+    def _repeat(self, key: Hashable) -> bool:
+        """Run a call again without its checks, if the pool still has room where it had."""
+        connection = self._connection
+        with connection.lock:
+            repeat = self._repeats.get(key)
+            if repeat is None or repeat.epoch != connection.pool.epoch:
+                return False
+            flag = self._executor.flag(waits=True)
+            connection.driver().submit(repeat.launch, repeat.settings, repeat.memories)
+            connection.wait(flag)
+        return True
+
+    def _call(self, arguments: Sequence[object], grid: Grid, out: Out, key: Hashable) -> Any:
         connection, binding = self._connection, self._binder.bind(arguments, grid, out)
         is_resident = out is not None or len(binding.host_arrays) < self._array_count
         with connection.lock:
             driver, plan = connection.driver(), self._binder.plan(binding)
             flag = self._executor.flag(waits=True)
-            results = self._results(binding, self._run(plan, binding, flag, driver.submit))
+            runner = partial(self._submit_and_keep, key) if key and plan.repeats else driver.submit
+            results = self._results(binding, self._run(plan, binding, flag, runner))
             written = [
                 (host.array, self._fetch(binding.memories[slot], host.array))
                 for slot, host in binding.host_arrays
@@ -155,6 +198,14 @@ class Kernel:
             self._run(plan, binding, flag, lambda *run: rows.extend(profile(driver, *run)))
             connection.wait(flag)
         return rows
+
+    def _submit_and_keep(
+        self, key: Hashable, launch: Launch, settings: Settings, memories: Sequence[Memory]
+    ) -> None:
+        self._connection.driver().submit(launch, settings, memories)
+        unowned = [each.unowned() for each in memories]
+        repeat = _Repeat(self._connection.pool.epoch, launch, settings, unowned)
+        self._repeats.add(key, repeat, len(launch.dispatches))
 
     def _temporary_memory(self) -> TemporaryUse:
         """For tests and benchmarks."""

@@ -32,6 +32,12 @@ class Memory:
         self.size = size
         self.packed = pack_range(buffer.number, offset, bound_size)  # As Vulkan binds it.
 
+    def unowned(self) -> "Memory":
+        """The same range, which this does not keep from the pool."""
+        twin = Memory(self.buffer, self.offset, self.size, 0)
+        twin.packed = self.packed
+        return twin
+
 
 @dataclass(eq=False, slots=True)
 class Pipeline:
@@ -72,3 +78,4 @@ class Launch:
 
     dispatches: Sequence[Dispatch]
     groups: Sequence[Sequence[Dispatch]] | None = None  # For a driver that sorts them.
+    last_settings: Settings | None = None  # For a driver that notices repeats.

@@ -31,6 +31,12 @@ class Plan(NamedTuple):
     segment: Segment | None  # All of the call, unless it must be traced again as it runs.
     numbers: Numbers | None  # Of its last segment. None if they may depend on data.
 
+    @property
+    def repeats(self) -> bool:
+        """Whether it is one launch, for which the host writes no table."""
+        segment, numbers = self.segment, self.numbers
+        return bool(segment and numbers and not numbers.rows and not segment.addressed)
+
 
 class _Template(NamedTuple):
     """A trace, for all calls with its grid and its results in place that fit its formula."""

@@ -48,6 +48,7 @@ class Pool:
         self, resources: Resources, alignment: int, max_block_bytes: int, max_binding_bytes: int
     ) -> None:
         self.keeps_large_arrays = False  # Else the block of one goes back to the driver with it.
+        self.epoch = 0  # While it stays, no free range has become an array's, or the driver's.
         self._resources = resources
         self._alignment = alignment
         self._max_block_bytes = max_block_bytes
@@ -74,6 +75,7 @@ class Pool:
             position = bisect_left(gaps, (size,))
 
         self._is_changing = True
+        self.epoch += is_array
         room, start = gaps.pop(position)
         end, gap_end = start + size, self._gap_ends.pop(start)
         if room > size:
@@ -106,6 +108,7 @@ class Pool:
         self._settle()
         self._is_changing = True
         chosen = [each for each in self._blocks if is_chosen(each) and self._is_empty(each)]
+        self.epoch += len(chosen)
         for number in chosen:
             self._remove_gap(self._blocks.pop(number).gaps, number << _OFFSET_BITS)
         self._is_changing = False

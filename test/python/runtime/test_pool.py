@@ -160,3 +160,24 @@ def test_any_access_works_through_an_address(target, validation_log, monkeypatch
         x = np.arange(1000, dtype=np.int32)
         kernels["total"](x, grid=1)
         assert x[0] == 499500
+
+
+def test_a_repeated_call_leaves_alone_an_array_that_lies_where_its_temporary_did(fresh):
+    device = fresh
+    source = """func.func @f(%a: tensor<64x64xi32>) -> tensor<64x64xi32> {
+      %zero = arith.constant dense<0> : tensor<64x64xi32>
+      %b = linalg.matmul ins(%a, %a : tensor<64x64xi32>, tensor<64x64xi32>)
+          outs(%zero : tensor<64x64xi32>) -> tensor<64x64xi32>
+      %c = linalg.matmul ins(%b, %a : tensor<64x64xi32>, tensor<64x64xi32>)
+          outs(%zero : tensor<64x64xi32>) -> tensor<64x64xi32>
+      return %c : tensor<64x64xi32> }"""
+    cube = device.load(mlir_spirv_ext.compile(source, device.target))["f"]
+    host = np.arange(4096, dtype=np.int32).reshape(64, 64) % 7
+    a, out, later = device.to_device(host), device.empty((64, 64), np.int32), []
+    for number in range(6):
+        for _ in range(3):
+            a.write((host + number).ravel())
+            assert_array_equal(cube(a, out=out), np.linalg.matrix_power(host + number, 3))
+        later.append(device.to_device(host))
+    for array in later:
+        assert_array_equal(array, host)

@@ -57,7 +57,7 @@ def _spaced(b: Builder, out: Any, start: Any, end: Any, count: Size, base: Any =
         index, step = b.position(0), (last - first) / torch.sym_max(count - 1, 1)
         is_early = index < torch.sym_max(count // 2, 1)
         steps = is_early.where(index, index - (count - 1))
-        value = step.times_plus(steps, is_early.where(first, last))
+        value: Scalar = step.times_plus(steps, is_early.where(first, last))
         return value if base is None else value.like(base).apply("pow", value)
 
     return b.map(out.shape, element, start, end)

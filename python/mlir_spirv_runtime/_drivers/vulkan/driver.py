@@ -123,10 +123,13 @@ class VulkanDriver(Driver):
         self._staging.read(memory.buffer, memory.offset + offset, destination)
 
     def submit(self, launch: Launch, settings: Settings, memories: Sequence[Memory]) -> None:
-        if len(launch.dispatches) >= _LEAST_RECORDED_DISPATCHES:
+        queue = self._queue
+        # On an idle device nothing hides the recording, so one that may repeat is kept.
+        is_repeat = queue.is_idle and launch.last_settings == settings
+        launch.last_settings = settings
+        if is_repeat or len(launch.dispatches) >= _LEAST_RECORDED_DISPATCHES:
             self._recordings.submit(launch, settings, memories)
             return
-        queue = self._queue
         for group in launch.groups or independent_groups(launch):
             queue.start_group(COMPUTE)
             for pipeline, regions, bound, setting, _ in group:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._format.values import Bytes
 from .api import check, create_for, ffi, lib, vk
-from .commands import allocate_commands, begin, record_barrier
+from .commands import COMPUTE, allocate_commands, begin, record_barrier
 
 # A submission costs the host as much as a few commands. A batch goes once it has so many of them,
 # or enough bytes to keep a GPU busy for as long.
@@ -73,17 +73,37 @@ class Queue:
         if batch and (batch.room <= 0 or batch.place + 1 == batch.places.stop):
             self.flush()
 
-    def flush(self, recorded: Sequence[Any] = ()) -> None:
-        """Submit the open batch, and after it, as a part of it, the `recorded` submissions."""
+    @property
+    def is_idle(self) -> bool:
+        """Whether the host has waited for all commands."""
+        return not (self._last_kind or self._open)
+
+    def flush(self) -> None:
         batch = self._open or self._begin()
-        *first, last = batch.submission, *recorded
-        steps = [
-            partial(lib.vkEndCommandBuffer, batch.commands),
-            *[partial(lib.vkQueueSubmit, self._queue, 1, each, ffi.NULL) for each in first],
+        self._submit(batch, [batch.submission], partial(lib.vkEndCommandBuffer, batch.commands))
+
+    def run(self, recorded: Sequence[Any], note_serial: Callable[[int], None]) -> None:
+        """Submit recordings of dispatches, as the end of a batch."""
+        if self.is_idle:  # They need no barrier, and so the batch needs no commands.
+            batch, self._last_kind = self._take(), COMPUTE
+            note_serial(batch.serial)
+            self._submit(batch, recorded)
+            return
+        batch = self.batch_for(0)
+        self.start_group(COMPUTE)
+        note_serial(batch.serial)
+        end = partial(lib.vkEndCommandBuffer, batch.commands)
+        self._submit(batch, [batch.submission, *recorded], end)
+
+    def _submit(self, batch: Batch, submissions: Sequence[Any], *steps: "partial[Any]") -> None:
+        *first, last = submissions
+        for each in first:
+            steps += (partial(lib.vkQueueSubmit, self._queue, 1, each, ffi.NULL),)
+        steps += (
             partial(lib.vkQueueSubmit, self._queue, 1, last, batch.fence[0]),
             partial(self._running.append, batch),
             partial(setattr, self, "_open", None),
-        ]
+        )
         # No Python code runs between the steps, so Ctrl-C can neither lose work nor repeat it.
         batch.results.extend(map(partial.__call__, steps))
         self._check_submission(batch)
@@ -122,7 +142,7 @@ class Queue:
             self._retired.popleft()[1]()
         self._cleanup.close()
 
-    def _begin(self) -> Batch:
+    def _take(self) -> Batch:
         if not self._idle:
             self.poll()
         if len(self._running) >= _MAX_BATCHES:
@@ -133,10 +153,15 @@ class Queue:
             self._batch_count += 1
             batch = Batch(self._cleanup, self._device, self._family, self._batch_count)
         lib.vkResetFences(self._device, 1, batch.fence)
+        batch.results = []
+        self.serial = batch.serial = self.serial + 1
+        return batch
+
+    def _begin(self) -> Batch:
+        batch = self._take()
         lib.vkResetCommandPool(self._device, batch.pool, 0)
         begin(batch.commands)
-        batch.place, batch.room, batch.results = batch.places.start - 1, _BATCH_BYTES, []
-        self.serial = batch.serial = self.serial + 1
+        batch.place, batch.room = batch.places.start - 1, _BATCH_BYTES
         self._open = batch
         return batch
 

@@ -1,4 +1,4 @@
-"""Command buffers that hold a long launch, and are submitted again and again.
+"""Command buffers that hold a launch, and are submitted again and again.
 
 Python takes microseconds to record a dispatch. So a recording is made again only if the settings
 change. Other memories just go into its descriptor sets, where the device allows that.
@@ -6,6 +6,7 @@ change. Other memories just go into its descriptor sets, where the device allows
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
@@ -169,11 +170,7 @@ class Recordings:
             self._drop_oldest()
 
     def _run(self, recording: _Recording) -> None:
-        queue = self._queue
-        queue.batch_for(0)
-        queue.start_group(COMPUTE)
-        recording.serial = queue.serial
-        queue.flush(recording.submissions)
+        self._queue.run(recording.submissions, partial(setattr, recording, "serial"))
 
     def _idle_recording(self, launch: Launch) -> _Recording:
         queue, copies = self._queue, self._kept.get(launch) or self._add(launch)
