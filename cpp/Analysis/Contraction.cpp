@@ -121,15 +121,11 @@ bool Contraction::isWorthTiling() const {
          rows * columns * steps * SizeProduct(batchShape).estimate() >= 1 << 15;
 }
 
-std::optional<unsigned> Contraction::sideOfFewLines() const {
-  auto lines = [&](unsigned side) {
-    const Shape &shape = sides[side].shape;
-    return shape.empty() ? 1
-                         : constantOf(product(shape, shape[0].getContext()))
-                               .value_or(INT64_MAX);
-  };
-  unsigned shorter = lines(1) < lines(0);
-  return lines(shorter) <= kFewLines ? std::optional(shorter) : std::nullopt;
+int64_t Contraction::mostLines(unsigned side) const {
+  const Shape &shape = sides[side].shape;
+  return shape.empty() ? 1
+                       : constantOf(product(shape, shape[0].getContext()))
+                             .value_or(INT64_MAX);
 }
 
 } // namespace mlir::spirv_ext

@@ -51,8 +51,9 @@ struct Contraction {
   };
 
   bool isWorthTiling() const;
-  /// The side, if any, that is known to have few lines.
-  std::optional<unsigned> sideOfFewLines() const;
+  /// INT64_MAX if the count is not known.
+  int64_t mostLines(unsigned side) const;
+  unsigned shorterSide() const { return mostLines(1) < mostLines(0); }
 
   /// The factor that varies with the row, and the one with the column.
   std::array<Side, 2> sides;

@@ -10,6 +10,8 @@ namespace mlir::spirv_ext {
 constexpr int64_t kShortRow = 512;
 /// Up to this many lines, a product takes thin tiles.
 constexpr int64_t kThinProduct = 128;
+/// Up to this many results, a product has too few tiles.
+constexpr double kFewResults = 1 << 16;
 
 StringRef Schedule::name() const {
   constexpr StringLiteral kNames[] = {"update", "map",   "transpose",
@@ -27,33 +29,54 @@ static Schedule &addVariant(SmallVector<Schedule> &schedules, AffineExpr size,
   return *schedules.insert(schedules.end() - 1, variant);
 }
 
+/// The most lines on `side` for which rows beat `tiled`; 0 if they cannot run.
+static int64_t mostLinesForRows(linalg::LinalgOp op,
+                                const Contraction &contraction, unsigned side,
+                                const Schedule &tiled, const Target &target) {
+  if (!isParallel(op))
+    return 0;
+  if (!target.isGpu() || tiled.kind == Schedule::Matrices ||
+      SizeProduct(contraction.stepShape).estimate() < kShortRow)
+    return kFewLines;
+  // A tile takes its steps one after another, so few tiles leave a GPU idle.
+  double others = SizeProduct(contraction.sides[1 - side].shape).estimate() *
+                  SizeProduct(contraction.batchShape).estimate();
+  return std::clamp<int64_t>(kFewResults / std::max(others, 1.0), 2 * kFewLines,
+                             8 * kFewLines);
+}
+
 static SmallVector<Schedule> chooseForProduct(linalg::LinalgOp op,
                                               const Contraction &contraction,
                                               const Target &target) {
   SmallVector<Schedule> schedules = {
       {suitsMatrixUnits(op, target) ? Schedule::Matrices : Schedule::Tiles,
        getAffineConstantExpr(1, op.getContext())}};
-  auto takeRows = [](Schedule &schedule, unsigned side) {
+  auto linesOf = [&](unsigned side) {
+    return product(contraction.sides[side].shape, op.getContext());
+  };
+  auto mostOf = [&](unsigned side) {
+    return mostLinesForRows(op, contraction, side, schedules.back(), target);
+  };
+  auto takeRows = [](Schedule &schedule, unsigned side, int64_t together) {
     schedule.kind = Schedule::Rows;
     schedule.fewSide = side;
-    schedule.lines[side] = kFewLines / 2;
+    schedule.lines[side] = together;
   };
-  if (std::optional<unsigned> side = contraction.sideOfFewLines();
-      side && isParallel(op)) {
-    takeRows(schedules.back(), *side);
+  unsigned shorter = contraction.shorterSide();
+  if (int64_t lines = contraction.mostLines(shorter);
+      lines <= mostOf(shorter)) {
+    takeRows(schedules.back(), shorter, std::min(lines, kFewLines));
     return schedules;
   }
   for (unsigned side : {0, 1}) {
-    AffineExpr lines = product(contraction.sides[side].shape, op.getContext());
+    AffineExpr lines = linesOf(side);
     int64_t least = SizeProduct(lines).constant;
     if (constantOf(lines))
       continue;
-    if (least <= kFewLines && isParallel(op))
-      takeRows(addVariant(schedules, lines, kFewLines), side);
+    if (int64_t most = mostOf(side); least <= most)
+      takeRows(addVariant(schedules, lines, most), side, kFewLines / 2);
     // If both sides are open, the second is taken to be long.
-    if (least <= kThinProduct &&
-        (side == 0 ||
-         constantOf(product(contraction.sides[0].shape, op.getContext()))))
+    if (least <= kThinProduct && (side == 0 || constantOf(linesOf(0))))
       addVariant(schedules, lines, kThinProduct).lines[side] = kThinProduct / 4;
   }
   return schedules;

@@ -235,6 +235,21 @@ private:
 };
 } // namespace
 
+static Value mix(Emitter &e, Value value, Int zero) {
+  if (!value.getType().isF16()) {
+    Int code = bitsOf(e, value);
+    return fromBits(e, code ^ resize(zero, code.elementType()),
+                    value.getType());
+  }
+  // Only SPIR-V's own ops may touch the device's f16, and a word takes two.
+  auto pair = VectorType::get(2, value.getType());
+  Int word(e, spirv::BitcastOp::create(e, e.getI32Type(),
+                                       spirv::CompositeConstructOp::create(
+                                           e, pair, ValueRange{value, value})));
+  return spirv::CompositeExtractOp::create(
+      e, spirv::BitcastOp::create(e, pair, (word ^ zero).value), 0);
+}
+
 void hideZeros(ModuleOp module) {
   gpu::GPUModuleOp kernels = kernelsOf(module);
   Exposures exposures(kernels);
@@ -256,11 +271,8 @@ void hideZeros(ModuleOp module) {
     Value value = use->get();
     e.setInsertionPointAfterValue(value);
     Value &mixed = hidden[value];
-    if (!mixed) {
-      Int code = bitsOf(e, value);
-      mixed =
-          fromBits(e, code ^ resize(zero, code.elementType()), value.getType());
-    }
+    if (!mixed)
+      mixed = mix(e, value, zero);
     use->set(mixed);
   }
 }

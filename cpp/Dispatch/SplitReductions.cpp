@@ -62,8 +62,8 @@ namespace {
 /// The sizes of a split, and the count of results from which on it is needless.
 struct Split {
   int64_t partSteps, leastSteps, enoughResults;
-  /// Whether a second pass over many results would cost too much.
-  bool isTiled = false;
+  /// Whether a branch around the op would keep little from fusing into it.
+  bool mayBranch = false;
 };
 } // namespace
 
@@ -89,10 +89,11 @@ static std::optional<Split> chooseSplit(linalg::LinalgOp op) {
   Split split = byRows(isAlongMemory(op), 1);
   std::optional<Contraction> product = Contraction::match(op, loops);
   if (product && product->isWorthTiling()) {
-    split = {kGroupTerms, 2 * kGroupTerms, kEnoughTiled, /*isTiled=*/true};
-    if (std::optional<unsigned> few = product->sideOfFewLines()) {
-      split = byRows(product->sides[1 - *few].isAlongSteps,
-                     SizeProduct(product->sides[*few].shape).constant);
+    split = {kGroupTerms, 2 * kGroupTerms, kEnoughTiled, /*mayBranch=*/true};
+    if (unsigned few = product->shorterSide();
+        product->mostLines(few) <= kFewLines) {
+      split =
+          byRows(product->sides[1 - few].isAlongSteps, product->mostLines(few));
     } else if (isOrderFree(op) && steps != INT64_MAX) {
       // Without a count of results, only a long product is worth a second pass.
       int64_t parts = results ? kEnoughTiled / std::max<int64_t>(*results, 1)
@@ -109,6 +110,8 @@ static std::optional<Split> chooseSplit(linalg::LinalgOp op) {
       return std::nullopt;
     split.leastSteps = kLongNorm;
   }
+  split.mayBranch |=
+      product && llvm::all_of(op.getDpsInputs(), llvm::IsaPred<BlockArgument>);
   if (steps < split.leastSteps || steps <= split.partSteps ||
       knownResults >= split.enoughResults || knownResults == 0)
     return std::nullopt;
@@ -190,8 +193,8 @@ static void split(linalg::LinalgOp op, Split sizes) {
   Bool pays = (results < sizes.enoughResults) & (steps >= sizes.leastSteps);
   Int parts = (steps + (sizes.partSteps - 1)) / sizes.partSteps;
   // A second pass is cheap beside many steps, or over few results. If neither
-  // is known, the host branches, at the price of what would fuse with the op.
-  if (sizes.isTiled && steps.value && results.value) {
+  // is known, the host branches.
+  if (sizes.mayBranch && steps.value && results.value) {
     // The op stays, unused, so that its sizes are equal outside the branch too.
     b.setInsertionPointAfter(op);
     return op->replaceAllUsesWith(branch(

@@ -291,7 +291,8 @@ private:
                                    : compute(kind, Format::f32(), a, b, policy))
           .value;
     if (type.isBF16() && policy.ieeeArithmetic && !staysWide() &&
-        !policy.mayFlush && !roundingTo(type, policy).saturate)
+        (!policy.mayFlush || policy.keepsNaN()) &&
+        !roundingTo(type, policy).saturate)
       return fromBits(e, bits(computeBFloat(kind, a, b, policy)) >> 16, type);
     return finish(compute(kind, *Format::of(type), a, b, policy), type);
   }

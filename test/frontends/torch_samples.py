@@ -40,9 +40,10 @@ def run(op, sample, widens=False, **settings):
     torch.compiler.reset()
     compiled = torch.compile(call, fullgraph=True, **settings) if settings else call
     results = tree_leaves(compiled(args, kwargs))
-    if op.name in ("topk", "kthvalue"):
+    if op.name in ("topk", "kthvalue", "mode"):
         # PyTorch may give the index of any of several equal elements.
-        dim = args[2] if len(args) > 2 else kwargs.get("dim", -1)
+        place = 1 if op.name == "mode" else 2
+        dim = args[place] if len(args) > place else kwargs.get("dim", -1)
         rank = args[0].dim()
         indices = results[1] if results[1].dim() == rank else results[1].unsqueeze(dim)
         results[1] = args[0].gather(dim, indices)

@@ -25,8 +25,7 @@ public:
                  .expression(e.getContext());
     if (fewSide) {
       contraction = Contraction::match(last.op, loopsOf(last.op));
-      fewLines =
-          constantOf(linesOf(*fewSide)).value_or(schedule.lines[*fewSide]);
+      fewLines = schedule.lines[*fewSide];
       last.isAlongMemory = contraction->sides[1 - *fewSide].isAlongSteps;
     }
 

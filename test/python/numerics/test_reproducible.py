@@ -86,3 +86,14 @@ def test_f16_is_native_just_where_its_subnormals_are_kept(vulkan):
     assert "DenormPreserve 16" in text
     assert "OpFMul %half" in text
     assert "OpFMul %half" not in disassemble(source, "vulkan1.4")
+
+
+def test_native_f16_on_parameters_alone(vulkan):
+    """A driver may take such a term for a constant, so its zero is hidden."""
+    source = """func.func @f(%x: f16, %y: f16) -> f16 {
+      %product = arith.mulf %x, %x : f16
+      %rest = arith.subf %product, %y : f16
+      return %rest : f16 }"""
+    exact = vulkan.target.replace("RoundingModeRTE", "RoundingModeRTE, DenormPreserve")
+    validate(spirv_ext.compile(source, exact).spirv, exact)
+    assert "OpFSub %half" in disassemble(source, exact)

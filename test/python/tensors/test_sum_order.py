@@ -1,12 +1,16 @@
 """Float sums follow one fixed tree, whatever the schedule; `sums="sequential"` gives one chain."""
 
+import io
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.checks import assert_all_same, assert_same, normal, on_both_apis
-from support.products import matmul
+from support.drivers import validate
+from support.products import in_order, matmul
 
+import mlir_spirv_ext
 from conformance import hashes, long_sums
 from conformance.long_sums import LONG_SUMS
 from conformance.sums import ordered_sum
@@ -174,3 +178,17 @@ def test_a_format_without_zero_stays_a_chain(build):
 def test_the_mean_of_many_ones_is_one(build):
     x = np.ones((1, 1 << 25), np.float32)
     assert build(row_sums("arith.addf", "f32"), "opencl")["f"](x, np.float32([0])) == [1 << 25]
+
+
+@pytest.mark.parametrize(("rows", "counts"), [(20, [20]), ("?", [3, 50, 70])])
+def test_the_schedules_for_a_gpu_follow_the_tree(vulkan, rows, counts):
+    # The compiler knows a GPU by its wide subgroups.
+    target = re.sub(r"max_subgroup_size = \d+", "max_subgroup_size = 32", vulkan.target)
+    source, stages = matmul(f"{rows}x600xf32", "600x37xf32", f"{rows}x37xf32"), io.StringIO()
+    program = mlir_spirv_ext.compile(source, target, print_stages_to=stages)
+    assert 'schedule = "few-lines"' in stages.getvalue()
+    validate(program.spirv, target)
+    product = vulkan.load(program)["f"]
+    for count in counts:
+        a, b, c = normal("f32", count, 600), normal("f32", 600, 37), normal("f32", count, 37)
+        assert_same(product(a, b, c), in_order(a, b, c))
