@@ -37,7 +37,7 @@ def test_a_pretrained_model(compiled, run_on, monkeypatch, name, target):
     layer = whole_models.LAYERS[name]
     model = layer.function().eval()
     inputs = [torch.from_numpy(each) for each in layer.samples(dynamic=False)[0]]
-    launches = calls_of(monkeypatch, Kernel, "__call__")
+    launches = calls_of(monkeypatch, Kernel, "submit")
     result, expected = (
         compiled(model, run_on(target), fullgraph=True)(*inputs)[0],
         model(*inputs)[0],
@@ -176,13 +176,6 @@ def test_strides_signs_and_changes_in_place_are_eager_pytorchs(compiled):
     assert counts.tolist() == [201, 202]
 
 
-def test_a_call_that_needs_gradients_is_an_error(compiled):
-    run, x = compiled(torch.nn.Linear(4, 3)), torch.randn(2, 4)
-    run(x)
-    with torch.enable_grad(), pytest.raises(COMPILE_FAILED, match="needs gradients"):
-        run(x)
-
-
 @pytest.mark.parametrize(
     ("function", "name"),
     [
@@ -191,7 +184,7 @@ def test_a_call_that_needs_gradients_is_an_error(compiled):
             r"compile.py:\d+: error: aten._linalg_eigh is not",
         ),
         (torch.special.bessel_j0, "special_bessel_j0 is not supported"),
-        (lambda x: x + torch.rand(3), "aten.rand is not supported"),
+        (torch.poisson, "aten.poisson is not supported"),
         (lambda x: x.double().exp(), r"aten.exp in .*compile.py:\d+"),
         (lambda x: (x + 1).nonzero(), "nonzero"),
     ],

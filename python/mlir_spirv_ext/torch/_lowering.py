@@ -8,7 +8,8 @@ here, on fake tensors, under a mode that lowers whatever the decomposition calls
 import operator
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import sympy
@@ -26,6 +27,7 @@ from ._builder import Builder, Scalar, Tensor, Unsupported, is_same
 from ._builder.function import header, typed
 from ._builder.sizes import SYMBOLIC, plain
 from ._builder.types import kind, quote
+from ._layouts import Form, fills_storage, row_major
 from ._ops.strides import read_storage
 from ._table import DECOMPOSITIONS, LEAVES, find
 
@@ -77,19 +79,29 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         self.outputs: Sequence[Any] = ()
         self._fake_mode = fake_mode
         self._parameters: list[Any] = []
+        self._inputs: list[tuple[Any, Tensor, Form]] = []
         # By the identity of a fake tensor; and by storage, all that lie in it, the owner first.
         self._values: dict[int, Tensor] = {}
         self._aliases: dict[int, list[Any]] = {}
 
-    def add_argument(self, traced: Any) -> bool:
+    def add_argument(self, traced: Any, form: Form | None = None) -> bool:
         """Return whether the kernel takes it. A constant was traced into the graph."""
         b = self.builder
         if isinstance(traced, SYMBOLIC):
-            self._parameters.append((Scalar(b, b.name(), _NUMBER_DTYPES[type(traced)]), traced))
+            self.add_number(traced, _NUMBER_DTYPES[type(traced)])
         elif torch.is_tensor(traced):
-            self._parameters.append((given := Tensor(b.name(), traced.shape, traced.dtype), traced))
-            self._add_input(traced, given)
+            form = form or row_major(traced.dim())
+            given = Tensor(b.name(), form.stored(traced.shape), traced.dtype)
+            self._parameters.append((given, traced))
+            self._add_input(traced, given, form)
         return isinstance(traced, (*SYMBOLIC, torch.Tensor))
+
+    def add_number(self, traced: Any, dtype: Any) -> None:
+        self._parameters.append((Scalar(self.builder, self.builder.name(), dtype), traced))
+
+    def lacks(self, size: Any) -> bool:
+        """Whether no tensor so far tells a symbolic size."""
+        return not size.node.expr.free_symbols <= self.builder.symbols.keys()
 
     def add_weight(self, traced: Any, name: str) -> None:
         given = Tensor("", traced.shape, traced.dtype)
@@ -99,12 +111,15 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
 
     def add_constant(self, traced: Any, data: Any) -> None:
         with unset_fake_temporarily():
-            self._bind(traced, self.builder.constant(data))
+            self._bind(traced, self.builder.constant(data.cpu()))
 
-    def _add_input(self, traced: Any, given: Tensor) -> None:
-        value = Tensor(given.name, given.shape, given.dtype)
+    def _add_input(self, traced: Any, given: Tensor, form: Form | None = None) -> None:
+        b, plain_type = self.builder, given.type
         given.type = _with_sign(given)
-        self._bind(traced, self._recast(given, value.type))
+        value = self._recast(given, plain_type)
+        for dim, size in enumerate(value.shape):
+            b.learn(size, partial(b.dim, value, dim))
+        self._inputs.append((traced, value, form or row_major(value.rank)))
 
     def _recast(self, value: Tensor, wanted: str) -> Tensor:
         """Only arguments and results have a sign in their type."""
@@ -115,11 +130,18 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
             result.name = self.builder.emit(op)
         return result
 
-    def run(self, module: Any) -> None:
+    def take_arguments(self) -> None:
+        """Call this after the last argument. Any of them may tell a size that another needs."""
+        b = self.builder
         # A size that a tensor has is taken from there, so that the compiler sees the link.
         for given, traced in self._parameters:
             if isinstance(given, Scalar):
-                self.builder.learn(traced, lambda given=given: given)  # type: ignore[misc]
+                b.learn(traced, lambda given=given: given)  # type: ignore[misc]
+        for traced, value, form in self._inputs:
+            self._bind(traced, b.broadcast(b.permute(value, form.inverse), traced.shape))
+
+    def run(self, module: Any) -> None:
+        self.take_arguments()
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 if torch.is_tensor(data := operator.attrgetter(node.target)(module)):
@@ -135,6 +157,7 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         PyTorch also assumes that no size is 0 or 1, but only to know strides and broadcasts.
         """
         b, shape_env = self.builder, self._fake_mode.shape_env
+        b.move_to("export")
         tests = [guard.expr for guard in shape_env.guards]
         for symbol, known in shape_env.var_to_range.items():
             tests += [symbol >= known.lower] if known.lower > 2 else []
@@ -150,17 +173,30 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
                     b.evaluate(test, torch.bool), f"the model was traced for sizes with {test}"
                 )
 
+    def stored(self, traced: Any, form: Form) -> Tensor:
+        """A result in that form. One that only a backward pass would read may have no value."""
+        if id(traced) not in self._values:
+            return self.builder.empty(form.stored(traced.shape), traced.dtype)
+        return self.builder.permute(self._value(traced), form.order)
+
+    def owner(self, traced: Any) -> Any:
+        """A tensor with a value that is all of this one's storage, or None."""
+        aliases = self._aliases.get(storage_of(traced), ())
+        return next(
+            (x for x in aliases if fills_storage(x) and not (x.is_conj() or x.is_neg())), None
+        )
+
     def finish(self, results: Sequence[Any]) -> str:
-        """Return the source. A result is a traced tensor or a number."""
+        """Return the source. A result is a value, a traced tensor or a number."""
         b, values = self.builder, list[Any]()
         for result in results:
-            if torch.is_tensor(result):
+            if isinstance(result, Tensor) or torch.is_tensor(result):
                 values.append(self._recast(value := self._value(result), _with_sign(value)))
             else:
                 dtype = _NUMBER_DTYPES.get(type(result)) or torch.result_type(result, result)
                 values.append(b.scalar(result, dtype))
         b.say(f"return {typed(values)}" if values else "return")
-        parameters = header([given for given, _ in self._parameters])
+        parameters = header([*(given for given, _ in self._parameters), *b.key])
         signature = f"func.func @main({parameters}) -> ({', '.join(x.type for x in values)})"
         return "\n".join([f"{signature} {{", *b.lines, "}\n"])
 
@@ -168,7 +204,7 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
     def _at(self, node: Any) -> Iterator[None]:
         file, line = _place(node)
         name = getattr(node.target, "overloadpacket", node.target)
-        self.builder.location = f"loc({quote(f'{name} in {file}')}:{line}:1)"
+        self.builder.move_to(name, file, line)
         try:
             yield
         except Unsupported as error:
@@ -184,10 +220,16 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
             return None  # Arithmetic on numbers, whose results are expressions.
         if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
             raise Unsupported
+        return self.lower(op, args, kwargs, traced)
+
+    def lower(self, op: Any, args: Any, kwargs: Any, traced: Any) -> None:
+        """Give a value to `traced`, which is what the op returns for these fake tensors."""
+        if kwargs.get("generator") is not None:
+            raise Unsupported("with a generator of its own, in a compiled graph")
         if self._emit_leaf(op, args, kwargs, lambda: traced) is not NotImplemented:
-            return None
+            return
         if op._schema.name.startswith("aten::sym_"):
-            return None
+            return
         with ExitStack() as stack:
             for context in self._fake_mode, enable_python_dispatcher(), torch.no_grad():
                 stack.enter_context(context)
@@ -226,7 +268,9 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
     def _decompose(self, op: Any, args: Any, kwargs: Any) -> Any:
         with self:
             if ours := find(DECOMPOSITIONS, op):
-                return ours(*_in_schema_order(op, args, kwargs))
+                given = [each.device for each in tree_leaves(args) if torch.is_tensor(each)]
+                with given[0] if given else nullcontext():  # Of the tensors that the rule makes.
+                    return ours(*_in_schema_order(op, args, kwargs))
             for rule in torch._decomp.decomposition_table.get(op), op.decompose:
                 if rule and (result := rule(*args, **kwargs)) is not NotImplemented:
                     return result

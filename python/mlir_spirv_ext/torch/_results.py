@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from . import _runtime
 from ._builder.sizes import SYMBOLIC
-from ._lowering import storage_of
+from ._device import internals, tensors
+from ._layouts import Form, row_major, traced_form
+from ._lowering import Lowering, storage_of
 
 
 class _Symbolic:
@@ -24,11 +26,26 @@ class _Symbolic:
 
 
 class _Layout(NamedTuple):
+    """A tensor that the kernel returns in row-major order, and that is then copied into place."""
+
+    array: int
     dtype: Any
+    is_cpu: bool
     storage: int
     storage_bytes: int
     strides: Sequence[int]
     offset: int
+
+
+class _View(NamedTuple):
+    """A view of an array that the kernel returns, which is a whole storage on the device."""
+
+    array: int
+    dtype: Any
+    shape: Sequence[int]
+    strides: Sequence[int]
+    offset: int
+    is_conj: bool
 
 
 class _InputView(NamedTuple):
@@ -39,31 +56,22 @@ class _InputView(NamedTuple):
     """From the input's own offset."""
 
 
-def _from_numpy(array: Any, dtype: Any) -> Any:
-    is_native = array.dtype.isbuiltin == 1
-    tensor = torch.from_numpy(array if is_native else array.view(f"u{array.itemsize}"))
-    return tensor if tensor.dtype == dtype else tensor.view(dtype)
-
-
 class Results:
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def __init__(self, lowering: Lowering, inputs: Sequence[Any]) -> None:
         self.wanted: list[Any] = []
-        """What the kernel must return: traced tensors, and then numbers."""
-        owners = {storage_of(x): i for i, x in enumerate(inputs) if torch.is_tensor(x)}
+        """What the kernel must return: tensors, and then numbers."""
+        self._whole: dict[int, int] = {}
+        positions = {storage_of(x): i for i, x in enumerate(inputs) if torch.is_tensor(x)}
         plans = []
-        for out in outputs:
-            if not torch.is_tensor(out):
-                plans.append(out)
-                continue
-            position, offset = owners.get(storage := storage_of(out)), out.storage_offset()
-            source = None if position is None else inputs[position]
-            if source is not None and _is_plain_view(out, source):
-                distance = offset - source.storage_offset()
-                plans.append(_InputView(position or 0, [*out.shape], [*out.stride()], distance))
-            else:
-                self.wanted.append(out)
-                size = out.untyped_storage().nbytes()
-                plans.append(_Layout(out.dtype, storage, size, [*out.stride()], offset))
+        for out in lowering.outputs:
+            if torch.is_tensor(out):
+                position = positions.get(storage_of(out))
+                if position is not None and _is_plain_view(out, source := inputs[position]):
+                    distance = out.storage_offset() - source.storage_offset()
+                    out = _InputView(position, [*out.shape], [*out.stride()], distance)
+                else:
+                    out = self._plan(lowering, out)
+            plans.append(out)
         self._sharers = Counter(plan.storage for plan in plans if isinstance(plan, _Layout))
         self._array_count = len(self.wanted)
 
@@ -82,21 +90,37 @@ class Results:
             return tree_map_only(_Symbolic, lambda number: number.given(by_key), plans)
 
         self._evaluate = evaluate
-        self._count = len(self.wanted)
+        self.count = len(self.wanted)
 
-    def rebuild(self, inputs: Sequence[Any], returned: Any) -> list[Any]:
-        returned = [returned] if self._count == 1 else returned or []
-        arrays = map(np.asarray, returned[: self._array_count])
-        numbers = [each.item() for each in returned[self._array_count :]]
+    def _plan(self, lowering: Lowering, out: Any) -> _View | _Layout:
+        storage, place = storage_of(out), ([*out.stride()], out.storage_offset())
+        owner = lowering.owner(out) if tensors.is_here(out) and not out.is_neg() else None
+        if owner is None:
+            self.wanted.append(lowering.stored(out, row_major(out.dim())))
+            size = out.untyped_storage().nbytes()
+            return _Layout(len(self.wanted) - 1, out.dtype, out.is_cpu, storage, size, *place)
+        if storage not in self._whole:
+            self._whole[storage] = len(self.wanted)
+            self.wanted.append(lowering.stored(owner, Form(traced_form(owner).order)))
+        return _View(self._whole[storage], out.dtype, [*out.shape], *place, out.is_conj())
+
+    def rebuild(self, inputs: Sequence[Any], arrays: Sequence[_runtime.Array]) -> list[Any]:
+        numbers = map(_runtime.number, arrays[self._array_count : self.count])
+        whole = {at: tensors.holding(arrays[at], arrays[at].nbytes) for at in self._whole.values()}
         storages: dict[int, Any] = {}
         results = []
         for plan in self._evaluate(*numbers, *(inputs[i] for i in self._positions)):
-            if isinstance(plan, _InputView):
+            if isinstance(plan, _View):
+                array, dtype, shape, strides, offset, is_conj = plan
+                plan = internals.new_tensor(whole[array], dtype, offset, shape, strides)
+                plan = plan.conj() if is_conj else plan
+            elif isinstance(plan, _InputView):
                 source = inputs[plan.position]
                 offset = source.storage_offset() + plan.distance
                 plan = source.as_strided(plan.shape, plan.strides, offset)
             elif isinstance(plan, _Layout):
-                plan = self._lay_out(_from_numpy(next(arrays), plan.dtype), plan, storages)
+                as_tensor = _runtime.download if plan.is_cpu else tensors.contiguous
+                plan = self._lay_out(as_tensor(arrays[plan.array], plan.dtype), plan, storages)
             results.append(plan)
         return results
 
@@ -105,7 +129,7 @@ class Results:
         if is_as_traced and self._sharers[layout.storage] == 1:
             return tensor
         if layout.storage not in storages:
-            storages[layout.storage] = torch.zeros(layout.storage_bytes, dtype=torch.uint8)
+            storages[layout.storage] = tensor.new_zeros(layout.storage_bytes, dtype=torch.uint8)
         storage = storages[layout.storage].untyped_storage()
         result = tensor.new_empty(0).set_(storage, layout.offset, tensor.shape, layout.strides)
         # An expanded dimension is written once.

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
+import torch
+
 Rule: TypeAlias = Callable[..., Any]
 _Rule = TypeVar("_Rule", bound=Rule)
 
@@ -28,6 +30,16 @@ def leaf(names: str) -> Callable[[_Rule], _Rule]:
 
 def decomposition(names: str) -> Callable[[_Rule], _Rule]:
     return _adder(DECOMPOSITIONS, names)
+
+
+_OWN_OPS = torch.library.Library("spirv_ext", "DEF")
+
+
+def own_op(schema: str, trace: Rule, tags: Any = ()) -> Any:
+    """Define an op that PyTorch lacks. `trace` gives a tensor like its result."""
+    name = _OWN_OPS.define(schema, tags=tags)
+    _OWN_OPS.impl(name, trace, "Meta")
+    return getattr(torch.ops.spirv_ext, name).default
 
 
 def find(table: dict[str, Rule], op: Any) -> Rule | None:

@@ -15,15 +15,27 @@ from .types import INDEX, Dtype, Size, Unsupported, is_float, kind, literal, quo
 class Function:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.location = ""
+        self.location = self.place = ""
         self.symbols: dict[Any, Scalar] = {}
         """The value of each of PyTorch's symbols."""
+        self.key: list[Scalar] = []
+        """The function's last parameters, if it draws random numbers: a seed, and a count."""
+        self.draws = 0
         self._block = self.lines
         self._names = (f"%{number}" for number in itertools.count())
         self._computed: dict[tuple[Any, Dtype], Scalar] = {}
 
+    def move_to(self, op: object, file: str = "", line: str = "1") -> None:
+        """Say where the next ops come from, for the compiler's errors and for failed checks."""
+        self.place = f"{op} in {file}" if file else str(op)
+        self.location = f"loc({quote(self.place)}:{line}:1)"
+
     def name(self) -> str:
         return next(self._names)
+
+    def random_key(self) -> list[Scalar]:
+        self.key = self.key or [Scalar(self, self.name(), torch.uint32) for _ in range(4)]
+        return self.key
 
     def say(self, op: str) -> None:
         """Emit an op without results."""
@@ -67,7 +79,7 @@ class Function:
         return [Scalar(self, f"{name}#{number}", dtype) for number, dtype in enumerate(dtypes)]
 
     def require(self, condition: Scalar, message: str) -> None:
-        self.say(f"cf.assert {condition.name}, {quote(message)}")
+        self.say(f"cf.assert {condition.name}, {quote(f'{message} ({self.place})')}")
 
     def index(self, size: Size) -> str:
         return self.scalar(size, INDEX).name

@@ -179,6 +179,22 @@ leaf("rsub")(lambda b, out, x, y, alpha: _add(-1, b, out, y, x, alpha))
 leaf("mul prims::mul")(lambda b, out, x, y: apply(b, out, operator.mul, x, y, scales=True))
 
 
+def _lerp(x: Scalar, y: Scalar, weight: Scalar) -> Scalar:
+    """It counts from the nearer end, and so is exact at both."""
+    return (abs(weight) < 0.5).where(x + weight * (y - x), y - (1 - weight) * (y - x))
+
+
+def _weighted(names: str, formula: Formula) -> None:
+    leaf(names)(lambda b, out, *operands: apply(b, out, formula, *operands, scales=True))
+
+
+# An optimiser's numbers change at every step, and only a leaf can take them at run time.
+_weighted("lerp", _lerp)
+_weighted("addcmul", lambda x, y, z, weight: x + weight * y * z)
+_weighted("addcdiv", lambda x, y, z, weight: x + weight * y / z)
+leaf("prims::fma")(lambda b, out, *operands: apply(b, out, Scalar.times_plus, *operands))
+
+
 def _remainder(x: Scalar, y: Scalar) -> Scalar:
     rest = x % y
     return (rest.ne(0) & (rest < 0).ne(y < 0)).where(rest + y, rest)
@@ -223,7 +239,7 @@ def _div(b: Builder, out: Any, x: Any, y: Any, rounding: str | None = None) -> T
     return _divide(formulas.get(rounding, operator.truediv), True, b, out, x, y)
 
 
-_POWERS: dict[float, Formula] = {
+POWERS: dict[float, Formula] = {
     0: lambda x: x.like(1),
     1: lambda x: x,
     2: lambda x: x * x,
@@ -244,8 +260,8 @@ def _power(x: Scalar, y: Scalar) -> Scalar:
 
 @leaf("pow prims::pow")
 def _pow(b: Builder, out: Any, x: Any, y: Any) -> Tensor:
-    if isinstance(y, int | float) and y in _POWERS:
-        return apply(b, out, _POWERS[y], x)
+    if isinstance(y, int | float) and y in POWERS:
+        return apply(b, out, POWERS[y], x)
     return apply(b, out, _power, x, y)
 
 

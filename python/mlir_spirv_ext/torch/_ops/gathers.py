@@ -12,16 +12,20 @@ from .ordering import nonzero
 from .reductions import along
 
 OUT_OF_RANGE = "index out of range"
+DROPPED = -1
 
 
-def checked(b: Builder, index: Tensor, size: Size, wraps: bool = False) -> Tensor:
-    """The check is an op of its own, since one that asserts is stored and could not be fused."""
+def checked(b: Builder, index: Tensor, size: Size, wraps: bool = False, bad: int = 0) -> Tensor:
+    """The check is an op of its own, since one that asserts is stored and could not be fused.
+
+    An index out of range becomes `bad`: one that is safe to read, or `DROPPED` for a write.
+    """
 
     def check(at: Scalar) -> Scalar:
         at = at.to(torch.int64)
         at = (at < 0).where(at + size, at) if wraps else at
         b.require(is_inside := (at >= 0) & at.compare("lt", size), OUT_OF_RANGE)
-        return is_inside.where(at, 0).to(torch.int32)
+        return is_inside.where(at, bad).to(torch.int32)
 
     if index.span and is_known(index.span[0] >= 0) and is_known(index.span[1] < size):
         return b.convert(index, torch.int32)
@@ -39,7 +43,9 @@ class Selection(NamedTuple):
     others: list[int]
 
 
-def select(b: Builder, out: Any, x: Tensor, given: list[Any], checks: bool = True) -> Selection:
+def select(
+    b: Builder, out: Any, x: Tensor, given: list[Any], checks: bool = True, bad: int = 0
+) -> Selection:
     indices, dim = {}, 0
     for index in given:
         if index is not None and index.dtype in (torch.bool, torch.uint8):
@@ -50,7 +56,7 @@ def select(b: Builder, out: Any, x: Tensor, given: list[Any], checks: bool = Tru
             dim += index.rank
             continue
         if index is not None:
-            indices[dim] = checked(b, index, x.shape[dim], wraps=True) if checks else index
+            indices[dim] = checked(b, index, x.shape[dim], True, bad) if checks else index
         dim += 1
     shapes = [each.shape for each in indices.values()]
     sizes = [
@@ -76,9 +82,9 @@ def _take(b: Builder, x: Tensor, selection: Selection) -> Tensor:
     return b.generic(shape, element, *(b.spread(index, front) for index in indices.values()))
 
 
-def one_dimension(b: Builder, x: Tensor, dim: int, index: Tensor) -> Selection:
+def one_dimension(b: Builder, x: Tensor, dim: int, index: Tensor, bad: int = 0) -> Selection:
     others = [other for other in range(x.rank) if other != dim]
-    return Selection({dim: checked(b, index, x.shape[dim])}, index.shape, dim, others)
+    return Selection({dim: checked(b, index, x.shape[dim], bad=bad)}, index.shape, dim, others)
 
 
 leaf("index")(lambda b, out, x, indices: _take(b, x, select(b, out, x, indices)))

@@ -8,7 +8,7 @@ import torch
 from .._builder import Builder, Scalar, Tensor, bounds, is_same, opmath
 from .._table import decomposition, leaf
 from .elementwise import Formula
-from .gathers import Selection, checked, one_dimension, select
+from .gathers import DROPPED, Selection, checked, one_dimension, select
 from .reductions import along
 
 _COMBINERS: dict[str | None, Formula | None] = {
@@ -69,7 +69,7 @@ def _index_put(
         trailing = x.rank - indices.index(mask) - mask.rank
         mask = b.reshape(mask, [*mask.shape, *[1] * trailing])
         return b.map(x.shape, choose, mask, x, b.reshape(new, []))
-    return _put(b, x, select(b, out, x, indices), new, "add" if adds else None)
+    return _put(b, x, select(b, out, x, indices, bad=DROPPED), new, "add" if adds else None)
 
 
 @leaf("index_reduce")
@@ -77,7 +77,7 @@ def _index_reduce(
     b: Builder, _out: Any, x: Tensor, dim: int, index: Tensor, new: Tensor, *how: Any
 ) -> Tensor:
     x, dim = along(b, x, dim)
-    return _put(b, x, one_dimension(b, x, dim, b.reshape(index, [index.count])), new, *how)
+    return _put(b, x, one_dimension(b, x, dim, b.reshape(index, [index.count]), DROPPED), new, *how)
 
 
 leaf("index_copy")(lambda *arguments: _index_reduce(*arguments, None))
@@ -102,7 +102,9 @@ def _scatter_elements(
     for axis, size in enumerate(index.shape):
         new = new if is_same(size, new.shape[axis]) else b.slice(new, axis, 0, size)
     at = {axis: b.iota(index.shape, axis) for axis in range(x.rank)}
-    return _scatter(b, x, at | {dim: checked(b, index, x.shape[dim])}, new, *how or [None])
+    return _scatter(
+        b, x, at | {dim: checked(b, index, x.shape[dim], bad=DROPPED)}, new, *how or [None]
+    )
 
 
 leaf("scatter_add")(lambda *arguments: _scatter_elements(*arguments, "add"))

@@ -10,6 +10,7 @@ import torch
 from .._builder import Builder, Scalar, Size, Tensor, bounds, is_same, opmath
 from .._table import leaf
 from .products import contract
+from .reductions import fold as fold_dims
 from .views import flip
 
 _PAST = 2**31 - 1
@@ -58,6 +59,36 @@ def _convolution(b: Builder, out: Any, x: Tensor, w: Tensor, bias: Any, *setting
     if bias is None:
         return total
     return b.generic(out.shape, Scalar.__add__, (total, range(total.rank)), (bias, [1]))
+
+
+@leaf("convolution_backward")
+def _convolution_backward(
+    b: Builder, _outs: Any, grad: Tensor, x: Tensor, w: Tensor, _bias: Any, *settings: Any
+) -> list[Tensor]:
+    rank, is_transposed, groups = x.rank - 2, settings[3], int(settings[5])
+    strides, padding, dilations = (_each(each, rank) for each in settings[:3])
+    # What this much more padding gives past the end of `x` is not computed.
+    extra = [stride - 1 for stride in strides]
+    of_x = _convolution(b, x, grad, w, None, *settings[:3], not is_transposed, extra, groups)
+
+    def grouped(y: Tensor) -> Tensor:
+        return b.reshape(y, [y.shape[0], groups, y.shape[1] // groups, *y.shape[2:]])
+
+    # The loops: group, the weight's two kinds of channel, taps; then image, position.
+    coarse, fine = (x, grad) if is_transposed else (grad, x)
+    image = 3 + rank
+    of_w = contract(
+        b,
+        [groups, w.shape[0] // groups, *w.shape[1:]],
+        [coarse.shape[0], *coarse.shape[2:]],
+        w.dtype,
+        (grouped(coarse), [image, 0, 1, *range(image + 1, image + 1 + rank)]),
+        (
+            grouped(b.pad(fine, padding, padding, 0)),
+            [image, 0, 2, *_sliding(image + 1, 3, strides, dilations)],
+        ),
+    )
+    return [of_x, of_w, fold_dims(b, grad, [0, *range(2, x.rank)], grad.dtype, Scalar.__add__, 0)]
 
 
 class _Windows:
