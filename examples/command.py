@@ -1,6 +1,7 @@
 """What the examples' commands share: options, the list of tensors left alone, and errors."""
 
 import argparse
+import os
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -42,14 +43,19 @@ def positive(text: str) -> int:
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--api", choices=("vulkan", "opencl"), default="vulkan")
+    parser.add_argument("--api", choices=("vulkan", "opencl"))
     parser.add_argument("--device", default="", help="a part of its name; by default, a GPU")
 
 
 @contextmanager
 def running_on(arguments: argparse.Namespace) -> Iterator[Device]:
+    """With neither option, `MLIR_SPIRV_DEVICE` names the device."""
+    api, which = arguments.api, arguments.device
+    if not (api or which):
+        api, _, name = os.environ.get("MLIR_SPIRV_DEVICE", "").partition(":")
+        which = int(name) if name.isdecimal() else name
     try:
-        with Device.open(arguments.api, arguments.device) as device:
+        with Device.open(api or "vulkan", which) as device:
             yield device
     except (InputError, CompileError, Error, OSError, SafetensorError) as error:
         sys.exit(f"error: {error}")

@@ -71,8 +71,8 @@ def _why_it_cannot_run(model: str) -> str | None:
         return "it does not predict the next token"
     if config.get("quantization_config"):
         return "it is quantised already"
-    if not all(map(find_spec, ("torch", "torch_mlir", "transformers"))):
-        return "that needs torch, torch-mlir and transformers"
+    if not all(map(find_spec, ("torch", "transformers"))):
+        return "that needs torch and transformers"
     return None
 
 
@@ -104,13 +104,16 @@ def quantize_model(
     if save:
         save.mkdir(parents=True, exist_ok=True)
 
+    import torch
+
     from . import compare_formats, report
     from .language_model import LanguageModel
 
+    torch.spirv.set_device(device)
     loaded = LanguageModel(model)
     ids = loaded.tokenizer.encode(content, verbose=False)
-    rows = compare_formats.measure(device, loaded, ids[:tokens], window, formats, save)
-    print(f"Linear layers: {len(loaded.layers):,}. Weights: {loaded.linear_weights:,}.")
+    rows = compare_formats.measure(loaded, ids[:tokens], window, formats, save)
+    print(f"Linear layers: {len(loaded.matrices):,}. Weights: {loaded.linear_weights:,}.")
     print(f"Text: {len(ids[:tokens]):,} of its {len(ids):,} tokens. Device: {device.name}\n")
     report.print_table(rows, loaded.linear_weights)
     print_left_alone(loaded.left_alone, loaded.module.num_parameters() - loaded.linear_weights)

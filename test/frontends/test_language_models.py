@@ -2,20 +2,20 @@
 
 import copy
 import json
-import math
-import sys
 
 import numpy as np
 import pytest
 import tokenizers
 import torch
 import transformers
+from packed_values import dequantized, expected_values
+from safetensors import safe_open
+from safetensors.torch import load_file
 
-import mlir_spirv_ext
-from examples import generate, linking, packing, quantize_model
+from examples import generate, packing, quantize_model
 from examples.catalog import WEIGHT_FORMATS
 from examples.language_model import LanguageModel
-from mlir_spirv_runtime._format.binary import read_preamble
+from mlir_spirv_ext.torch import linear_weights, quantize_
 
 WORDS = 50
 TOKENS = np.random.default_rng(0).integers(1, WORDS, 30).tolist()
@@ -46,18 +46,11 @@ def save_model(folder, kind):
     return str(folder)
 
 
-def dequantized(packed):
-    """In NumPy, and not by the example's kernels."""
-    elements, scales, *tensor_scale = (part.astype(np.float32) for part in packed.parts.values())
-    rows, columns = packed.shape
-    return (elements * (scales * math.prod(tensor_scale))[:, None]).reshape(rows, -1)[:, :columns]
-
-
-def with_weights(model, matrices):
+def with_weights(model, format):
+    """The model on the CPU, with the values that the format must give its weights."""
     module = copy.deepcopy(model.module)
-    for key, packed in matrices.items():
-        matrix = torch.from_numpy(dequantized(packed))
-        module.get_parameter(key).copy_(matrix.T if model.is_transposed(key) else matrix)
+    for matrix in linear_weights(module).values():
+        matrix.copy_(torch.from_numpy(expected_values(matrix.numpy(), format)))
     return module
 
 
@@ -69,13 +62,11 @@ def log_probabilities(module, tokens, window):
 @pytest.mark.parametrize(
     ("kind", "api", "formats"), [("gpt2", "vulkan", WEIGHT_FORMATS), ("llama", "opencl", ["NVFP4"])]
 )
-def test_the_table_and_the_saved_weights(tmp_path, monkeypatch, capsys, kind, api, formats):
+def test_the_table_and_the_saved_weights(command, tmp_path, kind, api, formats):
     folder, text, chart = save_model(tmp_path / "model", kind), tmp_path / "t", tmp_path / "c.svg"
     text.write_text("\r\n".join(f"w{token}" for token in TOKENS), encoding="utf-8-sig")
     flags = ["--text", text, "--window", WINDOW, "--save", tmp_path, "--chart", chart, "--api", api]
-    monkeypatch.setattr(sys, "argv", ["", folder, *map(str, flags), "--formats", *formats])
-    quantize_model.main()
-    output = capsys.readouterr().out
+    output = command(quantize_model, folder, *flags, "--formats", *formats)
     rows = [line.strip("| ").split(" | ") for line in output.splitlines() if line.startswith("| ")]
     assert [row[0] for row in rows[1:]] == ["f32", *formats]
 
@@ -83,16 +74,17 @@ def test_the_table_and_the_saved_weights(tmp_path, monkeypatch, capsys, kind, ap
     original = log_probabilities(model.module, TOKENS, WINDOW)
     for format, _, bits, perplexity, divergence, *_ in rows[2:]:
         file = tmp_path / f"{format}.safetensors"
-        matrices = packing.load(file)
-        assert matrices.keys() == model.layers.keys()
-        for key, packed in matrices.items():
-            matrix = model.matrix(key)
-            assert np.linalg.norm(dequantized(packed) - matrix) < 0.15 * np.linalg.norm(matrix)
+        with safe_open(file, "pt") as opened:
+            layouts = json.loads(opened.metadata()["packed"])
+        assert layouts == {key: [format, [*x.shape]] for key, x in model.matrices.items()}
+        for key, matrix in model.matrices.items():
+            values = dequantized(load_file(file), key, *layouts[key])
+            np.testing.assert_array_equal(values, expected_values(matrix.numpy(), format))
         header = 8 + int.from_bytes(file.read_bytes()[:8], "little")
         stored = 8 * (file.stat().st_size - header) / model.linear_weights
         assert float(bits) == pytest.approx(stored, abs=0.005)
 
-        log_p = log_probabilities(with_weights(model, matrices), TOKENS, WINDOW)
+        log_p = log_probabilities(with_weights(model, format), TOKENS, WINDOW)
         loss = torch.nn.functional.nll_loss(log_p, torch.tensor(TOKENS[1:]))
         assert float(perplexity) == pytest.approx(loss.exp().item(), rel=1e-4)
         expected = torch.nn.functional.kl_div(
@@ -102,39 +94,43 @@ def test_the_table_and_the_saved_weights(tmp_path, monkeypatch, capsys, kind, ap
         assert format in chart.read_text()
     left_alone = output.partition("Tensors left alone")[2]
     for key in model.module.state_dict():
-        assert (key in left_alone) == (key not in model.layers)
+        assert (key in left_alone) == (key not in model.matrices)
 
 
 def test_blocks_lie_along_the_axis_that_gpt2_sums(tmp_path):
     model = LanguageModel(save_model(tmp_path, "gpt2"))
     x = torch.randn(48)
     for key in "transformer.h.0.attn.c_proj.weight", "transformer.h.0.mlp.c_fc.weight":
-        layer = model.layers[key]
-        torch.testing.assert_close(torch.from_numpy(model.matrix(key)) @ x + layer.bias, layer(x))
+        layer = model.layer(key)
+        torch.testing.assert_close(model.matrices[key] @ x + layer.bias, layer(x))
 
 
-def test_greedy_text_with_packed_weights_and_a_table_in_pieces(vulkan, tmp_path, monkeypatch):
-    model = LanguageModel(save_model(tmp_path, "llama"))
-    packer = packing.Packer(vulkan, "MXFP4")
-    matrices = {key: packer.pack(model.matrix(key)) for key in model.layers}
-    programs, compile = [], mlir_spirv_ext.compile
-    monkeypatch.setattr(
-        mlir_spirv_ext, "compile", lambda *a, **k: programs.append(compile(*a, **k)) or programs[-1]
-    )
-    split = linking.split
-    monkeypatch.setattr(linking, "split", lambda table, _: split(table, 4000))
+@pytest.mark.parametrize(
+    "flags", [["--weights", "MXFP4.safetensors"], ["--format", "MXFP4", "--compile"]]
+)
+def test_greedy_text_with_packed_weights(command, tmp_path, monkeypatch, flags):
+    model = LanguageModel(save_model(tmp_path / "model", "llama"))
+    packing.save(tmp_path / "MXFP4.safetensors", quantize_(copy.deepcopy(model.module), "MXFP4"))
+    prompt = " ".join(f"w{token}" for token in TOKENS[:5])
+    monkeypatch.chdir(tmp_path)
+    output = command(generate, prompt, "--model", "model", "--tokens", 16, *flags)
+    expected = with_weights(model, "MXFP4").generate(torch.tensor([TOKENS[:5]]), max_new_tokens=16)
+    assert output.split() == [f"w{token}" for token in expected[0, 5:]]
+    assert len(expected[0, 5:].unique()) > 5
 
-    prompt = TOKENS[:5]
-    tokens = list(generate.generate(vulkan, model, matrices, prompt, 32))
-    expected = with_weights(model, matrices).generate(
-        torch.tensor([prompt]), do_sample=False, max_new_tokens=32, eos_token_id=None
-    )
-    assert prompt + tokens == expected[0].tolist()
-    assert len(set(tokens)) > 5
 
-    step = programs[0]._description.kernels["main"]
-    assert step.updates == ((1, 2), (2, 3))
-    kernels = json.loads(read_preamble(programs[0].spirv)[1])["kernels"]
-    (steps,) = (each["steps"] for each in kernels if each["name"] == "main")
-    largest = max(each["count"] for each in steps if "allocate" in each)
-    assert largest < min(math.prod(packed.shape) for packed in matrices.values())
+@pytest.mark.parametrize("cache", [None, "static"])
+def test_stock_generate_moves_few_bytes_and_samples_by_the_seed(spirv, tmp_path, cache):
+    model, prompt = LanguageModel(save_model(tmp_path, "llama")).module, torch.tensor([TOKENS[:5]])
+    settings = {"max_new_tokens": 16, "eos_token_id": None, "cache_implementation": cache}
+    expected = model.generate(prompt, **settings)
+    model.to("spirv")
+    before = sum(torch.spirv.bytes_transferred())
+    assert model.generate(spirv(prompt), **settings).tolist() == expected.tolist()
+    assert sum(torch.spirv.bytes_transferred()) - before < 16 * 100
+
+    def sample(seed):
+        torch.manual_seed(seed)
+        return model.generate(spirv(prompt), do_sample=True, top_k=9, **settings).tolist()
+
+    assert sample(1) == sample(1) != sample(2)
