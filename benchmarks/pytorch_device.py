@@ -53,7 +53,7 @@ def _as_cuda_graph(call: Callable[[], object]) -> Any:
 
 
 def _training(device: str, is_small: bool, compiles_optimizer: bool = False) -> Iterator[Work]:
-    sizes = _SMALL if is_small else {}
+    sizes = _SMALL | {"bos_token_id": 0, "eos_token_id": 0} if is_small else {}
     config = transformers.GPT2Config(attn_pdrop=0, embd_pdrop=0, resid_pdrop=0, **sizes)
     model = transformers.GPT2LMHeadModel(config).to(device)
     tokens = torch.randint(config.vocab_size, (2, 17) if is_small else (8, 513))

@@ -85,3 +85,8 @@ def test_sizes_that_the_trace_does_not_hold_for_are_refused(vulkan):
 def test_a_model_that_changes_its_buffers_is_refused():
     with pytest.raises(mlir_spirv_ext.CompileError, match="changes .*model.eval"):
         export(torch.nn.BatchNorm1d(3), (torch.ones(2, 3),))
+
+
+def test_a_model_that_draws_random_numbers_is_refused():
+    with pytest.raises(mlir_spirv_ext.CompileError, match="draws random numbers.*model.eval"):
+        export(torch.nn.Dropout(), (torch.ones(2, 3),))

@@ -59,6 +59,11 @@ def _lower(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> tuple[str, d
             lowering.add_constant(value, (exported.constants | exported.state_dict)[spec.target])
     lowering.run(exported.graph_module)
     lowering.check_assumptions()
+    if lowering.builder.draws:
+        raise CompileError(
+            "error: the model draws random numbers, but a program has no generator; "
+            "call model.eval(), or make those numbers an argument"
+        )
 
     results, updates = [], []
     for value, spec in zip(lowering.outputs, exported.graph_signature.output_specs, strict=True):
