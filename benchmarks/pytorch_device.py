@@ -58,7 +58,8 @@ def _training(device: str, is_small: bool, compiles_optimizer: bool = False) -> 
     model = transformers.GPT2LMHeadModel(config).to(device)
     tokens = torch.randint(config.vocab_size, (2, 17) if is_small else (8, 513))
     inputs, targets = tokens[:, :-1].to(device), tokens[:, 1:].flatten().to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
+    counts_on_device = compiles_optimizer and device == "spirv"
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, capturable=counts_on_device)
     update = _compiled(optimizer.step, device) if compiles_optimizer else optimizer.step
 
     @partial(_compiled, device=device, fullgraph=True)

@@ -94,7 +94,10 @@ def test_an_optimizer_with_clipping_and_a_schedule(spirv, name, device, compiles
     def trained(device, compiles):
         torch.manual_seed(0)
         weights = [torch.randn(shape).to(device).requires_grad_() for shape in ((4, 3), (5,))]
-        optimizer = getattr(torch.optim, name)(weights, torch.tensor(0.1), **OPTIMIZERS[name])
+        settings = {"capturable": True} if compiles and (name, device) == ("AdamW", "spirv") else {}
+        optimizer = getattr(torch.optim, name)(
+            weights, torch.tensor(0.1), **OPTIMIZERS[name], **settings
+        )
         schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
         step = torch.compile(optimizer.step, backend="spirv_ext") if compiles else optimizer.step
         for _ in range(3):

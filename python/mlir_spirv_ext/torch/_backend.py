@@ -32,10 +32,9 @@ def backend(
         raise CompileError(f'error: a tensor is on {elsewhere[0]}, and not on "spirv" or the CPU')
     if not any(map(is_here, given)):
         _check_graph_break(graph)
-    # Only a forward graph is told which of its inputs are weights.
     return aot_autograd(
-        fw_compiler=partial(compile_graph, options or {}, knows_weights=True),
-        bw_compiler=partial(compile_graph, options or {}, knows_weights=False),
+        fw_compiler=partial(compile_graph, options or {}, is_forward=True),
+        bw_compiler=partial(compile_graph, options or {}, is_forward=False),
         keep_inference_input_mutations=True,
     )(graph, inputs)
 

@@ -14,6 +14,7 @@ from .._placement import find_device
 from . import _generator, _runtime
 from ._device import copies, tensors
 from ._device.eager import resident
+from ._device.tensors import Layout
 from ._layouts import Form, row_major, traced_form
 from ._lowering import Lowering
 from ._results import Results
@@ -26,9 +27,20 @@ def _take_out_updates(module: Any) -> dict[int, Any]:
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
         target, source = node.args[:2]
         updates[inputs.index(target)] = source.meta["val"]
+        node.replace_all_uses_with(source, lambda user: user.op != "output")
         node.replace_all_uses_with(target)
         module.graph.erase_node(node)
     return updates
+
+
+def _fixed_layout(traced: Any, form: Form | None) -> Layout | None:
+    """An input's layout, if Dynamo's guards hold it to just one."""
+    if form is None or traced.is_conj() or traced.is_neg():
+        return None
+    is_static = all(isinstance(each, int) for each in (*traced.shape, *traced.stride()))
+    if is_static and form.describes(traced.shape, traced.stride()):
+        return tensors.layout(tuple(traced.shape), traced.dtype, form)
+    return None
 
 
 def _placer(
@@ -49,7 +61,7 @@ def _placer(
 
 
 def compile_graph(
-    options: Mapping[str, Any], module: Any, examples: Sequence[Any], *, knows_weights: bool
+    options: Mapping[str, Any], module: Any, examples: Sequence[Any], *, is_forward: bool
 ) -> Callable[[list[Any]], list[Any]]:
     context = torch._guards.TracingContext.get()
     nodes = module.graph.find_nodes(op="placeholder")
@@ -68,11 +80,11 @@ def compile_graph(
         lowering.stored(value, forms[i] or row_major(value.dim())) for i, value in updates.items()
     ]
     source = lowering.finish([*results.wanted, *new_values])
-    weights = context.fw_metadata.static_input_indices if knows_weights else ()
+    weights = context.fw_metadata.static_input_indices if is_forward else ()
     graph = _Graph(
         _placer(source, options, is_resident),
         results,
-        {i: forms[i] for i in taken},
+        [(i, forms[i], _fixed_layout(traced[i], forms[i]) if is_forward else None) for i in taken],
         {i for i in weights if torch.is_tensor(traced[i])} - updates.keys(),
         list(updates),
         lowering.builder.draws,
@@ -91,8 +103,8 @@ def compile_graph(
 class _Graph:
     place: Callable[[], _runtime.Function]
     results: Results
-    forms: dict[int, Form | None]
-    """By its position, each input that the kernel takes. Those on the device have a form."""
+    taken: list[tuple[int, Form | None, Layout | None]]
+    """The position of each input that the kernel takes. Those on the device have a form."""
     weights: set[int]
     updated: list[int]
     """The inputs whose new values follow the other results."""
@@ -102,10 +114,13 @@ class _Graph:
 
     def run(self, inputs: list[Any]) -> list[Any]:
         function, arguments, located = self.place(), list[Any](), {}
-        for position, form in self.forms.items():
+        for position, form, found in self.taken:
             given = inputs[position]
             if form is not None:
-                found, storage = located[position] = resident(given, form)
+                # A storage that is shaped for this very layout holds just this tensor.
+                if found is None or (storage := given.untyped_storage()).layout is not found:
+                    found, storage = resident(given, form)
+                located[position] = found, storage, len(arguments)
                 arguments.append(found.array(storage))
             elif position in self.weights:
                 function.kernel()  # It opens a lost device again.
@@ -126,19 +141,22 @@ class _Graph:
         outputs = self.results.rebuild(inputs, arrays)
         for position, array in zip(self.updated, arrays[self.results.count :], strict=True):
             target = inputs[position]
-            if position in located:
-                found = located[position][0]
-                copies.assign(target, found, tensors.holding(array, found.size))
-            else:
+            if position not in located:
                 target.data.copy_(_runtime.download(array, target.dtype))
+                continue
+            found, storage, _ = located[position]
+            is_ready = storage.layout is found and array.dtype == found.array_dtype
+            if is_ready and storage is target.untyped_storage():
+                storage.array = array
+            else:
+                copies.assign(target, found, tensors.holding(array, found.size))
         return outputs
 
     def _replaced(self, located: Mapping[int, Any]) -> dict[int, int]:
         """A new value may overwrite the old one, unless another input reads that storage."""
-        uses = Counter(id(storage) for _, storage in located.values())
-        slots = {position: slot for slot, position in enumerate(self.forms)}
+        uses = Counter([id(storage) for _, storage, _ in located.values()])
         return {
-            result: slots[position]
+            result: located[position][2]
             for result, position in enumerate(self.updated, self.results.count)
             if position in located and uses[id(located[position][1])] == 1
         }
