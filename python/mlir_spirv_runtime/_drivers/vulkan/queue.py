@@ -13,7 +13,8 @@ from .commands import COMPUTE, allocate_commands, begin, record_barrier
 # A submission costs the host as much as a few commands. A batch goes once it has so many of them,
 # or enough bytes to keep a GPU busy for as long.
 _BATCH_COMMANDS, _BATCH_BYTES = 32, 16 << 20
-_MAX_BATCHES = 32  # How far the host may run ahead.
+_BUSY_BATCHES, _BUSY_BATCH_BYTES = 8, 256 << 20  # With so many under way, the GPU is not idle.
+_MAX_BATCHES = 128  # How far the host may run ahead.
 _GPU_POLLS = 4096  # A millisecond or two. Waking a thread takes as long as a short kernel.
 _WAIT_NANOSECONDS = 100_000_000  # Python sees Ctrl-C only between waits.
 
@@ -161,7 +162,8 @@ class Queue:
         batch = self._take()
         lib.vkResetCommandPool(self._device, batch.pool, 0)
         begin(batch.commands)
-        batch.place, batch.room = batch.places.start - 1, _BATCH_BYTES
+        batch.place = batch.places.start - 1
+        batch.room = _BUSY_BATCH_BYTES if len(self._running) >= _BUSY_BATCHES else _BATCH_BYTES
         self._open = batch
         return batch
 
