@@ -3,6 +3,7 @@
 import copy
 import json
 
+import case
 import numpy as np
 import pytest
 import tokenizers
@@ -106,7 +107,8 @@ def test_blocks_lie_along_the_axis_that_gpt2_sums(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [["--weights", "MXFP4.safetensors"], ["--format", "MXFP4", "--compile"]]
+    "flags",
+    [["--weights", "MXFP4.safetensors", "--compile"], *[["--format", "MXFP4"]] * case.RUNS_ALL],
 )
 def test_greedy_text_with_packed_weights(command, tmp_path, monkeypatch, flags):
     model = LanguageModel(save_model(tmp_path / "model", "llama"))
