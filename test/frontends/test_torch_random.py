@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from mlir_spirv_ext.torch import stochastic_round
 
@@ -47,6 +48,12 @@ def test_a_graph_follows_the_seed_and_the_state(spirv, device):
     assert torch.equal(run(x), second) and not torch.equal(first, second)
     torch.manual_seed(5)
     assert torch.equal(run(x), first)
+
+
+def test_a_checkpoint_draws_the_same_numbers_again(spirv):
+    x = torch.ones(200, device="spirv", requires_grad=True)
+    (y := checkpoint(F.dropout, x, use_reentrant=False)).sum().backward()
+    assert torch.equal(x.grad, y)
 
 
 def test_a_generator_of_the_cpu_leaves_the_devices_alone(spirv):

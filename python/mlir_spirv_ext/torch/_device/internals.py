@@ -44,6 +44,7 @@ def register_device(module: Any) -> None:
         type_ = itertools.repeat(torch._C._autograd.DeviceType.PrivateUse1).__next__
 
     module._is_in_bad_fork = lambda: False  # Without it, `torch.manual_seed` passes the device by.
+    module._initialized = True  # Without it, `checkpoint` draws other numbers when it recomputes.
     _setup_privateuseone_for_python_backend(NAME, module, device_guard=Guard())
     # It is now the accelerator, but C++ cannot ask Python for these.
     for name in _OF_ACCELERATOR.split():
