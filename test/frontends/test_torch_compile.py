@@ -117,6 +117,7 @@ from mlir_spirv_ext import _executable
 _executable._spawn_and_wait = None
 run = torch.compile(lambda x: x + 1, backend="spirv_ext")
 assert run(torch.ones(2)).tolist() == [2, 2]
+assert not hasattr(torch, "spirv"), "the device would take the place of CUDA as the accelerator"
 """
 
 

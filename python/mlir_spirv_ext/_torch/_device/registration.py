@@ -2,6 +2,8 @@
 
 import warnings
 
+import torch
+
 from . import autocast, composites, internals, kernels, module
 
 
@@ -11,6 +13,7 @@ def register() -> None:
         warnings.warn(message, RuntimeWarning, 2)
         return
     internals.register_device(module)
+    module.manual_seed(torch.initial_seed())  # `torch.manual_seed` may have come first.
     kernels.register()
     composites.register()
     autocast.register()

@@ -33,5 +33,4 @@ def key_from_cpu(generator: Any = None) -> list[int]:
     return _words(int(torch.randint(2**63 - 1, (), generator=generator, device="cpu")), 0)
 
 
-# `torch.manual_seed` may have come before this import.
-default = Generator(torch.initial_seed())
+default = Generator(0)
