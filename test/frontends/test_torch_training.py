@@ -5,9 +5,11 @@ import copy
 import case
 import pytest
 import torch
+from test_torch_compile import calls_of
 from torch.nn import functional as F
 
 from examples import train
+from mlir_spirv_runtime import Kernel
 
 # Each has an op that PyTorch does not decompose, and the shapes of its arguments.
 LAYERS = {
@@ -108,6 +110,22 @@ def test_an_optimizer_with_clipping_and_a_schedule(spirv, name, device, compiles
         return weights
 
     assert_close(trained(device, compiles), trained("cpu", False))
+
+
+def test_an_eager_optimizer_takes_many_tensors_in_a_launch(spirv, monkeypatch):
+    weights = [torch.randn(size, 3).t() if size % 2 else torch.randn(size) for size in range(2, 35)]
+    resident = spirv(weights)
+    for weight, twin in zip(weights, resident, strict=True):
+        weight.grad = torch.randn_like(weight)
+        twin.grad = spirv(weight.grad)
+    optimizers = [torch.optim.AdamW(each, 0.1) for each in (weights, resident)]
+    for _ in range(2):
+        launches = calls_of(monkeypatch, Kernel, "submit")
+        optimizers[0].step(), optimizers[1].step()
+    assert len(launches) < len(weights)
+    assert_close(resident, weights)
+    torch._foreach_add_(resident[:1] * 16, 1)  # The same tensor each time, so the order counts.
+    assert_close(resident[0], weights[0] + 16)
 
 
 @pytest.mark.parametrize("compiles", [False, True])

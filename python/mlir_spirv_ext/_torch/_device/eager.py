@@ -25,7 +25,7 @@ _CPU = torch.device("cpu")
 _Tensor = torch.Tensor
 
 
-class _Launch(NamedTuple):
+class Launch(NamedTuple):
     program: Program
     operands: list[Layout]
     sizes: list[int]
@@ -33,6 +33,16 @@ class _Launch(NamedTuple):
     """If the operands were flattened, what the results stand for."""
     made: list[Any]
     """What `_layouts` gave at the first call, unless sizes come from data."""
+
+    def results(self, arrays: Sequence[_runtime.Array]) -> list[Any]:
+        if not (made := self.made):
+            made = _layouts(self.program, arrays, self.like)
+            if not self.program.has_sizes_from_data:
+                self.made[:] = made
+        return [
+            each and (each[1], tensors.holding(arrays[each[0]], each[1].size, each[2]))
+            for each in made
+        ]
 
 
 def _element_kind(formal: Any) -> str:
@@ -74,7 +84,7 @@ class Operator:
             for name, kind in kinds.items()
             if kind in ("NumberType", "TensorType") and find(LEAVES, op) and not is_range
         }
-        self._launches: dict[tuple[Any, ...], _Launch] = {}
+        self._launches: dict[tuple[Any, ...], Launch] = {}
         self._programs: defaultdict[Any, list[Program]] = defaultdict(list)
 
     def __call__(self, *args: Any, **kwargs: Any) -> list[Any]:
@@ -87,6 +97,14 @@ class Operator:
 
         If it `replaces`, the first result may take the first tensor's memory.
         """
+        launch, arguments, storages = self.prepare(args, kwargs)
+        replaces = replaces and storages.count(storages[0]) == 1
+        return launch.results(launch.program.function(arguments, _FIRST if replaces else None))
+
+    def prepare(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Launch, list[Any], list[Storage]]:
+        """Give what to launch, its arguments, and the storages that those read."""
         key: list[Any] = [torch.get_default_dtype(), _runtime.home(), *kwargs]
         storages: list[Storage] = []
         numbers: list[Any] = []
@@ -101,23 +119,14 @@ class Operator:
                 self._by_name(args, kwargs), key, numbers
             )
 
-        program, operands, sizes, like, made = launch
+        program, operands, sizes, _, _ = launch
         arguments = [*map(Layout.array, operands, storages), *sizes, *numbers]
         if program.draws:
             own = self._by_name(args, kwargs).get("generator")
             arguments += (
                 _generator.key_from_cpu(own) if own else _generator.default.take(program.draws)
             )
-        replaces = replaces and storages.count(storages[0]) == 1
-        arrays = program.function(arguments, _FIRST if replaces else None)
-        if not made:
-            layouts = _layouts(program, arrays, like)
-            made = layouts if program.has_sizes_from_data else launch.made
-            made[:] = layouts
-        return [
-            each and (each[1], tensors.holding(arrays[each[0]], each[1].size, each[2]))
-            for each in made
-        ]
+        return launch, arguments, storages
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return {**dict(zip(self._names, args, strict=False)), **kwargs}
@@ -153,7 +162,7 @@ class Operator:
             return value not in (0, 1)
         return name != "exponent" or not (value in POWERS or value < 0)
 
-    def _plan(self, given: Mapping[str, Any], key: list[Any], numbers: list[Any]) -> _Launch:
+    def _plan(self, given: Mapping[str, Any], key: list[Any], numbers: list[Any]) -> Launch:
         operands = [each for each in key if isinstance(each, Layout)]
         keeps_form = given.get("memory_format") in (None, torch.preserve_format)
         like = self._common_layout(operands) if keeps_form else None
@@ -188,7 +197,7 @@ class Operator:
         program = next((each for each in programs if each.accepts(sizes)), None)
         if program is None:
             programs.append(program := compile_op(self._op, pattern, sizes, numbers))
-        return _Launch(program, operands, [sizes[i] for i in program.passed_sizes], like, [])
+        return Launch(program, operands, [sizes[i] for i in program.passed_sizes], like, [])
 
     def _first_fixed(self, name: str, found: Layout, operands: list[Layout]) -> int:
         """From this dimension on, an operand's sizes are part of the program, for speed."""

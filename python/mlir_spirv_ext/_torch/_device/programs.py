@@ -1,6 +1,8 @@
 """Compiles one op for all arguments of a pattern: any sizes above 1, and any numbers."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -43,6 +45,7 @@ class Program(NamedTuple):
     """Its function takes the tensors, some of the sizes, the numbers, and a key if it draws."""
 
     function: _runtime.Function
+    source: str
     accepts: Callable[[Sequence[int]], bool]
     passed_sizes: list[int]
     results: list[tuple[Any, Form] | None]
@@ -124,7 +127,7 @@ def _compile(op: Any, pattern: Any, trace: _Trace, sizes: Sequence[int]) -> Prog
     accepts = tracer.guard() if tracer.sizes else list(sizes).__eq__
     function = _runtime.Function(source, {"device": _runtime.home()})
     is_from_data = any(map(free_unbacked_symbols, outputs))
-    return Program(function, accepts, passed, results, is_from_data, lowering.builder.draws)
+    return Program(function, source, accepts, passed, results, is_from_data, lowering.builder.draws)
 
 
 def compile_op(op: Any, pattern: Any, sizes: Sequence[int], numbers: Sequence[Any]) -> Program:
@@ -140,6 +143,27 @@ def compile_op(op: Any, pattern: Any, sizes: Sequence[int], numbers: Sequence[An
         raise unsupported(op, str(error)) from None
     except internals.UNTRACEABLE:
         raise unsupported(op) from None
+
+
+@lru_cache(256)
+def repeated(source: str, count: int, device: Any) -> _runtime.Function:
+    """A function of one result so many times over, each with arguments of its own."""
+    signature, _, body = source.partition("\n")
+    types, result = re.findall(r"%\d+: ([^,)]+)", signature), signature.split(" -> ")[1][1:-3]
+    names = [[f"%a{row}_{i}" for i in range(len(types))] for row in range(count)]
+    parameters = ", ".join(f"{x}: {t}" for row in names for x, t in zip(row, types, strict=True))
+    results = ", ".join([result] * count)
+    lines = [
+        signature.replace("@main", "private @one"),
+        body,
+        f"func.func @main({parameters}) -> ({results}) {{",
+        *(
+            f"%r{i} = call @one({', '.join(row)}) : ({', '.join(types)}) -> {result}"
+            for i, row in enumerate(names)
+        ),
+        f"return {', '.join(f'%r{i}' for i in range(count))} : {results}\n}}",
+    ]
+    return _runtime.Function("\n".join(lines), {"device": device})
 
 
 def unsupported(op: Any, case: str = "") -> Exception:

@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from . import autocast, composites, internals, kernels, module
+from . import autocast, composites, foreach, internals, kernels, module
 
 
 def register() -> None:
@@ -16,4 +16,5 @@ def register() -> None:
     module.manual_seed(torch.initial_seed())  # `torch.manual_seed` may have come first.
     kernels.register()
     composites.register()
+    foreach.register()
     autocast.register()
