@@ -20,6 +20,8 @@ from .tensors import Layout, Storage
 _MOST_LAUNCHES = 2048
 _LARGE = 1 << 18
 """The bytes from which a matrix is taken for a weight, of which a model has few shapes."""
+_USUAL_DEPTHS = {8, 16, 32, *range(64, 4097, 64)}
+"""A product of a known depth up to 4,096 is one dispatch, where that of any depth is two."""
 _FIRST = {0: 0}
 _CPU = torch.device("cpu")
 _Tensor = torch.Tensor
@@ -180,8 +182,10 @@ class Operator:
         def abstract(name: str, value: Any) -> Any:
             if isinstance(value, _Tensor):
                 found = next(remaining)
-                fixed = self._first_fixed(name, found, operands)
-                shape = (*map(abstract_size, found.shape[:fixed]), *found.shape[fixed:])
+                fixed = self._fixed_dims(name, found, operands)
+                shape = tuple(
+                    n if d in fixed else abstract_size(n) for d, n in enumerate(found.shape)
+                )
                 return AnyTensor(shape, found.dtype, found.form)
             if isinstance(value, list | tuple):
                 return tuple(abstract(name, each) for each in value)
@@ -199,12 +203,15 @@ class Operator:
             programs.append(program := compile_op(self._op, pattern, sizes, numbers))
         return Launch(program, operands, [sizes[i] for i in program.passed_sizes], like, [])
 
-    def _first_fixed(self, name: str, found: Layout, operands: list[Layout]) -> int:
-        """From this dimension on, an operand's sizes are part of the program, for speed."""
+    def _fixed_dims(self, name: str, found: Layout, operands: list[Layout]) -> Sequence[int]:
+        """The sizes of an operand that are part of the program, for speed."""
         if name == "weight" and "convolution" in self._name:
-            return 2
-        is_by_vector = self._name in ("mm", "addmm") and operands[-2].shape[:1] == (1,)
-        return 0 if is_by_vector and name == "mat2" and found.size >= _LARGE else len(found.shape)
+            return range(2, len(found.shape))
+        if name != "mat2" or self._name not in ("mm", "addmm") or len(found.shape) != 2:
+            return ()
+        if operands[-2].shape[:1] == (1,) and found.size >= _LARGE:
+            return 0, 1
+        return (0,) if found.shape[0] in _USUAL_DEPTHS else ()
 
     def _common_layout(self, operands: list[Layout]) -> Layout | None:
         """Elementwise, tensors that are laid out alike are vectors: one program serves any rank."""

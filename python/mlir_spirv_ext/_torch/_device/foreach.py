@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import copies, internals
+from . import copies, internals, tensors
 from .eager import operator
 from .programs import repeated
 
@@ -80,7 +80,11 @@ def _each(op: Any, is_in_place: bool, *args: Any, **kwargs: Any) -> Any:
             return [results[i][0].tensor(results[i][1]) for i in range(len(rows))]
         if _are_apart(prepared, rows):
             for number, (made, storage) in _launch(prepared):
-                copies.assign(rows[number][0][0], made, storage)
+                launch, _, (own, *_) = prepared[number]
+                if made is launch.like:
+                    tensors.take_over(own, storage)
+                else:
+                    copies.assign(rows[number][0][0], made, storage)
             return None
     one = getattr(torch.Tensor, name + "_" * is_in_place)
     looped = [one(*row, **named) for row, named in rows]
