@@ -14,7 +14,7 @@ from .float_ops import FLOAT_OPS
 from .markdown import table
 from .outcome import Outcome, stopped
 from .sweeps import SWEEPS, Sweep, api_of
-from .workers import compile_and_load, load_kernels, open_device, run_tasks
+from .workers import compile_and_load, load_kernels, open_device, run_tasks, spell_target
 
 Outcomes = dict[str, Outcome]
 _FAULTS_SHOWN = 6
@@ -33,6 +33,8 @@ def _check_sweep(directory: Path, targets: Sequence[str], name: str) -> Outcomes
 
 def _check_long_sum(has_large: bool, task: tuple[str, str]) -> Outcomes:
     name, target = task
+    if name.startswith("f64") and target == "device" and "Float64" not in spell_target(target):
+        return {target: Outcome(skipped="the device lacks Float64")}
     return long_sums.check(long_sums.LONG_SUMS[name], compile_and_load, [target], has_large)
 
 

@@ -20,7 +20,6 @@ from ._format.description import KernelDescription, count_arrays
 from ._format.dlpack import exportable
 from ._format.values import DTYPES, Shape, byte_count, native, unpack
 
-
 _kind_of, _memory_of = attrgetter("_kind"), attrgetter("_memory")
 
 
@@ -81,7 +80,7 @@ class Kernel:
             KernelAssertionError: A `cf.assert` failed on the data.
             DeviceError: The device is closed, out of memory, or failed.
         """
-        connection, key = self._connection, None
+        key = None
         if out is not None and grid is None and len(arguments) == self._array_count:
             outputs = out if isinstance(out, (tuple, list)) else (out,)
             try:

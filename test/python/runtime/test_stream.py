@@ -190,14 +190,26 @@ def test_submit_refuses_a_host_array_that_it_would_write(device, target):
 def test_new_buffers_and_scalars_need_no_new_recording(updates_after_bind, monkeypatch):
     monkeypatch.setattr(physical_device.PhysicalDevice, "updates_after_bind", updates_after_bind)
     with Device.open("vulkan") as device:
-        f = load_adder(device, 20)
+        f = load_adder(device, 70)
         traces = count_calls(monkeypatch, trace.Trace, "run")
         records = count_calls(monkeypatch, recordings._Recording, "record")
         results = [f.submit(device.to_device(X * step), -step) for step in range(30)]
         for step, result in enumerate(results):
-            assert_array_equal(result.numpy(), (X - 20) * step)
+            assert_array_equal(result.numpy(), (X - 70) * step)
     assert len(traces) == 1
     assert len(records) <= recordings._MAX_COPIES if updates_after_bind else len(records) == 30
+
+
+def test_a_short_launch_does_not_wait_for_its_recordings(vulkan, monkeypatch):
+    f, x = load_adder(vulkan, 20), vulkan.to_device(X)
+    f(x, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(queue.Queue, "poll", lambda _: None)  # All work seems to be under way.
+        waits = count_calls(patch, queue.Queue, "wait_for")
+        results = [f.submit(x, step) for step in range(12)]
+        assert not waits
+    for step, result in enumerate(results):
+        assert_array_equal(result.numpy(), X + 20 * step)
 
 
 def test_a_growing_size_is_seldom_traced_again(device, monkeypatch):

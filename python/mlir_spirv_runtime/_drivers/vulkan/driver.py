@@ -31,6 +31,7 @@ _DEVICE_TYPES_BY_SPEED = [
 ]
 _ADDRESSED_BYTES = 128 << 20  # Every device binds so much, so an addressed array has more.
 _LEAST_RECORDED_DISPATCHES = 8  # Fewer take less time to record than to submit by themselves.
+_MOST_RECORDED_AGAIN = 64  # To record so many is better than to wait for a kept recording.
 
 
 @cache
@@ -127,7 +128,11 @@ class VulkanDriver(Driver):
         # On an idle device nothing hides the recording, so one that may repeat is kept.
         is_repeat = queue.is_idle and launch.last_settings == settings
         launch.last_settings = settings
-        if is_repeat or len(launch.dispatches) >= _LEAST_RECORDED_DISPATCHES:
+        length = len(launch.dispatches)
+        is_long = length >= _LEAST_RECORDED_DISPATCHES and (
+            length > _MOST_RECORDED_AGAIN or not self._recordings.is_busy(launch)
+        )
+        if is_repeat or is_long:
             self._recordings.submit(launch, settings, memories)
             return
         for group in launch.groups or independent_groups(launch):

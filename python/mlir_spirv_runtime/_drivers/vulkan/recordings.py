@@ -121,6 +121,14 @@ class Recordings:
         self._max_bytes = _SUBMITTED_BYTES_IF_DISCRETE if physical.is_discrete else _SUBMITTED_BYTES
         self._kept: dict[Launch, list[_Recording]] = {}
 
+    def is_busy(self, launch: Launch) -> bool:
+        """Tell whether `submit` would wait, since all copies of the launch are under way."""
+        copies = self._kept.get(launch, ())
+        if len(copies) < _MAX_COPIES:
+            return False
+        self._queue.poll()
+        return not self._queue.is_done(min(each.serial for each in copies))
+
     def submit(self, launch: Launch, settings: Settings, memories: Sequence[Memory]) -> None:
         recording = self._idle_recording(launch)
         recording.bind(memories)
