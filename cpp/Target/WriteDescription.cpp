@@ -92,8 +92,8 @@ static bool countsOnSubnormals(ModuleOp module) {
              .walk([](Operation *op) {
                return WalkResult(
                    failure(isa<arith::AddFOp, arith::SubFOp, arith::MulFOp,
-                               arith::ScalingExtFOp,
-                               arith::ScalingTruncFOp, math::FmaOp>(op)));
+                               arith::ScalingExtFOp, arith::ScalingTruncFOp,
+                               math::FmaOp>(op)));
              })
              .wasInterrupted();
 }
