@@ -5,6 +5,8 @@
 // a zero in an `Fma`. So a term that may become a constant zero is mixed with a
 // zero that no driver knows. Mostly that happens once, to a constant; a term
 // that comes from data needs nothing.
+//
+// NVIDIA's driver can take a constant -0 for 0, so that is hidden everywhere.
 
 #include "Conversion/Conversion.h"
 #include "Dialect/Program.h"
@@ -187,22 +189,26 @@ public:
   explicit Exposures(gpu::GPUModuleOp kernels) : foldables(kernels) {}
 
   void visit(Operation *op) {
-    bool isFma = isa<math::FmaOp, spirv::GLFmaOp>(op),
-         isSum = isa<arith::AddFOp, spirv::FAddOp>(op);
-    if (!isFma && !isSum && !isa<arith::SubFOp, spirv::FSubOp>(op))
+    for (OpOperand &operand : op->getOpOperands())
+      if (isa<FloatType>(operand.get().getType()) &&
+          matchPattern(operand.get(), m_NegZeroFloat()))
+        uses.insert(&operand);
+    bool isFma = isa<math::FmaOp, spirv::GLFmaOp>(op);
+    if (!isFma &&
+        !isa<arith::AddFOp, spirv::FAddOp, arith::SubFOp, spirv::FSubOp>(op))
       return;
     using Flags = arith::FastMathFlags;
     MutableArrayRef<OpOperand> operands = op->getOpOperands();
     if (isFma && !hasAll(flagsOf(op), Flags::nnan | Flags::ninf | Flags::nsz))
       for (OpOperand &factor : operands.drop_back())
-        trace(factor, /*isMinusZeroSafe=*/false);
+        trace(factor);
     if (hasAll(flagsOf(op), Flags::nsz))
       return;
     if (isFma)
-      trace(operands.back(), /*isMinusZeroSafe=*/true);
+      trace(operands.back());
     else if (!llvm::any_of(op->getOperands(), isNonzeroLiteral))
       for (OpOperand &term : operands)
-        trace(term, /*isMinusZeroSafe=*/isSum);
+        trace(term);
   }
 
   llvm::SetVector<OpOperand *> uses;
@@ -215,15 +221,14 @@ private:
 
   /// Goes back through the choices, so that what a loop starts from is hidden
   /// and not what it carries.
-  void trace(OpOperand &term, bool isMinusZeroSafe) {
+  void trace(OpOperand &term) {
     for (SmallVector<OpOperand *> pending = {&term}; !pending.empty();) {
       OpOperand *use = pending.pop_back_val();
       Value value = use->get();
-      if (!foldables.contains(value) || isNonzeroLiteral(value) ||
-          (isMinusZeroSafe && matchPattern(value, m_NegZeroFloat())))
+      if (!foldables.contains(value) || isNonzeroLiteral(value))
         continue;
       const Choice *choice = foldables.choiceOf(value);
-      if (choice && traced[isMinusZeroSafe].insert(choice).second)
+      if (choice && traced.insert(choice).second)
         llvm::append_range(pending, choice->sources);
       if (!choice && value.getType().isIntOrFloat())
         uses.insert(use);
@@ -231,12 +236,14 @@ private:
   }
 
   Foldables foldables;
-  DenseSet<const Choice *> traced[2];
+  DenseSet<const Choice *> traced;
 };
 } // namespace
 
 static Value mix(Emitter &e, Value value, Int zero) {
-  if (!value.getType().isF16()) {
+  Operation *source = value.getDefiningOp();
+  if (!value.getType().isF16() || !source ||
+      !isa<spirv::SPIRVDialect>(source->getDialect())) {
     Int code = bitsOf(e, value);
     return fromBits(e, code ^ resize(zero, code.elementType()),
                     value.getType());

@@ -30,6 +30,10 @@ def through_views(x):
 EXACT = {
     "uint8 widens": (lambda x: (x / 255, x * 0.5, x.sum(), torch.cat([x, GRID[0]])), BYTES),
     "uint8 orders": (lambda x: (x.sort(), x.topk(2), x.max(), x // 3, x > 200, x >> 1), BYTES),
+    "f16 steps": (
+        lambda x: (x.histc(100, -10, 10), F.soft_margin_loss(x, x.flip(0))),
+        torch.linspace(-9, 9, 300).half(),
+    ),
     "uint8 and int8": (lambda x: (x + x.char(), x.maximum(x.char()), x.char() // 3), BYTES),
     "wide unsigned": (lambda x: x.float(), tensor([2**32 - 1, 5]).to(torch.uint32)),
     "int64 division": (

@@ -120,10 +120,10 @@ SetVector<AffineExpr> RowLoop::stepSizes() const {
 int64_t RowLoop::unrolledSteps(const Team &team) const {
   if (!isLight())
     return 1;
-  // A step on f32 is an instruction or two, so a whole block of them is short.
-  bool isShort = isAlongMemory && getElementTypeOrSelf(result).isF32();
-  int64_t wanted =
-      std::max<int64_t>((isShort ? 512 : 64) / team.rows.size(), 4);
+  // A step on f32 is an instruction or two, so many of them are still short.
+  bool isShort = getElementTypeOrSelf(result).isF32();
+  int64_t most = !isShort ? 64 : isAlongMemory ? 512 : 256;
+  int64_t wanted = std::max<int64_t>(most / team.rows.size(), 4);
   int64_t steps = isAlongMemory ? chunk : 1;
   if (context.target.isGpu())
     steps = std::max(steps, std::min(wanted, isAlongMemory ? kBlockTerms : 16));

@@ -88,9 +88,11 @@ def test_a_zero_is_hidden_once_and_only_where_it_matters():
     def hidings(body):
         return disassemble(summing([body], "f32"), denormals="flush").count("OpBitwiseXor")
 
-    harmless = ["%x, %x", "%x, %one", "%x, %minus_zero", "%x, %zero fastmath<nsz>"]
+    harmless = ["%x, %x", "%x, %one", "%x, %zero fastmath<nsz>"]
     none = hidings("%r = arith.mulf %x, %x : $T")
-    assert [hidings(f"%r = arith.addf {terms} : $T") for terms in harmless] == [none] * 4
+    assert [hidings(f"%r = arith.addf {terms} : $T") for terms in harmless] == [none] * 3
+    # NVIDIA's driver can drop the sign of this constant, wherever it stands.
+    assert hidings("%r = arith.mulf %x, %minus_zero : $T") > none
     text = disassemble(
         summing([SUMS["for"].replace("to %c1", "to %c64")], "f32"), denormals="flush"
     )

@@ -20,6 +20,13 @@ def _batch_norm(x: Any, *settings: Any) -> Any:
     return y if bias is None else y + bias, x.new_empty(0), x.new_empty(0)
 
 
+@decomposition("soft_margin_loss.default")
+def _soft_margin_loss(x: Any, target: Any, reduction: int) -> Any:
+    """Eager PyTorch rounds each step to the input's type, so f16 overflows early."""
+    losses = (-x * target).exp().log1p()
+    return (losses.clone, losses.mean, losses.sum)[reduction]()
+
+
 def _cubic(distance: Any) -> Any:
     near = (1.5 * distance - 2.5) * distance * distance + 1
     far = ((-0.5 * distance + 2.5) * distance - 4) * distance + 2

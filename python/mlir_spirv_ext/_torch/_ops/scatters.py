@@ -127,7 +127,8 @@ def _index_fill(x: Any, dim: int, index: Any, value: Any) -> Any:
 
 @decomposition("histc")
 def _histogram(x: Any, bins: int, low: Any, high: Any) -> Any:
-    x = x.reshape(-1).to(opmath(x.dtype) if x.is_floating_point() else torch.float32)
+    # Eager PyTorch finds each bin in the input's own type, however narrow.
+    x = x.reshape(-1).to(x.dtype if x.is_floating_point() else torch.float32)
     low, high = (
         (x.min(), x.max())
         if low == high and x.numel()
