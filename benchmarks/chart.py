@@ -77,7 +77,7 @@ def draw(json_path: Path, image_path: Path) -> None:
         _draw_speeds(panels["Units"], "Matrix units, over cuBLAS f16", [units])
         graphs = [table[:2] for table in tables.values() if "CUDA graph" in table[0].name]
         jobs = [table for table in graphs if table[1].name in JOBS]
-        _draw_speeds(panels["Jobs"], "Jobs, over a CUDA graph", jobs)
+        _draw_speeds(panels["Jobs"], "Jobs, over CUDA", jobs)
         models = [table for table in graphs if table not in jobs]
         _draw_speeds(panels["Models"], "Models, over a CUDA graph", models)
         figure.legend(
