@@ -1,12 +1,14 @@
 """`quantize_` against the formats' definitions in NumPy."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from packed_values import dequantized, expected_values
 
+from examples import packing
 from examples.catalog import WEIGHT_FORMATS
 from mlir_spirv_ext.torch import linear_weights, quantize_
 
@@ -64,3 +66,12 @@ def test_bad_input_leaves_the_model_as_it_was(spirv):
         quantize_(model[0], "FP8").load_state_dict(other.state_dict())
     with pytest.raises(ValueError, match="no linear layer"):
         quantize_(model[0], "FP8")
+
+
+def test_a_file_of_an_earlier_release_loads(spirv):
+    """It has the same matrix in each format."""
+    matrix = (np.arange(120, dtype=np.float32).reshape(3, 40) * 37 % 101 - 50) / 7
+    model = torch.nn.ModuleDict({format: torch.nn.Linear(40, 3) for format in WEIGHT_FORMATS})
+    packing.load(Path(__file__).parents[1] / "python/saved/format-2-packed.safetensors", model)
+    for format, layer in model.items():
+        np.testing.assert_array_equal(layer.weight.dequantize(), expected_values(matrix, format))
