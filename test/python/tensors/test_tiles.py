@@ -231,7 +231,11 @@ def test_matrix_ops_in_a_kernel(build, vulkan, lanes, type, total):
     if has_matrix_units(vulkan):
         x, y = whole(stored, m, 128), whole(stored, n, 128, seed=1)
         z, used = whole(total, m, n), np.arange(128) % 64 < k
-        build(source, vulkan.target)["f"](x, y, z, 3, grid=1)
+        arrays = [vulkan.to_device(each) for each in (x, y, z)]
+        # The validation layer knows no barrier for a buffer that only matrix ops touch.
+        vulkan.synchronize()
+        build(source, vulkan.target)["f"](*arrays, 3, grid=1)
+        z = arrays[2].numpy()
         assert_same(z, (2 * (3 + x[:, used].astype(np.float32) @ y[:, used].T)).astype(z.dtype))
 
 
