@@ -10,6 +10,8 @@ import pytest
 # The drivers, the validation layer and the fixtures of the other tests.
 SHARED = runpy.run_path(str(Path(__file__).parents[1] / "python" / "conftest.py"))
 globals().update({name: value for name, value in SHARED.items() if not name.startswith("_")})
+# Importing PyTorch's samples asks for the device "spirv", which would start Vulkan without the layer.
+SHARED["start_vulkan"]()
 
 
 @pytest.fixture

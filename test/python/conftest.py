@@ -1,7 +1,11 @@
 """Gives the tests devices to run on."""
 
 import os
+import shutil
+import tempfile
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import pytest
 from support.drivers import IS_SMALL, IS_WIDE, VULKAN, is_opencl, spirv_tool, validate
@@ -39,10 +43,11 @@ def skip_if_too_wide(program, device):
             pytest.skip(f"{kernel.name} has more arrays than the small device binds")
 
 
-@pytest.fixture(scope="session")
-def validation_log(tmp_path_factory):
-    """Start Vulkan under the validation layer, and give the file of its messages."""
-    path = tmp_path_factory.mktemp("vulkan") / "validation.log"
+@cache
+def start_vulkan():
+    """Start it under the validation layer, and give the file of that layer's messages."""
+    folder = tempfile.mkdtemp()
+    path = Path(folder) / "validation.log"
     # The runtime keeps one instance for the process, so these need not reach child processes.
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VK_LAYER_PATH", str(VULKAN / "share/vulkan/explicit_layer.d"))
@@ -55,8 +60,14 @@ def validation_log(tmp_path_factory):
         patch.setenv("VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "true")
         assert Device.names("vulkan"), "lavapipe did not load"
     assert path.exists(), "the validation layer did not load"
-    with path.open(errors="replace") as log:
-        yield log
+    log = path.open(errors="replace")
+    shutil.rmtree(folder)  # The layer and this process both have the file open.
+    return log
+
+
+@pytest.fixture(scope="session")
+def validation_log():
+    return start_vulkan()
 
 
 @pytest.fixture(autouse=True)
