@@ -12,6 +12,7 @@ namespace mlir::spirv_ext {
 /// The tree adds the terms of each block in order, then the sums of the blocks
 /// in groups, then those sums in groups again, and so on.
 constexpr int64_t kBlockTerms = 32, kGroupSize = 128;
+constexpr int64_t kGroupTerms = kBlockTerms * kGroupSize;
 /// On a linalg op: it sums in the tree, with this many terms in a block.
 constexpr StringLiteral kTreeNote = "spirv_ext.note.tree";
 /// On a linalg op: its last loop counts parts, each of which takes only its own

@@ -16,7 +16,6 @@ namespace mlir::spirv_ext {
 #define GEN_PASS_DEF_SPLITREDUCTIONS
 #include "Support/Passes.h.inc"
 
-constexpr int64_t kGroupTerms = kBlockTerms * kGroupSize;
 /// The results that fill a large GPU: where a workgroup shares each one, where
 /// a few threads do, and in tiles.
 constexpr int64_t kEnoughAlong = 1 << 10, kEnoughAcross = 1 << 14,

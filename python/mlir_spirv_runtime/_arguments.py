@@ -25,7 +25,7 @@ from ._format.values import DTYPES, Array, DType, Shape, native, scalar_converte
 Grid: TypeAlias = int | Sequence[int] | None
 Out: TypeAlias = DeviceArray | Sequence[DeviceArray | None] | None
 _MAX_DISPATCHES_OF_A_FORM = 32  # In its plans, if it has several.
-_kind_of, _memory_of = attrgetter("_kind"), attrgetter("_memory")
+kind_of, memory_of = attrgetter("_kind"), attrgetter("_memory")
 
 
 class HostArray:
@@ -94,12 +94,12 @@ class Binder:
             )
         arrays = [arguments[position] for position in self._arrays] if self._scalars else arguments
         try:
-            binding.kinds, binding.host_arrays = tuple(map(_kind_of, arrays)), ()
+            binding.kinds, binding.host_arrays = tuple(map(kind_of, arrays)), ()
         except AttributeError:
             arrays = self._with_host_arrays(arrays)
-            binding.kinds = tuple(map(_kind_of, arrays))
+            binding.kinds = tuple(map(kind_of, arrays))
             binding.host_arrays = [each for each in enumerate(arrays) if type(each[1]) is HostArray]  # type: ignore[misc]
-        binding.memories = list(map(_memory_of, arrays))
+        binding.memories = list(map(memory_of, arrays))
         if None in binding.memories:
             closed = ArgumentValueError("the device array is closed")
             raise self.locate(closed, self._arrays[binding.memories.index(None)])

@@ -2,12 +2,11 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arguments import Binder, Binding, Grid, Out
+from ._arguments import Binder, Binding, Grid, Out, kind_of, memory_of
 from ._array import DeviceArray
 from ._drivers.commands import Launch, Memory, Settings
 from ._errors import ArgumentTypeError, ArgumentValueError, KernelAssertionError
@@ -19,8 +18,6 @@ from ._execution.profile import DispatchTime, profile
 from ._format.description import KernelDescription, count_arrays
 from ._format.dlpack import exportable
 from ._format.values import DTYPES, Shape, byte_count, native, unpack
-
-_kind_of, _memory_of = attrgetter("_kind"), attrgetter("_memory")
 
 
 class _Repeat(NamedTuple):
@@ -85,8 +82,8 @@ class Kernel:
             outputs = out if isinstance(out, (tuple, list)) else (out,)
             try:
                 # Held, since another thread may close an array.
-                memories = [*map(_memory_of, arguments), *map(_memory_of, outputs)]
-                key = (*map(id, memories), *map(_kind_of, arguments), *map(_kind_of, outputs))
+                memories = [*map(memory_of, arguments), *map(memory_of, outputs)]
+                key = (*map(id, memories), *map(kind_of, arguments), *map(kind_of, outputs))
             except AttributeError:  # One is no device array.
                 pass
             if key and self._repeat(key):

@@ -152,7 +152,7 @@ private:
   /// once, and what the loops make of it is not made again.
   bool planHeld() {
     int64_t size = constantOf(length).value_or(1);
-    if (size % kQuad != 0 || (!areFree() && size > kBlockTerms * kGroupSize) ||
+    if (size % kQuad != 0 || (!areFree() && size > kGroupTerms) ||
         !all([&](RowLoop &loop) {
           return loop.nest.mostSteps == size && (loop.fold || areFree());
         }))

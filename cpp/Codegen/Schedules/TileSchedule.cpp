@@ -114,7 +114,6 @@ private:
   }
 
   Values sumAll(Indexer &outer) {
-    constexpr int64_t kGroupTerms = kBlockTerms * kGroupSize;
     Steps all = tiles.steps(outer);
     if (!accumulator.hasBlocks || tiles.nest.mostSteps <= kGroupTerms)
       return sum(outer, all, initialValues(outer));

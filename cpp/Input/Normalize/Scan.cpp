@@ -7,13 +7,12 @@
 
 #include "Input/Normalize/Scan.h"
 
+#include "Analysis/Reductions.h"
 #include "Input/Normalize/Workgroups.h"
 #include "Support/Limits.h"
 
 namespace mlir::spirv_ext {
 
-/// The terms of a block, and the parts of each higher node of the tree.
-constexpr int64_t kBlock = 32, kFanIn = 128, kGroup = kBlock * kFanIn;
 /// A thread chains so many totals itself, in place of one more dispatch.
 constexpr int64_t kMaxTotalsPerThread = 32;
 
@@ -48,15 +47,15 @@ public:
         inner(product(ArrayRef(sizes).drop_front(dim + 1))) {}
 
   Value run() {
-    if (!body.takesTree() || (length <= kBlock).is(true))
+    if (!body.takesTree() || (length <= kBlockTerms).is(true))
       return finishByThreads(max(length, 1));
     if (int64_t part = stagedPart()) {
-      if (!(length <= kGroup).is(true))
-        addLevels(byWorkgroups(part, /*onlyTotals=*/true), kGroup);
+      if (!(length <= kGroupTerms).is(true))
+        addLevels(byWorkgroups(part, /*onlyTotals=*/true), kGroupTerms);
       return byWorkgroups(part, /*onlyTotals=*/false);
     }
-    addLevels(blockTotals(), kBlock);
-    return finishByThreads(kBlock);
+    addLevels(blockTotals(), kBlockTerms);
+    return finishByThreads(kBlockTerms);
   }
 
 private:
@@ -158,13 +157,13 @@ private:
   }
 
   Value blockTotals() {
-    Int blocks = divideUp(length, kBlock);
+    Int blocks = divideUp(length, kBlockTerms);
     return byPieces(
-        newTotals(blocks), length, kBlock, length > kBlock,
+        newTotals(blocks), length, kBlockTerms, length > kBlockTerms,
         [&](Row row, Int first, RunChain run, Value memory) {
           Value total =
               run([&](Int i) { return termOfBlock(row, first, i); }, {});
-          b.store(total, memory, numberOf(row, first / kBlock, blocks));
+          b.store(total, memory, numberOf(row, first / kBlockTerms, blocks));
         });
   }
 
@@ -184,9 +183,9 @@ private:
     };
     std::function<Value(Row, Int)> total = reader(totals, count, 1);
     for (; mostNodes(termsOfNode) > kMaxTotalsPerThread;
-         termsOfNode *= kFanIn) {
+         termsOfNode *= kGroupSize) {
       Value chains = byPieces(
-          newTotals(count), count, kFanIn, count > 1,
+          newTotals(count), count, kGroupSize, count > 1,
           [&](Row row, Int first, RunChain run, Value memory) {
             run([&](Int i) { return total(row, first + i); },
                 [&](Int i, Value sum) {
@@ -194,8 +193,8 @@ private:
                 });
           });
       levels.push_back({termsOfNode, reader(chains, count, 1), true});
-      total = reader(chains, count, kFanIn);
-      count = divideUp(count, kFanIn);
+      total = reader(chains, count, kGroupSize);
+      count = divideUp(count, kGroupSize);
     }
     if (mostNodes(termsOfNode) > 1)
       levels.push_back({termsOfNode, total, false});
@@ -210,7 +209,7 @@ private:
                                 {length.value ? 1 : mostNodes(level.terms) - 1,
                                  /*areFull=*/false, /*isSingle=*/!length.value},
                                 [&](Int i) { return level.at(row, i); }, {});
-      prefixes.push_back({node % kFanIn != 0, value});
+      prefixes.push_back({node % kGroupSize != 0, value});
     }
   }
 
@@ -241,23 +240,25 @@ private:
   int64_t stagedPart() {
     WorkgroupLimits limits(b);
     int64_t room =
-        limits.bytes / (kFanIn * SharedArray::bytesOf(body.totalType())) - 2;
+        limits.bytes / (kGroupSize * SharedArray::bytesOf(body.totalType())) -
+        2;
     // A CPU gains nothing, and PoCL would load staged terms again too late.
-    if (!inner.is(1) || limits.threads < kFanIn || room < 8 || limits.mayBePocl)
+    if (!inner.is(1) || limits.threads < kGroupSize || room < 8 ||
+        limits.mayBePocl)
       return 0;
-    return llvm::bit_floor(uint64_t(std::min(room, kBlock)));
+    return llvm::bit_floor(uint64_t(std::min(room, kBlockTerms)));
   }
 
   Value byWorkgroups(int64_t part, bool onlyTotals) {
-    RowTiles tiles(b, outer, length, kGroup, kBlock);
+    RowTiles tiles(b, outer, length, kGroupTerms, kBlockTerms);
     auto scanTile = [&](Int workgroup, Int thread, ValueRange memory) {
       // The odd stride keeps the threads in different banks.
-      SharedArray staged(b, kFanIn * (part + 1), body.totalType());
+      SharedArray staged(b, kGroupSize * (part + 1), body.totalType());
       auto blockMoved = [&](int64_t step) {
-        return thread / part + step % part * (kFanIn / part);
+        return thread / part + step % part * (kGroupSize / part);
       };
       auto placeMoved = [&](int64_t step) {
-        return tiles.placeOf(workgroup, blockMoved(step) * kBlock +
+        return tiles.placeOf(workgroup, blockMoved(step) * kBlockTerms +
                                             thread % part + step / part * part);
       };
       auto asMoved = [&](int64_t step) {
@@ -268,7 +269,7 @@ private:
       };
       Values values;
       auto exchange = [&](auto from, auto to) {
-        for (int64_t first = 0; first < kBlock; first += part) {
+        for (int64_t first = 0; first < kBlockTerms; first += part) {
           if (first != 0)
             barrier(b);
           for (int64_t step = first; step < first + part; ++step)
@@ -279,19 +280,19 @@ private:
         }
       };
 
-      for (int64_t step = 0; step < kBlock; ++step) {
+      for (int64_t step = 0; step < kBlockTerms; ++step) {
         RowTiles::Place place = placeMoved(step);
         values.push_back(term({place.row, 0}, place.index));
       }
-      RowTiles::Place own = tiles.placeOf(workgroup, thread * kBlock);
+      RowTiles::Place own = tiles.placeOf(workgroup, thread * kBlockTerms);
       SmallVector<Prefix> prefixes(1);
-      appendPrefixes({own.row, 0}, own.tile * kGroup, prefixes);
+      appendPrefixes({own.row, 0}, own.tile * kGroupTerms, prefixes);
       exchange(asMoved, asOwned);
       values[0] = beginBlock(own.index, values[0]);
-      for (int64_t step = 1; step < kBlock; ++step)
+      for (int64_t step = 1; step < kBlockTerms; ++step)
         values[step] = body.combine(b, values[step - 1], values[step]);
 
-      SharedArray blocks(b, kFanIn, body.totalType());
+      SharedArray blocks(b, kGroupSize, body.totalType());
       blocks.store(values.back(), thread);
       barrier(b);
       Bool isFirst = own.inSpan == 0;
@@ -301,11 +302,11 @@ private:
           b.store(total, memory[0], own.row * tiles.tilesPerRow + own.tile);
         });
       barrier(b);
-      prefixes[0] = {!isFirst, blocks.load((thread - 1) & (kFanIn - 1))};
+      prefixes[0] = {!isFirst, blocks.load((thread - 1) & (kGroupSize - 1))};
       for (Value &value : values)
         value = afterPrefixes(prefixes, value);
       exchange(asOwned, asMoved);
-      for (int64_t step = 0; step < kBlock; ++step) {
+      for (int64_t step = 0; step < kBlockTerms; ++step) {
         RowTiles::Place place = placeMoved(step);
         b.when(place.exists, [&] {
           b.store(body.toElement(b, values[step]), memory[0],
@@ -313,8 +314,9 @@ private:
         });
       }
     };
-    Bool isNeeded = onlyTotals ? length > kGroup : Bool(true);
-    return updateInWorkgroups(b, b.pick(isNeeded, tiles.workgroups, 0), kFanIn,
+    Bool isNeeded = onlyTotals ? length > kGroupTerms : Bool(true);
+    return updateInWorkgroups(b, b.pick(isNeeded, tiles.workgroups, 0),
+                              kGroupSize,
                               onlyTotals ? newTotals(tiles.tilesPerRow)
                                          : b.unread(sizes, body.elementType()),
                               scanTile)[0];
@@ -323,12 +325,13 @@ private:
   /// The first thread of each row in a tile chains the totals of its blocks.
   Value chainBlocks(const SharedArray &blocks, const RowTiles &tiles,
                     Int thread, Bool isFirst, bool keepsChain) {
-    Int count = (Int(1) << tiles.spanBits) / kBlock;
+    Int count = (Int(1) << tiles.spanBits) / kBlockTerms;
     int64_t batch = count.value ? 8 : std::min<int64_t>(count.literal, 16);
     return chain(
         b.pick(isFirst, count, 0), {batch, /*areFull=*/!count.value},
         [&](Int i) {
-          return blocks.load(count.value ? (thread + i) % kFanIn : thread + i);
+          return blocks.load(count.value ? (thread + i) % kGroupSize
+                                         : thread + i);
         },
         [&](Int i, Value total) {
           if (keepsChain)

@@ -16,6 +16,7 @@ from .._executable import CompileError
 from .._program_cache import compile_cached
 from ._builder.tensors import bytes_of
 from ._lowering import Lowering
+from ._runtime import array_dtype
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]
@@ -80,9 +81,8 @@ def _lower(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> tuple[str, d
 
 
 def _copy_of(weight: Any) -> Any:
-    is_packed = weight.dtype == torch.float4_e2m1fn_x2
-    dtype = "uint8" if is_packed else str(weight.dtype).removeprefix("torch.")
-    return np.frombuffer(bytes(bytes_of(weight.cpu())), dtype).reshape(weight.shape)
+    content = bytes(bytes_of(weight.cpu()))
+    return np.frombuffer(content, array_dtype(weight.dtype)).reshape(weight.shape)
 
 
 def to_mlir(model: Any, args: Sequence[Any], dynamic_shapes: Any = None) -> str:

@@ -68,16 +68,6 @@ DTYPES = [
 ]
 
 
-@pytest.fixture(scope="module", params=["vulkan1.2", "opencl"])
-def target(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def device(run_on, target):
-    return run_on(target)
-
-
 @pytest.fixture(scope="module")
 def kernels(build, target):
     return build(SOURCE, target)

@@ -37,16 +37,6 @@ K = ["value", 1]
 V0, V1 = ["var", 0], ["var", 1]
 
 
-@pytest.fixture(scope="module", params=["vulkan1.2", "opencl"])
-def target(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def device(run_on, target):
-    return run_on(target)
-
-
 @pytest.fixture(scope="module")
 def load(device, target):
     def load(steps, on=device, given=None, **fields):

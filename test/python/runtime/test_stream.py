@@ -34,16 +34,6 @@ LOOKUP = """func.func @lookup(%x: tensor<?xi32>, %at: tensor<i32>) -> i32 {
 }"""
 
 
-@pytest.fixture(scope="module", params=["vulkan1.2", "opencl"])
-def target(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def device(run_on, target):
-    return run_on(target)
-
-
 def load(device, steps, **fields):
     target = "opencl" if device.api == "opencl" else "vulkan1.2"
     return device.load(Program(binary_of(kernel(steps, **fields), target=target)))["f"]
