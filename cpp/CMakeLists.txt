@@ -64,7 +64,7 @@ function(add_mlir_objects name)
   endif()
 endfunction()
 
-foreach(folder Support Dialect Emit Target Numerics Shapes Analysis Input Dispatch Codegen Kernels
+foreach(folder Support Dialect Emit Target Numerics Shapes Analysis Input Host Dispatch Codegen Kernels
     Conversion Pipeline Tools)
   add_library(SpirvExt${folder}Headers INTERFACE)
   expose_folder(SpirvExt${folder}Headers ${folder})

@@ -99,11 +99,11 @@ def render_page(declared: list[Pass]) -> str:
 
 
 def render_options(declared: list[Pass]) -> str:
-    """The options of the pipeline but its target, which Python also takes as an attribute."""
+    """The options of the pipeline, but those that Python takes as an attribute or a stream."""
     pipeline = next(each for each in declared if each.function == "pipeline")
     types, table = [], []
     for name, default, description, choices in pipeline.options:
-        if name != "target":
+        if name not in ("target", "explain"):
             keyword = name.replace("-", "_")
             is_closed = choices and not any(word.endswith(":") for word in choices)
             kind = f"Literal{list(choices)}" if is_closed else type(default).__name__

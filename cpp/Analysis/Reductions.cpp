@@ -21,6 +21,26 @@ bool isOrderFree(linalg::LinalgOp op) {
   });
 }
 
+bool followsTree(linalg::LinalgOp op) {
+  bool hasSum = false;
+  for (unsigned result : llvm::seq<unsigned>(op.getNumDpsInits())) {
+    std::optional<Accumulation> each = Accumulation::of(op, result);
+    if (!each || !(each->isFloatSum() || each->isOrderFree()))
+      return false;
+    hasSum |= !each->isOrderFree();
+  }
+  return hasSum;
+}
+
+Shape statedLoops(linalg::LinalgOp op) {
+  Shape loops;
+  for (auto [loop, count] : llvm::enumerate(op.getStaticLoopRanges()))
+    loops.push_back(ShapedType::isStatic(count)
+                        ? getAffineConstantExpr(count, op.getContext())
+                        : getAffineSymbolExpr(loop, op.getContext()));
+  return loops;
+}
+
 bool isParallel(linalg::LinalgOp op) {
   return blockTermsOf(op) || isOrderFree(op);
 }

@@ -28,6 +28,12 @@ int64_t blockTermsOf(linalg::LinalgOp op);
 int64_t partStepsOf(linalg::LinalgOp op);
 /// Whether every result may take its terms in any order.
 bool isOrderFree(linalg::LinalgOp op);
+/// Whether the tree applies: a result is a float sum, and the order of all
+/// others is free.
+bool followsTree(linalg::LinalgOp op);
+/// The trip counts as far as types show them. Symbol N stands for that of loop
+/// N.
+Shape statedLoops(linalg::LinalgOp op);
 /// Whether threads can share the steps.
 bool isParallel(linalg::LinalgOp op);
 

@@ -14,8 +14,9 @@ constexpr int64_t kThinProduct = 128;
 constexpr double kFewResults = 1 << 16;
 
 StringRef Schedule::name() const {
-  constexpr StringLiteral kNames[] = {"update", "map",   "transpose",
-                                      "rows",   "tiles", "matrices"};
+  constexpr StringLiteral kNames[] = {
+      "update", "map",      "transpose", "rows",
+      "tiles",  "matrices", "attention", "matrix-attention"};
   return fewSide ? "few-lines" : kNames[kind];
 }
 
@@ -48,9 +49,11 @@ static int64_t mostLinesForRows(linalg::LinalgOp op,
 static SmallVector<Schedule> chooseForProduct(linalg::LinalgOp op,
                                               const Contraction &contraction,
                                               const Target &target) {
+  StringRef whyNoUnits = whyNoMatrixUnits(op, target);
   SmallVector<Schedule> schedules = {
-      {suitsMatrixUnits(op, target) ? Schedule::Matrices : Schedule::Tiles,
+      {whyNoUnits.empty() ? Schedule::Matrices : Schedule::Tiles,
        getAffineConstantExpr(1, op.getContext())}};
+  schedules.back().whyNoUnits = whyNoUnits;
   auto linesOf = [&](unsigned side) {
     return product(contraction.sides[side].shape, op.getContext());
   };
@@ -60,6 +63,8 @@ static SmallVector<Schedule> chooseForProduct(linalg::LinalgOp op,
   auto takeRows = [](Schedule &schedule, unsigned side, int64_t together) {
     schedule.kind = Schedule::Rows;
     schedule.fewSide = side;
+    schedule.whyNoUnits =
+        "it has so few rows or columns that its loads bound it";
     schedule.lines[side] = together;
   };
   unsigned shorter = contraction.shorterSide();
@@ -88,6 +93,13 @@ SmallVector<Schedule> chooseSchedules(func::FuncOp function,
   ValueRange outputs = function.front().getTerminator()->getOperands();
   if (function->hasAttr(kInPlaceNote))
     return {{Schedule::Update, always}};
+  if (auto op = outputs.front().getDefiningOp<AttentionOp>()) {
+    Schedule schedule{Schedule::Attention, always};
+    if (schedule.whyNoUnits = whyNoMatrixUnits(op, target);
+        schedule.whyNoUnits.empty())
+      schedule.kind = Schedule::MatrixAttention;
+    return {schedule};
+  }
   SmallVector<linalg::LinalgOp> loops;
   for (auto op : function.getOps<linalg::LinalgOp>())
     if (isLongReduction(op))
@@ -106,6 +118,9 @@ SmallVector<Schedule> chooseSchedules(func::FuncOp function,
       return chooseForProduct(last, *contraction, target);
 
   SmallVector<Schedule> schedules = {{Schedule::Rows, always}};
+  if (Contraction::match(last, loopsOf(last)) && last.getNumDpsInputs() > 1)
+    schedules.back().whyNoUnits =
+        "it has one row or column, or is too small for tiles";
   AffineExpr steps =
       product(reductionShape(last, loopsOf(last)), function.getContext());
   if (!constantOf(steps) && SizeProduct(steps).constant <= kShortRow &&

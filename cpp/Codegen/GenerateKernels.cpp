@@ -1,5 +1,6 @@
 #include "Codegen/Schedule.h"
 #include "Shapes/SizeGraph.h"
+#include "Support/Explain.h"
 #include "Support/Limits.h"
 #include "Support/Passes.h"
 #include "Target/SingleDispatch.h"
@@ -12,10 +13,11 @@ namespace mlir::spirv_ext {
 #include "Support/Passes.h.inc"
 
 static gpu::GPUFuncOp declareKernel(Location loc, StringRef name,
-                                    TypeRange arguments, SymbolTable &kernels) {
+                                    ValueRange arguments,
+                                    SymbolTable &kernels) {
   OpBuilder b(loc.getContext());
   SmallVector<Type> types;
-  for (Type type : arguments)
+  for (Type type : arguments.getTypes())
     types.push_back(
         isa<MemRefType>(type)
             ? MemRefType::get(ShapedType::kDynamic, getElementTypeOrSelf(type))
@@ -26,15 +28,19 @@ static gpu::GPUFuncOp declareKernel(Location loc, StringRef name,
   kernel->setAttr(kGeneratedNote, b.getUnitAttr());
   kernel.setKnownBlockSizeAttr(b.getDenseI32ArrayAttr({1, 1, 1}));
   kernels.insert(kernel);
+  for (auto [own, given] : llvm::zip_equal(kernel.getArguments(), arguments))
+    if (isa<BlockArgument>(given))
+      own.setLoc(given.getLoc());
   b.setInsertionPointToStart(&kernel.front());
   gpu::ReturnOp::create(b, loc);
   return kernel;
 }
 
-static Launch emitOutputs(KernelContext &context, Indexer &indexer, Block &body,
-                          ArrayRef<Output> outputs, const Schedule &schedule) {
+static FailureOr<Launch> emitOutputs(KernelContext &context, Indexer &indexer,
+                                     Block &body, ArrayRef<Output> outputs,
+                                     const Schedule &schedule) {
   if (schedule.kind != Schedule::Update && countOf(outputs.front().value) == 0)
-    return {1, context.e.getAffineConstantExpr(0)};
+    return Launch{1, context.e.getAffineConstantExpr(0)};
   switch (schedule.kind) {
   case Schedule::Update:
     return emitUpdate(context, indexer, outputs);
@@ -51,6 +57,9 @@ static Launch emitOutputs(KernelContext &context, Indexer &indexer, Block &body,
         cast<linalg::LinalgOp>(*llvm::find_if(
             body, [](Operation &op) { return isLongReduction(&op); })),
         outputs, schedule);
+  case Schedule::Attention:
+  case Schedule::MatrixAttention:
+    return emitAttention(context, indexer, outputs, schedule);
   }
   llvm_unreachable("unknown schedule");
 }
@@ -80,14 +89,31 @@ static FailureOr<AffineExpr> fillKernel(gpu::GPUFuncOp kernel,
   context.flag = given.empty() ? BlockArgument() : given.front();
 
   Indexer indexer(e, symbols);
-  Launch launch =
+  FailureOr<Launch> launch =
       emitOutputs(context, indexer, function.front(), outputs, schedule);
+  if (failed(launch))
+    return failure();
   if (context.work > kMaxKernelOps)
     return emitError(function.getLoc())
            << "this needs more than " << kMaxKernelOps
            << " ops in one kernel once it is fused";
-  kernel.setKnownBlockSizeAttr(e.getDenseI32ArrayAttr({launch.threads, 1, 1}));
-  return launch.workgroups * schedule.isChosen;
+  kernel.setKnownBlockSizeAttr(e.getDenseI32ArrayAttr({launch->threads, 1, 1}));
+  return launch->workgroups * schedule.isChosen;
+}
+
+static void explainSchedule(gpu::GPUFuncOp kernel, const Schedule &schedule) {
+  bool hasUnits = schedule.kind == Schedule::Matrices ||
+                  schedule.kind == Schedule::MatrixAttention;
+  explain(
+      kernel.getLoc(), "schedule",
+      "kernel '" + kernel.getName() + "' has the schedule '" + schedule.name() +
+          "', in workgroups of " + Twine(kernel.getKnownBlockSizeAttr()[0]) +
+          " threads" +
+          (schedule.isChosen == 1 ? "" : ", for some of the dynamic sizes") +
+          (hasUnits                      ? "; it runs on matrix units"
+           : schedule.whyNoUnits.empty() ? ""
+                                         : "; no matrix units: ") +
+          schedule.whyNoUnits);
 }
 
 namespace {
@@ -108,6 +134,9 @@ static FailureOr<int> generateKernels(ModuleOp module, Denormals denormals) {
   int count = 0;
   for (auto program : module.getOps<ProgramOp>()) {
     WalkResult walk = program.walk([&](DispatchOp op) -> WalkResult {
+      // A kernel of the user's.
+      if (!op.getWorkgroups().empty())
+        return success();
       auto function =
           functions.lookup<func::FuncOp>(op.getCallee().getRootReference());
       if (!function)
@@ -116,15 +145,15 @@ static FailureOr<int> generateKernels(ModuleOp module, Denormals denormals) {
       SmallVector<Variant, 1> &variants = generated[function];
       if (variants.empty())
         for (const Schedule &schedule : chooseSchedules(function, target)) {
-          gpu::GPUFuncOp kernel =
-              declareKernel(function.getLoc(), function.getName(),
-                            ValueRange(given).getTypes(), kernels);
+          gpu::GPUFuncOp kernel = declareKernel(
+              function.getLoc(), function.getName(), given, kernels);
           LLVM_DEBUG(llvm::dbgs() << kernel.getName() << ": " << schedule.name()
                                   << " if " << schedule.isChosen << "\n");
           FailureOr<AffineExpr> workgroups =
               fillKernel(kernel, function, schedule, {denormals, target});
           if (failed(workgroups))
             return failure();
+          explainSchedule(kernel, schedule);
           variants.push_back({kernel, schedule.name(), *workgroups});
           ++count;
         }
@@ -135,11 +164,11 @@ static FailureOr<int> generateKernels(ModuleOp module, Denormals denormals) {
             SymbolRefAttr::get(kernelModule.getNameAttr(),
                                FlatSymbolRefAttr::get(kernel)),
             given,
-            createSize(
+            ValueRange(createSize(
                 b, workgroups,
                 [&](AffineExpr symbol) {
                   return given[cast<AffineSymbolExpr>(symbol).getPosition()];
-                }))
+                })))
             ->setAttr("schedule", b.getStringAttr(schedule));
       op.erase();
       return success();

@@ -7,6 +7,9 @@
 #include "Codegen/Evaluator.h"
 #include "Target/Layout.h"
 
+#define TUNE(name, value)                                                      \
+  (getenv("T_" #name) ? int64_t(atoi(getenv("T_" #name))) : int64_t(value))
+
 namespace mlir::spirv_ext {
 
 /// A value, and the flat memref that receives it.
@@ -21,7 +24,16 @@ struct Launch {
 
 /// One way to run the function of a dispatch.
 struct Schedule {
-  enum Kind { Update, Map, Transpose, Rows, Tiles, Matrices };
+  enum Kind {
+    Update,
+    Map,
+    Transpose,
+    Rows,
+    Tiles,
+    Matrices,
+    Attention,
+    MatrixAttention
+  };
 
   StringRef name() const;
 
@@ -34,6 +46,8 @@ struct Schedule {
   std::array<int64_t, 2> lines = {2048, 2048};
   /// For rows of a product: the side whose few lines a thread takes together.
   std::optional<unsigned> fewSide = std::nullopt;
+  /// For a product or attention that has no matrix units: the reason.
+  StringRef whyNoUnits = "";
 };
 
 /// Just one of these is chosen for any sizes.
@@ -51,7 +65,13 @@ Launch emitRows(KernelContext &context, Indexer &indexer, Block &body,
 /// For outputs that follow element by element from the contraction `op`.
 Launch emitTiles(KernelContext &context, Indexer &indexer, linalg::LinalgOp op,
                  ArrayRef<Output> outputs, const Schedule &schedule);
-bool suitsMatrixUnits(linalg::LinalgOp op, const Target &target);
+/// For results of one attention op.
+FailureOr<Launch> emitAttention(KernelContext &context, Indexer &indexer,
+                                ArrayRef<Output> outputs,
+                                const Schedule &schedule);
+/// Empty if `op` can have them.
+StringRef whyNoMatrixUnits(linalg::LinalgOp op, const Target &target);
+StringRef whyNoMatrixUnits(AttentionOp op, const Target &target);
 /// For one output that lies across its inputs.
 Launch emitTranspose(KernelContext &context, Indexer &indexer, Output output);
 bool suitsTranspose(Value output);
@@ -93,6 +113,10 @@ int32_t threadsFor(const Target &target, int32_t wanted);
 /// The workgroup's number in a grid of two axes.
 Int workgroupNumber(Emitter &emitter);
 Int threadNumber(Emitter &emitter);
+/// A zero that no driver knows of.
+inline Int hiddenZero(Emitter &emitter) {
+  return workgroupNumber(emitter) >> 31;
+}
 void storeLanes(Emitter &emitter, Indexer &indexer, Value buffer, Index first,
                 ValueRange lanes);
 /// Makes and stores the elements at `positions`, which are in range, of every

@@ -8,15 +8,17 @@
 
 namespace mlir::spirv_ext {
 
-/// The groups, and the levels above them that 2^31 terms need.
-constexpr int64_t kMostLevels = 4;
-
 /// Combines, from `neutral` on, what `sumGroup` gives for each of `groups`
 /// groups. There are at most `mostGroups`.
 Values sumGroups(Emitter &emitter, Int groups, int64_t mostGroups,
                  ValueRange neutral,
                  function_ref<Values(ValueRange, ValueRange)> combine,
                  function_ref<Values(Int group)> sumGroup);
+/// The same for `size` sums that would not fit the registers once for each
+/// level. They wait in private memory.
+Values sumGroupsInMemory(Emitter &emitter, Int groups, int64_t mostGroups,
+                         int64_t size, const Accumulation &total,
+                         function_ref<Values(Int group)> sumGroup);
 
 } // namespace mlir::spirv_ext
 

@@ -2,10 +2,12 @@
 #include "Dialect/Dialect.h"
 #include "Emit/Emitter.h"
 #include "Emit/ToArith.h"
+#include "Input/Normalize/Normalize.h"
 #include "Numerics/EmulateFloats.h"
 #include "Numerics/Expansions.h"
 #include "Support/Passes.h"
 #include "mlir/Conversion/ArithToSPIRV/ArithToSPIRV.h"
+#include "mlir/Conversion/ComplexToSPIRV/ComplexToSPIRV.h"
 #include "mlir/Conversion/ControlFlowToSPIRV/ControlFlowToSPIRV.h"
 #include "mlir/Conversion/FuncToSPIRV/FuncToSPIRV.h"
 #include "mlir/Conversion/GPUToSPIRV/GPUToSPIRV.h"
@@ -21,8 +23,8 @@ namespace mlir::spirv_ext {
 #include "Support/Passes.h.inc"
 
 static constexpr StringLiteral kDialects[] = {
-    "arith",  "cf",  "func",      "gpu",    "index", "math",
-    "memref", "scf", "spirv_ext", "tensor", "ub",    "vector"};
+    "arith",  "cf",  "complex",   "func",   "gpu", "index", "math",
+    "memref", "scf", "spirv_ext", "tensor", "ub",  "vector"};
 
 static void populateUpstream(StringRef dialect,
                              const SPIRVTypeConverter &converter,
@@ -32,6 +34,8 @@ static void populateUpstream(StringRef dialect,
     arith::populateArithToSPIRVPatterns(converter, patterns);
   if (dialect == "cf")
     cf::populateControlFlowToSPIRVPatterns(converter, patterns);
+  if (dialect == "complex")
+    populateComplexToSPIRVPatterns(converter, patterns);
   if (dialect == "func") {
     populateFuncToSPIRVPatterns(converter, patterns);
     populateBuiltinFuncToSPIRVPatterns(converter, patterns);
@@ -169,6 +173,17 @@ private:
     return failure(walk.wasInterrupted());
   }
 
+  /// Upstream converts only the ops that pair and part complex numbers.
+  static LogicalResult expandComplexIn(Operation *unit) {
+    return failure(
+        unit->walk<WalkOrder::PreOrder>([](FunctionOpInterface function) {
+              return function.isExternal() || succeeded(expandComplex(function))
+                         ? WalkResult::skip()
+                         : WalkResult::interrupt();
+            })
+            .wasInterrupted());
+  }
+
   LogicalResult expandFloats(Operation *unit) const {
     // Without `math`, each of the user's `arith` ops is one instruction.
     DenseSet<Operation *> plain;
@@ -253,6 +268,8 @@ private:
     // A spirv.module can hold no op of another dialect.
     isWholeModule = isa<gpu::GPUModuleOp>(unit) &&
                     llvm::is_contained(options.dialects, "gpu");
+    if (converts("complex") && !isInPipeline() && failed(expandComplexIn(unit)))
+      return failure();
     unit->walk([&](Operation *op) {
       if (!converts(op->getName().getDialectNamespace()))
         kept.insert(op);

@@ -45,13 +45,14 @@ void adoptVulkanMemoryModelIfNeeded(spirv::ModuleOp module) {
           if (isSharedAmongThreads(access.getPointer(), coherent))
             access.setMemoryOperand(kShared);
         })
-        .Case([](spirv::ControlBarrierOp barrier) {
-          if (bitEnumContainsAll(barrier.getMemorySemantics(),
-                                 Semantics::AcquireRelease))
-            barrier.setMemorySemantics(barrier.getMemorySemantics() |
-                                       Semantics::MakeAvailable |
-                                       Semantics::MakeVisible);
-        });
+        .Case<spirv::ControlBarrierOp, spirv::MemoryBarrierOp>(
+            [](auto barrier) {
+              if (bitEnumContainsAll(barrier.getMemorySemantics(),
+                                     Semantics::AcquireRelease))
+                barrier.setMemorySemantics(barrier.getMemorySemantics() |
+                                           Semantics::MakeAvailable |
+                                           Semantics::MakeVisible);
+            });
     // This scope covers a dispatch too, and needs no further feature.
     if (auto scope = op->getAttrOfType<spirv::ScopeAttr>("memory_scope");
         scope && scope.getValue() == spirv::Scope::Device)

@@ -44,6 +44,19 @@ LogicalResult StochasticTruncFOp::verify() {
   return success();
 }
 
+LogicalResult AttentionOp::verify() {
+  int64_t rank = getQuery().getType().getRank();
+  for (Value value : llvm::concat<Value>(getOperands(), getResults())) {
+    auto type = dyn_cast<RankedTensorType>(value.getType());
+    if (type && (rank < 3 || type.getRank() != rank - (value == getLogSums())))
+      return emitOpError("needs tensors of one rank, at least 3; its second "
+                         "result has one dimension less");
+    if (type && type.getElementTypeBitWidth() > 32)
+      return emitOpError("computes in f32, so it cannot take or give ") << type;
+  }
+  return success();
+}
+
 LogicalResult SpirvExtDialect::verifyOperationAttribute(Operation *op,
                                                         NamedAttribute attr) {
   StringRef name = attr.getName();
@@ -56,6 +69,11 @@ LogicalResult SpirvExtDialect::verifyOperationAttribute(Operation *op,
     return success();
   if (name == kWeightsAttr)
     return expect(isa<ArrayAttr>(value), "an array");
+  if (name == kDebugAttr)
+    return expect(
+        isa<ArrayAttr>(value) &&
+            llvm::all_of(cast<ArrayAttr>(value), llvm::IsaPred<StringAttr>),
+        "an array of names");
   if (name == kSaturateAttr)
     return expect(
         isa<UnitAttr>(value) &&

@@ -23,6 +23,7 @@ constexpr StringLiteral kRequiresAttr = "spirv_ext.requires";
 constexpr StringLiteral kTargetAttr = "spirv_ext.target_env";
 constexpr StringLiteral kLaunchAttr = "spirv_ext.launch";
 constexpr StringLiteral kWeightsAttr = "spirv_ext.weights";
+constexpr StringLiteral kDebugAttr = "spirv_ext.debug_info";
 
 // The SPIR-V dialect's own decorations.
 constexpr StringLiteral kNoContractionAttr = "no_contraction";

@@ -62,4 +62,22 @@ def StochasticTruncFOp : Op<SpirvExtDialect, "stochastic_truncf", [
   let hasVerifier = 1;
 }
 
+def AttentionOp : Op<SpirvExtDialect, "attention", [Pure, AttrSizedOperandSegments]> {
+  let summary = "scaled dot-product attention, in memory that is linear in the length";
+  let description = [{
+    The last three dimensions of each operand are the heads, the queries or
+    keys, and the depth. docs/dialect.md defines the results, bit for bit.
+  }];
+  let arguments = (ins
+    RankedTensorOf<[AnyFloat]>:$query, RankedTensorOf<[AnyFloat]>:$key,
+    RankedTensorOf<[AnyFloat]>:$value, F32:$scale, Optional<RankedTensorOf<[I1]>>:$mask,
+    Optional<RankedTensorOf<[AnyFloat]>>:$bias, UnitAttr:$causal);
+  let results = (outs RankedTensorOf<[AnyFloat]>:$output, RankedTensorOf<[F32]>:$log_sums);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value `scale` $scale (`mask` $mask^)? (`bias` $bias^)?
+    (`causal` $causal^)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 include "ProgramOps.td"

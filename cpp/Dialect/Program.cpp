@@ -26,6 +26,23 @@ gpu::GPUModuleOp kernelsOf(ModuleOp module) {
   return kernels;
 }
 
+bool isPrint(Operation *op) { return isa<gpu::PrintfOp, vector::PrintOp>(op); }
+
+int32_t numberIn(ArrayAttr &reports, Attribute report) {
+  SetVector<Attribute> all;
+  if (reports)
+    all.insert_range(reports);
+  if (all.insert(report))
+    reports = ArrayAttr::get(report.getContext(), all.getArrayRef());
+  return llvm::find(all, report) - all.begin();
+}
+
+StringAttr messageOf(cf::AssertOp op) {
+  return StringAttr::get(
+      op.getContext(),
+      llvm::json::fixUTF8(nameAndLine(op) + " fails: " + op.getMsg().str()));
+}
+
 bool holdsAssertion(Operation *op) {
   return op->walk([](cf::AssertOp) { return WalkResult::interrupt(); })
       .wasInterrupted();

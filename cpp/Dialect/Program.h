@@ -36,8 +36,21 @@ constexpr StringLiteral kLanesNote = "spirv_ext.note.lanes";
 constexpr StringLiteral kMatricesNote = "spirv_ext.note.matrices";
 /// On an instruction: it relies on the device to keep the subnormals of f16.
 constexpr StringLiteral kSubnormalsNote = "spirv_ext.note.subnormals";
-/// On a linalg op: a product that `matmul=fast` applies to.
+/// On a linalg op or attention: `matmul=fast` applies to it.
 constexpr StringLiteral kFastProductNote = "spirv_ext.note.fast_product";
+/// On a linalg sum: its last input is an i1. Where that is false, the term is 0
+/// or the result is not used.
+constexpr StringLiteral kGatedNote = "spirv_ext.note.gated";
+/// On an op: its result is to be in memory, for the reason that the note gives.
+constexpr StringLiteral kStoredNote = "spirv_ext.note.stored";
+/// On a host function: the arguments whose new contents are its last results.
+constexpr StringLiteral kChangedNote = "spirv_ext.note.changed";
+/// On a kernel that one launch of a host function has to itself.
+constexpr StringLiteral kLaunchedNote = "spirv_ext.note.launched";
+/// On a kernel that the host calls itself: the messages of its assertions, and
+/// the formats of its prints. Its last argument is then the flag.
+constexpr StringLiteral kAssertionsNote = "spirv_ext.note.assertions";
+constexpr StringLiteral kPrintsNote = "spirv_ext.note.prints";
 /// On an op whose vectors are not to be split into lanes.
 constexpr StringLiteral kWholeNote = "spirv_ext.note.whole";
 
@@ -46,10 +59,17 @@ void removeNotes(Operation *op);
 /// The one `gpu.module` in `module`, which is made if there is none.
 gpu::GPUModuleOp kernelsOf(ModuleOp module);
 
+/// Whether `op` is a `gpu.printf` or a `vector.print`.
+bool isPrint(Operation *op);
 /// Whether `op` is a `cf.assert` or has one inside.
 bool holdsAssertion(Operation *op);
 /// Such as "'tensor.pad' at line 3", for a message of the runtime.
 std::string nameAndLine(Operation *op);
+
+/// The place of `report` in the list `reports`, to which it is added if new.
+int32_t numberIn(ArrayAttr &reports, Attribute report);
+/// What the runtime says when `op` fails.
+StringAttr messageOf(cf::AssertOp op);
 
 } // namespace mlir::spirv_ext
 

@@ -45,8 +45,8 @@ def DataOp : ProgramStep<"data", [Pure]> {
 }
 
 def FlagOp : ProgramStep<"flag"> {
-  let summary = "the word that receives the number of the first assertion that fails";
-  let arguments = (ins StrArrayAttr:$messages);
+  let summary = "the buffer in which kernels report the first assertion that fails, and print";
+  let arguments = (ins StrArrayAttr:$messages, OptionalAttr<ArrayAttr>:$prints);
   let results = (outs AnyMemRef:$result);
   let assemblyFormat = "$messages attr-dict `:` type($result)";
 }
@@ -64,6 +64,12 @@ def CopyOp : ProgramStep<"copy"> {
   }];
 }
 
+def OverwriteOp : ProgramStep<"overwrite"> {
+  let summary = "gives an argument of a host function its new content";
+  let arguments = (ins AnyMemRef:$source, AnyMemRef:$target);
+  let assemblyFormat = "$target `with` $source attr-dict `:` type($target) `,` type($source)";
+}
+
 def ReadOp : ProgramStep<"read"> {
   let summary = "waits for the device, and gives the integer in a buffer";
   let arguments = (ins AnyMemRef:$source);
@@ -76,10 +82,11 @@ def DispatchOp : ProgramStep<"dispatch", [AttrSizedOperandSegments]> {
   let description = [{
     At first the callee is a function on tensors. The arguments are then its
     own, a buffer for each of its results, and the flag if it asserts. Later it
-    is a kernel, which takes exactly the arguments, and `workgroups` is known.
+    is a kernel, which takes exactly the arguments, and `workgroups` is known: a
+    count, or for a kernel of the user's, the three sizes of its grid.
   }];
   let arguments = (ins SymbolRefAttr:$callee, Variadic<AnyType>:$arguments,
-                       Optional<Index>:$workgroups);
+                       Variadic<Index>:$workgroups);
   let assemblyFormat = [{
     $callee `(` $arguments `)` (`workgroups` $workgroups^)? attr-dict `:` `(` type($arguments) `)`
   }];
@@ -96,6 +103,22 @@ def UpdateOp : ProgramStep<"update", [
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$dests `lanes` $lanes $region attr-dict `:` type($dests)";
+}
+
+def RunOp : ProgramStep<"run", [
+    AttrSizedOperandSegments, RangedTypesMatchWith<"", "dests", "results", "$_self">]> {
+  let summary = "tensors as a kernel leaves them";
+  let description = [{
+    The kernel takes a memref for each destination, and then the inputs, which
+    it does not change.
+  }];
+  let arguments = (ins SymbolRefAttr:$callee, Variadic<AnyRankedTensor>:$dests,
+                       Variadic<AnyType>:$inputs, Variadic<Index>:$grid);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = [{
+    $callee `grid` `(` $grid `)` (`ins` `(` $inputs^ `:` type($inputs) `)`)?
+    (`outs` `(` $dests^ `:` type($dests) `)`)? attr-dict
+  }];
 }
 
 def PointerOp : ProgramStep<"pointer", [Pure]> {

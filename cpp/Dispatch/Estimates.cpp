@@ -17,8 +17,8 @@ Estimates::Estimates(func::FuncOp function, Shapes &shapes) : shapes(shapes) {
 
 bool Estimates::isGiven(Value value) const {
   Operation *op = value.getDefiningOp();
-  return !op || shapes.isOnHost(op) || isConstantTable(value) ||
-         shapes.isFromHost(value);
+  return !op || shapes.isOnHost(op) || isa<RunOp>(op) ||
+         isConstantTable(value) || shapes.isFromHost(value);
 }
 
 bool Estimates::isTrivial(Value value) const {
@@ -112,7 +112,8 @@ void Estimates::estimate(OpResult result) {
       estimate.longReduction = cast<linalg::LinalgOp>(leader);
     openUses[leader] += llvm::count_if(result.getUses(), needsElements);
   }
-  if (estimate.longReduction || holdsAssertion(op) || isa<UpdateOp>(op))
+  if (estimate.longReduction || holdsAssertion(op) ||
+      isa<UpdateOp, AttentionOp>(op) || op->hasAttr(kStoredNote))
     estimate = {/*cost=*/1, bitsOf(result), estimate.longReduction};
 
   bool inserts = isa<tensor::InsertSliceOp, tensor::InsertOp>(op);

@@ -7,6 +7,8 @@
 #include "Support/Passes.h"
 #include "llvm/ADT/ScopedHashTable.h"
 
+#define DEBUG_TYPE "spirv-ext-form-dispatches"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_FORMDISPATCHES
@@ -26,23 +28,35 @@ public:
 
   LogicalResult run() {
     auto declared = function->getAttrOfType<TypeAttr>(kDeclaredNote);
-    auto program =
-        ProgramOp::create(b, function.getNameAttr(),
-                          declared ? declared : function.getFunctionTypeAttr());
+    auto type = declared ? cast<FunctionType>(declared.getValue())
+                         : function.getFunctionType();
+    auto note = function->getAttrOfType<DenseI32ArrayAttr>(kChangedNote);
+    ArrayRef<int32_t> changed = note ? note.asArrayRef() : ArrayRef<int32_t>();
+    auto program = ProgramOp::create(
+        b, function.getName(),
+        b.getFunctionType(type.getInputs(),
+                          type.getResults().drop_back(changed.size())));
+    if (note)
+      program->setAttr(kChangedNote, note);
     top = b.createBlock(&program.getSteps());
     Scope scope(sizes);
     for (Value argument : function.getArguments())
       addArgument(argument);
     emitBlock(function.front());
 
+    ValueRange given = function.front().getTerminator()->getOperands();
     SmallVector<Value> results, resultSizes;
-    for (Value result : function.front().getTerminator()->getOperands()) {
+    for (Value result : given)
       results.push_back(copyOf(result));
+    for (Value result : given.drop_back(changed.size()))
       appendDynamicSizes(result, resultSizes);
-    }
-    ReturnOp::create(b, results, resultSizes);
+    for (auto [number, content] :
+         llvm::zip_equal(changed, ArrayRef(results).take_back(changed.size())))
+      OverwriteOp::create(b, content, top->getArgument(number));
+    ReturnOp::create(b, ArrayRef(results).drop_back(changed.size()),
+                     resultSizes);
     if (flag)
-      flag.setMessagesAttr(b.getArrayAttr(outliner.messages.getArrayRef()));
+      flag.setMessagesAttr(outliner.messages);
     return failure(hasFailed);
   }
 
@@ -150,6 +164,8 @@ private:
 
   void emitDispatch(const Group &group) {
     b.setLoc(group.outputs.front().getLoc());
+    LLVM_DEBUG(llvm::dbgs() << b.getLoc() << ": " << group.ops.size()
+                            << " ops; " << group.reason << "\n");
     SmallVector<Value> outputs, arguments;
     for (auto [number, output] : llvm::enumerate(group.outputs)) {
       Value content = group.isInPlace
@@ -172,14 +188,36 @@ private:
         if (ImplicitLocOpBuilder first = atTop(); !flag)
           flag = FlagOp::create(
               first, MemRefType::get(ShapedType::kDynamic, b.getI32Type()),
-              b.getArrayAttr({}));
+              b.getArrayAttr({}), /*prints=*/nullptr);
         arguments.push_back(flag);
       }
       DispatchOp::create(b, SymbolRefAttr::get(call->callee), arguments,
-                         /*workgroups=*/nullptr);
+                         /*workgroups=*/ValueRange());
     }
     for (auto [output, buffer] : llvm::zip_equal(group.outputs, outputs))
       buffers[output] = buffer;
+  }
+
+  /// The kernel has the calling convention of any `gpu.func`.
+  void emitRun(RunOp op) {
+    SmallVector<Value> arguments;
+    for (Value dest : op.getDests())
+      arguments.push_back(isUnread(dest) ? allocate(dest) : copyOf(dest));
+    for (Value input : op.getInputs())
+      arguments.push_back(isUnread(input)   ? allocate(input)
+                          : isTensor(input) ? bufferOf(input)
+                          : scalars.contains(input)
+                              ? scalars.at(input)
+                              : size(shapes.sizeOf(input)));
+    for (auto [result, buffer] : llvm::zip(op.getResults(), arguments))
+      buffers[result] = buffer;
+    for (Value value : llvm::concat<Value>(op.getDests(), op.getInputs()))
+      if (isTensor(value))
+        appendDynamicSizes(value, arguments);
+    auto grid = llvm::map_to_vector(
+        op.getGrid(), [&](Value count) { return size(shapes.sizeOf(count)); });
+    DispatchOp::create(b, op.getCallee(), arguments, grid)
+        ->setAttr(kLaunchedNote, b.getUnitAttr());
   }
 
   // Blocks.
@@ -205,6 +243,8 @@ private:
       if (auto groups = plan.find(&op); groups != plan.end())
         for (const Group &group : groups->second)
           emitDispatch(group);
+      if (auto run = dyn_cast<RunOp>(op))
+        emitRun(run);
       if (shapes.isOnHost(&op))
         llvm::TypeSwitch<Operation *>(&op)
             .Case<scf::IfOp, scf::ForOp, scf::WhileOp>(
@@ -362,6 +402,7 @@ struct FormDispatchesPass final : impl::FormDispatchesBase<FormDispatchesPass> {
         return signalPassFailure();
       symbols.erase(function);
     }
+    getOperation().walk([&](DispatchOp) { ++dispatchCount; });
   }
 };
 } // namespace

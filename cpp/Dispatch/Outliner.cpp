@@ -3,6 +3,10 @@
 #include "Analysis/Contraction.h"
 #include "Dispatch/Reads.h"
 #include "Shapes/ShapeNotes.h"
+#include "Support/Explain.h"
+#include "llvm/Support/ScopedPrinter.h"
+
+#include <set>
 
 namespace mlir::spirv_ext {
 
@@ -170,7 +174,7 @@ static StringRef nameOf(Operation *op) {
 /// The last of the ops that do the most work.
 static StringRef mainOpOf(const Group &group) {
   auto weight = [](Operation *op) {
-    return std::tuple(isReduction(op),
+    return std::tuple(isReduction(op) || isa<AttentionOp>(op),
                       op->getNumResults() && isTensor(op->getResult(0)),
                       !isView(op), costOf(op));
   };
@@ -203,6 +207,22 @@ func::FuncOp Outliner::share(OwningOpRef<func::FuncOp> function,
   return made[hash].emplace_back(function.release());
 }
 
+static void explainDispatch(StringRef name, const Group &group) {
+  SetVector<std::string, SmallVector<std::string, 0>, std::set<std::string>>
+      fused;
+  for (Operation *op : llvm::reverse(group.ops))
+    if (llvm::any_of(op->getResults(), isTensor) && !isReshape(op) &&
+        !isa<tensor::EmptyOp, arith::ConstantOp>(op))
+      fused.insert(nameAndLine(op));
+  Value first = group.outputs.front();
+  explain(first.getLoc(), "dispatch",
+          "dispatch '" + name + "' stores " + llvm::to_string(first.getType()) +
+              ", since " +
+              (group.reason.empty() ? "it is needed in memory" : group.reason) +
+              (fused.empty() ? "" : "; it computes ") +
+              llvm::join(fused, ", "));
+}
+
 FailureOr<Outliner::Call> Outliner::outline(const Group &group) {
   Builder b(source);
   OwningOpRef<func::FuncOp> function = func::FuncOp::create(
@@ -211,20 +231,17 @@ FailureOr<Outliner::Call> Outliner::outline(const Group &group) {
   WalkResult walk = function->walk([&](Operation *op) -> WalkResult {
     if (isWideIndex(op))
       return op->emitOpError("does not fit the 32 bits of 'index'; use i64");
-    if (auto assertion = dyn_cast<cf::AssertOp>(op)) {
-      Attribute message = b.getStringAttr(llvm::json::fixUTF8(
-          nameAndLine(op) + " fails: " + assertion.getMsg().str()));
-      messages.insert(message);
-      op->setAttr(kNumberNote,
-                  b.getI32IntegerAttr(
-                      llvm::find(llvm::reverse(messages), message).base() -
-                      messages.begin() - 1));
-    }
+    if (auto assertion = dyn_cast<cf::AssertOp>(op))
+      op->setAttr(kNumberNote, b.getI32IntegerAttr(
+                                   numberIn(messages, messageOf(assertion))));
     return success();
   });
   if (walk.wasInterrupted())
     return failure();
-  return Call{share(std::move(function), group), inputs};
+  Call call{share(std::move(function), group), inputs};
+  if (isExplaining(b.getContext()))
+    explainDispatch(call.callee.getName(), group);
+  return call;
 }
 
 } // namespace mlir::spirv_ext

@@ -26,7 +26,7 @@ public:
   FailureOr<Call> outline(const Group &group);
 
   /// The messages of the assertions so far, by their numbers.
-  SetVector<Attribute> messages;
+  ArrayAttr messages;
 
 private:
   func::FuncOp share(OwningOpRef<func::FuncOp> function, const Group &group);

@@ -9,6 +9,8 @@
 #include "Dialect/Program.h"
 #include "Support/Passes.h"
 
+#define DEBUG_TYPE "spirv-ext-plan-buffers"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_PLANBUFFERS
@@ -124,7 +126,7 @@ private:
 
   /// A result is the caller's memory, which a loop or a branch cannot hand on.
   bool mustStay(CopyOp copy) const {
-    return isa_and_present<ReturnOp>(
+    return isa_and_present<ReturnOp, OverwriteOp>(
                lifetimes.lastUse(*copy->getBlock(), copy)) &&
            !isa_and_present<memref::AllocOp, CopyOp>(
                originOf(copy.getSource()).getDefiningOp());
@@ -235,6 +237,32 @@ static void copyArgumentsAheadOfBranches(ProgramOp program) {
   }
 }
 
+/// The new content of an argument can be made in its place, once nothing needs
+/// the old one.
+static void writeArgumentsDirectly(ProgramOp program) {
+  Block &top = *program.getBody();
+  for (auto op : llvm::to_vector(top.getOps<OverwriteOp>())) {
+    Value content = op.getSource(), argument = op.getTarget();
+    Operation *maker = content.getDefiningOp();
+    if (!isa_and_present<memref::AllocOp, CopyOp>(maker) ||
+        llvm::any_of(argument.getUsers(), [&](Operation *user) {
+          return user != op && !isa<memref::DimOp>(user) &&
+                 maker->isBeforeInBlock(top.findAncestorOpInBlock(*user));
+        }))
+      continue;
+    op.erase();
+    for (Operation *user : llvm::make_early_inc_range(content.getUsers()))
+      if (isa<memref::DeallocOp>(user))
+        user->erase();
+    content.replaceAllUsesWith(argument);
+    OpBuilder builder(maker);
+    if (isa<CopyOp>(maker) && maker->getOperand(0) != argument)
+      OverwriteOp::create(builder, maker->getLoc(), maker->getOperand(0),
+                          argument);
+    maker->erase();
+  }
+}
+
 namespace {
 struct PlanBuffersPass final : impl::PlanBuffersBase<PlanBuffersPass> {
   using Base::Base;
@@ -243,6 +271,14 @@ struct PlanBuffersPass final : impl::PlanBuffersBase<PlanBuffersPass> {
     for (auto program : getOperation().getOps<ProgramOp>()) {
       copyArgumentsAheadOfBranches(program);
       BufferPlanner(program).run();
+      writeArgumentsDirectly(program);
+      program.walk([&](Operation *op) {
+        if (!isa<CopyOp, OverwriteOp>(op))
+          return;
+        LLVM_DEBUG(llvm::dbgs()
+                   << "a copy remains at " << op->getLoc() << "\n");
+        ++copyCount;
+      });
     }
   }
 };

@@ -122,7 +122,10 @@ public:
         return failure();
     }
     for (Operation &op : llvm::reverse(block.without_terminator()))
-      if (failed(shapes.isOnHost(&op) ? planControlFlow(&op) : planOp(&op)))
+      if (auto run = dyn_cast<RunOp>(op))
+        planRun(run);
+      else if (failed(shapes.isOnHost(&op) ? planControlFlow(&op)
+                                           : planOp(&op)))
         return failure();
     return success();
   }
@@ -159,6 +162,18 @@ private:
     return success();
   }
 
+  /// A kernel of the user's finds all in memory, but what the host knows.
+  void planRun(RunOp op) {
+    for (Value dest : op.getDests()) {
+      updated.insert(skipReshapes(dest));
+      overwriters[skipReshapes(dest)] = op;
+    }
+    for (Value value : llvm::concat<Value>(op.getDests(), op.getInputs())) {
+      if (isTensor(value) && !isUnread(value))
+        needed.insert(skipReshapes(value));
+    }
+  }
+
   LogicalResult planOp(Operation *op) {
     bool isNeeded = false, isYielded = false;
     SmallVector<Value> live;
@@ -179,15 +194,12 @@ private:
 
     if (runsInPlace(op, isYielded || isNeeded))
       return storeInPlace(op);
-    if (isNeeded || asserts)
-      return store(op, live);
-    if (outlivesItsSource(op, isYielded))
-      return store(op, live);
-    if (!isYielded)
-      return isWorthStoring(op, live) ? store(op, live) : fuse(op, live);
-    if (live.size() == 1 && joinOutputs(live.front()))
-      return fuse(op, live);
-    return store(op, live);
+    StringRef reason = reasonToStoreInAnyCase(op, isNeeded, isYielded);
+    if (reason.empty() && !isYielded)
+      reason = reasonToStore(op, live);
+    else if (reason.empty() && !(live.size() == 1 && joinOutputs(live.front())))
+      reason = "it is a result";
+    return reason.empty() ? fuse(op, live) : store(op, live, reason);
   }
 
   // Where an op goes.
@@ -221,6 +233,21 @@ private:
                     !block->findAncestorOpInBlock(*user)->isBeforeInBlock(
                         change);
            });
+  }
+
+  StringRef reasonToStoreInAnyCase(Operation *op, bool isNeeded,
+                                   bool isYielded) const {
+    if (auto stated = op->getAttrOfType<StringAttr>(kStoredNote))
+      return stated;
+    if (isa<AttentionOp>(op))
+      return "attention is a kernel of its own";
+    if (isNeeded)
+      return "the host, a launch or a change in place needs it in memory";
+    if (holdsAssertion(op))
+      return "it holds an assertion, which every element must pass";
+    return outlivesItsSource(op, isYielded)
+               ? "it is needed after its source has changed in place"
+               : "";
   }
 
   /// Whether `value` is a few ops away from `array`.
@@ -374,29 +401,36 @@ private:
             estimates.bitsOf(value) >= 2 * estimate.sourceBits);
   }
 
-  bool isWorthStoring(Operation *op, ArrayRef<Value> live) {
+  /// Empty if the kernels that use `live` had better compute it themselves.
+  StringRef reasonToStore(Operation *op, ArrayRef<Value> live) {
     if (isNeverStored(op, live))
-      return false;
+      return "";
     if (overfills(op, live))
-      return true;
+      return "a kernel that computed it would need too many arrays";
     Estimate estimate = estimates.of(live.front());
     if (estimate.longReduction)
-      return !joinsRows(live, estimate.longReduction);
+      return joinsRows(live, estimate.longReduction)
+                 ? ""
+                 : "it comes from a long reduction, which its users cannot run";
 
     Demand demand = demandFor(op, live);
     if (demand.codeAfter > kMaxCode || demand.gathers > kMaxFusedGathers)
-      return true;
+      return "the kernel that uses it is long enough";
     if (isReducedOnceInBlock(live, demand))
-      return false;
-    if (repeatsMuchCode(estimate, demand) || isSharedNorm(estimate, demand))
-      return true;
+      return "";
+    if (repeatsMuchCode(estimate, demand))
+      return "much code would be repeated";
+    if (isSharedNorm(estimate, demand))
+      return "it is a norm that several kernels, or tiles, read";
     double count = countOf(live.front()).estimate();
     double repeatedWork =
         (demand.evaluations - count * live.size()) * estimate.cost;
     return repeatedWork > kLaunchCost + kTrafficCost * count &&
-           !isCachedRow(estimate, demand, count) &&
-           !isPaddingOfTile(op, demand) &&
-           !hidesBehindLoads(live.front(), demand);
+                   !isCachedRow(estimate, demand, count) &&
+                   !isPaddingOfTile(op, demand) &&
+                   !hidesBehindLoads(live.front(), demand)
+               ? "computing it again for each use would cost more"
+               : "";
   }
 
   /// Results share a kernel if they have as many elements, or if one is the
@@ -431,7 +465,7 @@ private:
       bool isAlike = count == kernel->count;
       addUse(value, kernel, isAlike ? 0 : ++positionCount,
              Use::ofOutput(count));
-      if (!isWorthStoring(value.getDefiningOp(), value) &&
+      if (reasonToStore(value.getDefiningOp(), value).empty() &&
           (isAlike || !estimates.of(value).longReduction)) {
         kernel->outputs.push_back(value);
         kernel->takesLoops &= isAlike;
@@ -449,6 +483,8 @@ private:
   /// One kernel can make the results of an op that agree in this.
   std::pair<const void *, const void *> layoutOf(Value value) const {
     auto result = cast<OpResult>(value);
+    if (isa<AttentionOp>(result.getOwner()))
+      return {};
     AffineMap map;
     if (estimates.isLongReduction(result.getOwner()))
       map = cast<linalg::LinalgOp>(result.getOwner())
@@ -457,10 +493,13 @@ private:
             countOf(value).expression(value.getContext()).getAsOpaquePointer()};
   }
 
-  Kernel &startKernel(Operation *op, ArrayRef<Value> outputs) {
+  Kernel &startKernel(Operation *op, ArrayRef<Value> outputs,
+                      StringRef reason) {
     Kernel &kernel = kernels.emplace_back();
     kernel.outputs.assign(outputs);
     kernel.place = op;
+    kernel.reason = reason;
+    kernel.takesLoops = !isa<AttentionOp>(op);
     kernel.count = countOf(outputs.front());
     for (Value output : outputs) {
       uses.erase(output);
@@ -469,14 +508,15 @@ private:
     return kernel;
   }
 
-  LogicalResult store(Operation *op, ArrayRef<Value> live) {
+  LogicalResult store(Operation *op, ArrayRef<Value> live, StringRef reason) {
     llvm::MapVector<std::pair<const void *, const void *>, SmallVector<Value>>
         byLayout;
     for (Value value : live)
       byLayout[layoutOf(value)].push_back(value);
     for (ArrayRef<Value> outputs : llvm::make_second_range(byLayout)) {
-      Kernel &kernel = startKernel(op, outputs);
-      if (yielded.contains(outputs.front()) && !holdsAssertion(op))
+      Kernel &kernel = startKernel(op, outputs, reason);
+      if (yielded.contains(outputs.front()) && kernel.takesLoops &&
+          !holdsAssertion(op))
         open.push_back(&kernel);
       if (failed(fuse(op, outputs)))
         return failure();
@@ -486,7 +526,7 @@ private:
 
   LogicalResult storeInPlace(Operation *op) {
     SmallVector<Value> results(op->getResults());
-    Kernel &kernel = startKernel(op, results);
+    Kernel &kernel = startKernel(op, results, "it changes an array in place");
     kernel.isInPlace = true;
     kernel.takesLoops = false;
     for (OpOperand &destination : destinationsOf(op)) {

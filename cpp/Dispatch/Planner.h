@@ -17,6 +17,8 @@ struct Group {
   DenseSet<Operation *> perBlock = {};
   /// Whether its last op changes copies of its destinations.
   bool isInPlace = false;
+  /// Why its first output is stored.
+  StringRef reason = "";
 };
 
 /// The groups to run in the place of each op.

@@ -49,6 +49,21 @@ static void describeLinalgRead(Read &read, OpOperand &operand, OpResult result,
   read.position = from == to && !isStepped ? nullptr : map.getAsOpaquePointer();
 }
 
+static void describeAttentionRead(Read &read, OpOperand &operand,
+                                  OpResult result, const Shapes &shapes) {
+  auto op = cast<AttentionOp>(result.getOwner());
+  double scores = SizeProduct(shapes.of(op.getLogSums())).estimate() *
+                  SizeProduct(shapes.of(op.getKey()).end()[-2]).estimate();
+  read.elements =
+      scores / std::max(SizeProduct(shapes.of(result)).estimate(), 1.0);
+  // A mask or a bias is read once for each score, and the others in tiles.
+  if (operand.getOperandNumber() > op.getValueMutable().getOperandNumber())
+    return;
+  read.elements *=
+      SizeProduct(shapes.of(read.value).back()).estimate() / kTileReuse;
+  read.isInReduction = read.isInLoop = read.isInTile = true;
+}
+
 SmallVector<Read> readsOf(OpResult result, Shapes &shapes) {
   Operation *op = result.getOwner();
   auto structured = dyn_cast<linalg::LinalgOp>(op);
@@ -69,6 +84,8 @@ SmallVector<Read> readsOf(OpResult result, Shapes &shapes) {
       for (Operation *around = user; around != op;)
         if (isa<LoopLikeOpInterface>(around = around->getParentOp()))
           read.elements = kGuessedTrips, read.isInReduction = true;
+    } else if (isa<AttentionOp>(op)) {
+      describeAttentionRead(read, *operand, result, shapes);
     } else if (structured) {
       describeLinalgRead(read, *operand, result, shapes);
     } else if (isTensor(result) && !isa<tensor::ExtractSliceOp>(op) &&

@@ -26,18 +26,6 @@ constexpr int64_t kLeastFreePart = 512;
 /// of unknown length and very few.
 constexpr int64_t kLongNorm = 1 << 16, kFewNorms = 8;
 
-static void markTree(linalg::LinalgOp op) {
-  bool hasSum = false;
-  for (unsigned result : llvm::seq(op->getNumResults())) {
-    std::optional<Accumulation> each = Accumulation::of(op, result);
-    if (!each || !(each->isFloatSum() || each->isOrderFree()))
-      return;
-    hasSum |= !each->isOrderFree();
-  }
-  if (hasSum)
-    op->setAttr(kTreeNote, Builder(op).getI64IntegerAttr(kBlockTerms));
-}
-
 /// Whether the results of `op` soon go back to each element of their rows.
 static bool isNorm(linalg::LinalgOp op) {
   SetVector<Value> reached(op->result_begin(), op->result_end());
@@ -67,14 +55,11 @@ struct Split {
 } // namespace
 
 static std::optional<Split> chooseSplit(linalg::LinalgOp op) {
-  Shape loops, parallel;
-  for (auto [loop, count] : llvm::enumerate(op.getStaticLoopRanges())) {
-    loops.push_back(ShapedType::isStatic(count)
-                        ? getAffineConstantExpr(count, op.getContext())
-                        : getAffineSymbolExpr(loop, op.getContext()));
-    if (op.getIteratorTypesArray()[loop] == utils::IteratorType::parallel)
-      parallel.push_back(loops.back());
-  }
+  Shape loops = statedLoops(op), parallel;
+  for (auto [count, iterator] :
+       llvm::zip_equal(loops, op.getIteratorTypesArray()))
+    if (iterator == utils::IteratorType::parallel)
+      parallel.push_back(count);
   int64_t steps = mostSteps(op, loops);
   std::optional<int64_t> results =
       constantOf(product(parallel, op.getContext()));
@@ -147,7 +132,7 @@ static linalg::GenericOp reduceParts(TensorBuilder &b, linalg::LinalgOp op,
                                 op.getDpsInputs(), starts, maps, iterators);
   IRMapping mapping;
   op->getRegion(0).cloneInto(&first.getRegion(), mapping);
-  for (StringRef note : {kTreeNote, kFastProductNote})
+  for (StringRef note : {kTreeNote, kFastProductNote, kGatedNote})
     if (Attribute value = op->getAttr(note))
       first->setAttr(note, value);
   first->setAttr(kPartNote, b.getI64IntegerAttr(partSteps));
@@ -219,8 +204,8 @@ struct SplitReductionsPass final
     getOperation().walk([&](linalg::LinalgOp op) {
       if (!isReduction(op) || !op.hasPureTensorSemantics())
         return;
-      if (*isTree)
-        markTree(op);
+      if (*isTree && followsTree(op))
+        op->setAttr(kTreeNote, Builder(op).getI64IntegerAttr(kBlockTerms));
       if (!isParallel(op) || partStepsOf(op) ||
           !llvm::all_of(op->getResults(), isStorable))
         return;

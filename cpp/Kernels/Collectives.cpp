@@ -62,6 +62,8 @@ public:
       e.replace(op, reduceWorkgroup(reduction));
       return success();
     }
+    if (auto broadcast = dyn_cast<gpu::SubgroupBroadcastOp>(op))
+      return lowerBroadcast(broadcast);
     auto reduction = dyn_cast<gpu::SubgroupReduceOp>(op);
     bool isClustered = reduction && reduction.getClusterSize();
     bool isDirect = reduction && !isClustered &&
@@ -105,6 +107,19 @@ private:
       moved = resize(moved, 64) | resize(move(resize(code >> 32, 32)), 64)
                                       << 32;
     return fromBits(e, moved, value.getType());
+  }
+
+  LogicalResult lowerBroadcast(gpu::SubgroupBroadcastOp op) {
+    if (failed(require(op, target, Cap::GroupNonUniformShuffle)) ||
+        (!op.getLane() &&
+         failed(require(op, target, Cap::GroupNonUniformArithmetic))))
+      return failure();
+    Value lane = op.getLane();
+    e.replace(op, shuffle(op.getSrc(),
+                          {e, lane ? lane
+                                   : instruction(Kind::MINUI,
+                                                 id<gpu::LaneIdOp>().value)}));
+    return success();
   }
 
   Values lowerShuffle(gpu::ShuffleOp op) {
@@ -328,7 +343,7 @@ LogicalResult lowerCollectives(gpu::GPUFuncOp kernel, const Target &target,
   SmallVector<Operation *> ops;
   kernel.walk([&](Operation *op) {
     if (isa<gpu::AllReduceOp, gpu::SubgroupReduceOp, gpu::ShuffleOp,
-            gpu::RotateOp>(op))
+            gpu::RotateOp, gpu::SubgroupBroadcastOp>(op))
       ops.push_back(op);
   });
   Collectives collectives(kernel, target, size);

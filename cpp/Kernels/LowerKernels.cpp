@@ -7,12 +7,12 @@
 #include "Support/Passes.h"
 #include "Target/Layout.h"
 
+#define DEBUG_TYPE "spirv-ext-lower-kernels"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_LOWERKERNELS
 #include "Support/Passes.h.inc"
-
-using Space = Buffer::Space;
 
 static FailureOr<WorkgroupSize> workgroupSizeOf(gpu::GPUFuncOp kernel) {
   DenseI32ArrayAttr known = kernel.getKnownBlockSizeAttr();
@@ -30,55 +30,34 @@ static FailureOr<WorkgroupSize> workgroupSizeOf(gpu::GPUFuncOp kernel) {
   return WorkgroupSize{size[0], size[1], size[2]};
 }
 
-/// The memory that the type of `memref` names. The numbers are those that
-/// upstream gives to the storage classes.
-static Space spaceOf(Value memref) {
-  Attribute space = cast<MemRefType>(memref.getType()).getMemorySpace();
-  if (auto named = dyn_cast_if_present<gpu::AddressSpaceAttr>(space))
-    return named.getValue() == gpu::AddressSpace::Workgroup ? Space::Workgroup
-           : named.getValue() == gpu::AddressSpace::Private ? Space::Private
-                                                            : Space::Storage;
-  if (auto number = dyn_cast_if_present<IntegerAttr>(space))
-    return number.getValue() == 3                             ? Space::Workgroup
-           : number.getValue() == 5 || number.getValue() == 6 ? Space::Private
-                                                              : Space::Storage;
-  using Class = spirv::StorageClass;
-  if (auto storage = dyn_cast_if_present<spirv::StorageClassAttr>(space))
-    return storage.getValue() == Class::Workgroup ? Space::Workgroup
-           : llvm::is_contained({Class::Private, Class::Function},
-                                storage.getValue())
-               ? Space::Private
-               : Space::Storage;
-  return Space::Storage;
-}
-
-/// The host can only bind an array that all threads share.
-static LogicalResult checkArguments(gpu::GPUFuncOp kernel) {
-  for (Value argument :
-       kernel.front().getArguments().take_front(kernel.getNumArguments())) {
-    if (!isa<MemRefType>(argument.getType()) ||
-        spaceOf(argument) == Space::Storage)
-      continue;
-    StringRef space =
-        spaceOf(argument) == Space::Workgroup ? "workgroup" : "private";
-    return emitError(argument.getLoc())
-           << "a kernel's argument cannot be in " << space
-           << " memory; declare it in the kernel's '" << space << "(...)' list";
-  }
-  return success();
+/// That of the value in the source, or else its number.
+static std::string nameOf(BlockArgument argument) {
+  auto named = dyn_cast<NameLoc>(argument.getLoc());
+  return named ? llvm::json::fixUTF8(
+                     named.getName().strref().take_front(256).split('\0').first)
+               : "arg" + std::to_string(argument.getArgNumber());
 }
 
 namespace {
 class KernelLowering {
 public:
-  KernelLowering(gpu::GPUFuncOp kernel, const Target &target, Globals &globals)
-      : kernel(kernel), target(target), globals(globals),
+  KernelLowering(gpu::GPUFuncOp kernel, const Target &target, Globals &globals,
+                 bool hasNames)
+      : kernel(kernel), target(target), globals(globals), hasNames(hasNames),
         isGenerated(kernel->hasAttr(kGeneratedNote)) {
-    for (Type type : kernel.getArgumentTypes())
-      if (auto array = dyn_cast<MemRefType>(type))
-        parameterCount += isGenerated ? 0 : array.getNumDynamicDims();
-      else
-        parameterCount += llvm::divideCeil(bitWidth(type), 32);
+    auto arguments =
+        kernel.front().getArguments().take_front(kernel.getNumArguments());
+    for (BlockArgument scalar :
+         llvm::make_filter_range(arguments, std::not_fn(isMemRef))) {
+      parameters.push_back(nameOf(scalar));
+      for (unsigned word = 1; 32 * word < bitWidth(scalar.getType()); ++word)
+        parameters.push_back(nameOf(scalar) + "_word" + std::to_string(word));
+    }
+    for (BlockArgument array : llvm::make_filter_range(arguments, isMemRef))
+      for (auto [dim, size] :
+           llvm::enumerate(cast<MemRefType>(array.getType()).getShape()))
+        if (!isGenerated && ShapedType::isDynamic(size))
+          parameters.push_back(nameOf(array) + "_size" + std::to_string(dim));
     kernel.walk([&](DataOp data) {
       constants.try_emplace(data.getValue(), constants.size());
     });
@@ -90,8 +69,7 @@ public:
         kernel.walk([](gpu::BarrierOp) { return WalkResult::interrupt(); })
             .wasInterrupted();
     int64_t lanes = widestCluster(kernel);
-    if (failed(size) || failed(checkArguments(kernel)) ||
-        failed(lowerCollectives(kernel, target, *size)) ||
+    if (failed(size) || failed(lowerCollectives(kernel, target, *size)) ||
         failed(lowerMatrices(kernel, target)))
       return failure();
 
@@ -102,7 +80,8 @@ public:
       ViewLowering views(kernel, target);
       if (failed(bindBuffers(views)) || failed(views.run()))
         return failure();
-      views.memory.declare(globals, /*mayAlias=*/!isGenerated,
+      views.memory.declare(globals, /*mayAlias=*/!isGenerated &&
+                                        !kernel->hasAttr(kLaunchedNote),
                            /*isCoherent=*/hasBarrier && !isGenerated);
       notes = describe(views.memory);
     }
@@ -125,13 +104,18 @@ public:
                      builder.getUnitAttr());
     lowered->setAttr(spirv::getEntryPointABIAttrName(),
                      spirv::getEntryPointABIAttr(builder.getContext(), *size));
+    if (hasNames) {
+      bindings.append(parameters);
+      lowered->setAttr(kDebugAttr, listed(ArrayRef(bindings).take_front(
+                                       lowered.getNumArguments())));
+    }
     kernel.erase();
     return success();
   }
 
 private:
   bool hasParameterBuffer() const {
-    return parameterCount > kMaxPushConstantWords;
+    return parameters.size() > kMaxPushConstantWords;
   }
 
   /// What the launch description needs, and the lowered kernel no longer shows.
@@ -146,6 +130,9 @@ private:
       notes.set(kGeneratedNote, b.getUnitAttr());
       return notes;
     }
+    for (StringRef note : {kLaunchedNote, kAssertionsNote, kPrintsNote})
+      if (Attribute value = kernel->getAttr(note))
+        notes.set(note, value);
     SmallVector<int32_t> written;
     auto buffer = memory.buffers().begin() + hasParameterBuffer();
     for (auto [number, type] : llvm::enumerate(kernel.getArgumentTypes()))
@@ -181,6 +168,32 @@ private:
                : joinWords(e, low, words.consume_front(), type);
   }
 
+  ArrayAttr listed(ArrayRef<std::string> names) {
+    return Builder(kernel).getStrArrayAttr(
+        SmallVector<StringRef>(names.begin(), names.end()));
+  }
+
+  /// A member for each word: HLSL cannot pack an array so tightly.
+  Value pushConstants(Emitter &e) {
+    SmallVector<Type> words(parameters.size(), e.getI32Type());
+    auto offsets = llvm::map_to_vector(llvm::seq<uint32_t>(words.size()),
+                                       [](uint32_t i) { return 4 * i; });
+    auto block = spirv::StructType::get(words, offsets);
+    SmallVector<NamedAttribute> names;
+    if (hasNames) {
+      // Members have their names from their type.
+      block = spirv::StructType::getIdentified(
+          e.getContext(), "parameters_" + llvm::join(parameters, "_") + "_" +
+                              std::to_string(words.size()));
+      (void)block.trySetBody(words, offsets);
+      names.push_back({kDebugAttr, listed(parameters)});
+    }
+    auto type =
+        spirv::PointerType::get(block, spirv::StorageClass::PushConstant);
+    return spirv::AddressOfOp::create(
+        e, type, globals.get(type, names, "spirv_ext_parameters"));
+  }
+
   SmallVector<Int> readParameters(Block &body, ViewLowering &views,
                                   Buffer parameterBuffer) {
     Emitter &e = views.emitter();
@@ -188,20 +201,18 @@ private:
     Values words;
     if (hasParameterBuffer()) {
       words = views.memory.load(views.memory.add(parameterBuffer), 0, word,
-                                parameterCount);
+                                parameters.size());
     } else if (target.isOpenCL()) {
-      for (unsigned i = 0; i < parameterCount; ++i)
+      for (unsigned i = 0; i < parameters.size(); ++i)
         words.push_back(body.addArgument(word, e.getLoc()));
-    } else if (parameterCount != 0) {
-      auto type = spirv::PointerType::get(
-          spirv::StructType::get(
-              spirv::ArrayType::get(word, parameterCount, /*stride=*/4), {0}),
-          spirv::StorageClass::PushConstant);
-      Value block = spirv::AddressOfOp::create(
-          e, type, globals.get(type, {}, "spirv_ext_parameters"));
-      for (unsigned i = 0; i < parameterCount; ++i)
+    } else if (parameters.size() != 0) {
+      Value block = pushConstants(e);
+      for (unsigned i = 0; i < parameters.size(); ++i)
         words.push_back(spirv::LoadOp::create(
-            e, pointerInBlock(e, block, emit(e, Int(i)))));
+            e, spirv::AccessChainOp::create(
+                   e, block,
+                   spirv::ConstantOp::create(e, word, e.getI32IntegerAttr(i))
+                       .getResult())));
     }
     return llvm::map_to_vector(words,
                                [&](Value value) { return Int(e, value); });
@@ -215,13 +226,16 @@ private:
         body.getArguments().take_front(kernel.getNumArguments()));
     SmallVector<Value> allocations(
         body.getArguments().drop_front(arguments.size()));
-    auto isArray = [](Value value) { return isa<MemRefType>(value.getType()); };
-    unsigned arrayCount = llvm::count_if(arguments, isArray);
+    for (Value array : llvm::make_filter_range(arguments, isMemRef))
+      bindings.push_back(nameOf(cast<BlockArgument>(array)));
+    unsigned arrayCount = bindings.size();
+    bindings.append(constants.size(), "constant");
+    bindings.append(hasParameterBuffer(), "parameters");
 
     SmallVector<Buffer> storage;
-    while (storage.size() <
-           arrayCount + constants.size() + hasParameterBuffer()) {
+    for (const std::string &name : bindings) {
       storage.push_back({Space::Storage, unsigned(storage.size())});
+      storage.back().name = hasNames ? name : "";
       if (target.isOpenCL())
         storage.back().pointer = body.addArgument(
             spirv::PointerType::get(e.getI32Type(),
@@ -232,10 +246,10 @@ private:
         body, views, hasParameterBuffer() ? storage.back() : Buffer{});
     ArrayRef<Int> unread = words;
     for (Value scalar :
-         llvm::make_filter_range(arguments, std::not_fn(isArray)))
+         llvm::make_filter_range(arguments, std::not_fn(isMemRef)))
       scalar.replaceAllUsesWith(assemble(e, scalar.getType(), unread));
     for (auto [binding, array] :
-         llvm::enumerate(llvm::make_filter_range(arguments, isArray))) {
+         llvm::enumerate(llvm::make_filter_range(arguments, isMemRef))) {
       size_t dynamic = cast<MemRefType>(array.getType()).getNumDynamicDims();
       SmallVector<Int> sizes(dynamic, 0);
       if (!isGenerated)
@@ -252,7 +266,7 @@ private:
     });
     for (auto [number, memref] : llvm::enumerate(allocations)) {
       Buffer buffer{number < workgroupAttributions ||
-                            spaceOf(memref) == Space::Workgroup
+                            spaceOf(memref.getType()) == Space::Workgroup
                         ? Space::Workgroup
                         : Space::Private};
       if (auto allocation = memref.getDefiningOp<memref::AllocOp>())
@@ -268,29 +282,31 @@ private:
   gpu::GPUFuncOp kernel;
   const Target &target;
   Globals &globals;
-  bool isGenerated;
-  unsigned parameterCount = 0;
+  bool hasNames, isGenerated;
+  /// The name of each word, and of each buffer that is bound.
+  SmallVector<std::string> parameters, bindings;
   llvm::MapVector<Attribute, unsigned> constants;
 };
 } // namespace
-
-static LogicalResult lowerKernels(ModuleOp module) {
-  Target target = Target::of(module);
-  gpu::GPUModuleOp kernels = kernelsOf(module);
-  Globals globals(kernels);
-  for (auto kernel : llvm::to_vector(kernels.getOps<gpu::GPUFuncOp>()))
-    if (failed(KernelLowering(kernel, target, globals).run()))
-      return failure();
-  return success();
-}
 
 namespace {
 struct LowerKernelsPass final : impl::LowerKernelsBase<LowerKernelsPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(lowerKernels(getOperation())))
-      signalPassFailure();
+    Target target = Target::of(getOperation());
+    gpu::GPUModuleOp kernels = kernelsOf(getOperation());
+    Globals globals(kernels);
+    for (auto kernel : llvm::to_vector(kernels.getOps<gpu::GPUFuncOp>()))
+      if (failed(KernelLowering(kernel, target, globals, debugInfo).run()))
+        return signalPassFailure();
+    for (auto kernel : kernels.getOps<gpu::GPUFuncOp>()) {
+      int64_t bytes =
+          kernel->getAttrOfType<IntegerAttr>(kSharedBytesNote).getInt();
+      LLVM_DEBUG(llvm::dbgs()
+                 << kernel.getName() << ": " << bytes << " bytes\n");
+      sharedBytes += bytes;
+    }
   }
 };
 } // namespace

@@ -1,7 +1,8 @@
 #include "Dialect/Dialect.h"
 #include "Emit/Blocks.h"
+#include "Host/LowerAffine.h"
+#include "Host/LowerRegions.h"
 #include "Input/Verify.h"
-#include "Kernels/LowerAffine.h"
 #include "Shapes/Traits.h"
 #include "Support/Passes.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -13,51 +14,6 @@ namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_LOWERTOLOOPS
 #include "Support/Passes.h.inc"
-
-/// Picks among the cases `[first, last)` of a switch, the default being the
-/// last. Halving keeps the nesting shallow.
-static SmallVector<Value> lowerCases(scf::IndexSwitchOp op, Value choice,
-                                     unsigned first, unsigned last,
-                                     RewriterBase &rewriter) {
-  if (last - first == 1)
-    return spliceBlock(rewriter, first == op.getNumCases()
-                                     ? op.getDefaultBlock()
-                                     : op.getCaseBlock(first));
-  Location loc = op.getLoc();
-  unsigned middle = (first + last) / 2;
-  Value isLow = arith::CmpIOp::create(
-      rewriter, loc, arith::CmpIPredicate::ult, choice,
-      arith::ConstantIndexOp::create(rewriter, loc, middle));
-  auto branch = scf::IfOp::create(rewriter, loc, op.getResultTypes(), isLow,
-                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
-  OpBuilder::InsertionGuard guard(rewriter);
-  rewriter.setInsertionPointToStart(branch.thenBlock());
-  scf::YieldOp::create(rewriter, loc,
-                       lowerCases(op, choice, first, middle, rewriter));
-  rewriter.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(rewriter, loc,
-                       lowerCases(op, choice, middle, last, rewriter));
-  return branch.getResults();
-}
-
-static void lowerSwitch(scf::IndexSwitchOp op, RewriterBase &rewriter) {
-  ImplicitLocOpBuilder b(op.getLoc(), op);
-  Value choice = arith::ConstantIndexOp::create(b, op.getNumCases());
-  for (auto [number, written] : llvm::enumerate(op.getCases())) {
-    int64_t label = written;
-    if (!llvm::isInt<32>(label) && !llvm::isUInt<32>(label))
-      continue;
-    if (op->getParentOfType<gpu::GPUFuncOp>())
-      label = int32_t(label);
-    Value matches =
-        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, op.getArg(),
-                              arith::ConstantIndexOp::create(b, label));
-    choice = arith::SelectOp::create(
-        b, matches, arith::ConstantIndexOp::create(b, number), choice);
-  }
-  rewriter.replaceOp(op,
-                     lowerCases(op, choice, 0, op.getNumCases() + 1, rewriter));
-}
 
 static void lowerCopy(memref::CopyOp op, RewriterBase &rewriter) {
   Location loc = op.getLoc();
@@ -109,16 +65,8 @@ static void lowerRegionOps(ModuleOp module) {
   IRRewriter rewriter(module.getContext());
   module.walk([&](Operation *op) {
     rewriter.setInsertionPoint(op);
-    if (auto region = dyn_cast<scf::ExecuteRegionOp>(op))
-      return rewriter.replaceOp(
-          op, spliceBlock(rewriter, region.getRegion().front()));
-    if (auto scope = dyn_cast<memref::AllocaScopeOp>(op))
-      return rewriter.replaceOp(
-          op, spliceBlock(rewriter, scope.getBodyRegion().front()));
     if (auto atomic = dyn_cast<memref::GenericAtomicRMWOp>(op))
       return hoistInvariants(atomic);
-    if (auto choice = dyn_cast<scf::IndexSwitchOp>(op))
-      return lowerSwitch(choice, rewriter);
     if (auto copy = dyn_cast<memref::CopyOp>(op))
       return lowerCopy(copy, rewriter);
     // With a mapping these would be spread over threads, which is not ours to
@@ -173,6 +121,7 @@ struct LowerToLoopsPass final : impl::LowerToLoopsBase<LowerToLoopsPass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    lowerBranchOps(module);
     lowerRegionOps(module);
     if (failed(lowerAffine(module)) || failed(lowerMasksAndScans(module)) ||
         failed(verifyAfterUpstream(module)) ||

@@ -4,15 +4,15 @@
 
 namespace mlir::spirv_ext {
 
-using Space = Buffer::Space;
 using spirv::StorageClass;
 
 FlatSymbolRefAttr Globals::get(Type pointer,
                                ArrayRef<NamedAttribute> decorations,
                                StringRef name, bool mayReuse) {
   OpBuilder builder(pointer.getContext());
-  FlatSymbolRefAttr &symbol =
-      reusable[{pointer, builder.getDictionaryAttr(decorations)}];
+  FlatSymbolRefAttr &symbol = reusable[{
+      pointer, builder.getArrayAttr({builder.getDictionaryAttr(decorations),
+                                     builder.getStringAttr(name)})}];
   if (symbol && mayReuse)
     return symbol;
   Operation *module = symbols.getOp();
@@ -78,18 +78,14 @@ void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
         address.getPointer().setType(
             withOwnBlock(address.getType(), decorations));
       if (isStorage || !variable)
-        variable =
-            globals.get(address.getType(), decorations,
-                        isStorage ? "spirv_ext_buffer" : "spirv_ext_shared",
-                        /*mayReuse=*/isStorage);
+        variable = globals.get(address.getType(), decorations,
+                               !buffer.name.empty() ? buffer.name.c_str()
+                               : isStorage          ? "spirv_ext_buffer"
+                                                    : "spirv_ext_shared",
+                               /*mayReuse=*/isStorage);
       address.setVariableAttr(variable);
     }
   }
-}
-
-Value pointerInBlock(Emitter &e, Value block, Value position) {
-  Value member = spirv::ConstantOp::getZero(e.getI32Type(), e.getLoc(), e);
-  return spirv::AccessChainOp::create(e, block, ValueRange{member, position});
 }
 
 Value Memory::pointerTo(Buffer &buffer, Type unit, Int index) {
@@ -117,7 +113,8 @@ Value Memory::pointerTo(Buffer &buffer, Type unit, Int index) {
   }
   if (buffer.space == Space::Workgroup) {
     auto type = spirv::PointerType::get(
-        spirv::ArrayType::get(unit, buffer.words), StorageClass::Workgroup);
+        spirv::ArrayType::get(unit, buffer.words >> buffer.isLong),
+        StorageClass::Workgroup);
     buffer.addresses.push_back(spirv::AddressOfOp::create(e, type, "pending"));
     return spirv::AccessChainOp::create(e, buffer.addresses.back(), position);
   }
@@ -128,7 +125,9 @@ Value Memory::pointerTo(Buffer &buffer, Type unit, Int index) {
       spirv::StructType::get(spirv::RuntimeArrayType::get(unit, stride), {0}),
       StorageClass::StorageBuffer);
   buffer.addresses.push_back(spirv::AddressOfOp::create(e, type, "pending"));
-  return pointerInBlock(e, buffer.addresses.back(), position);
+  Value member = spirv::ConstantOp::getZero(e.getI32Type(), e.getLoc(), e);
+  return spirv::AccessChainOp::create(e, buffer.addresses.back(),
+                                      ValueRange{member, position});
 }
 
 Value Memory::pointerToMatrix(Buffer &buffer, Int index, Type element) {
@@ -158,10 +157,22 @@ unsigned Memory::pieceBits(const Buffer &buffer, Int index, unsigned offset,
   return std::min(elements * elementBits, widest);
 }
 
+static SmallVector<Int> wordsOf(Emitter &e, Value value) {
+  if (bitWidth(value.getType()) <= 32)
+    return {bitsOf(e, value)};
+  Value pair =
+      spirv::BitcastOp::create(e, VectorType::get(2, e.getI32Type()), value);
+  return {{e, spirv::CompositeExtractOp::create(e, pair, int32_t(0))},
+          {e, spirv::CompositeExtractOp::create(e, pair, int32_t(1))}};
+}
+
 /// `index` counts groups of `count` words.
 SmallVector<Int> Memory::loadWords(Buffer &buffer, Int index, unsigned count) {
   buffer.isRead = true;
   SmallVector<Int> words;
+  if (buffer.isLong)
+    return wordsOf(
+        e, spirv::LoadOp::create(e, pointerTo(buffer, e.getI64Type(), index)));
   if (movesAtOnce(buffer, count)) {
     Value vector = spirv::LoadOp::create(
         e, pointerTo(buffer, VectorType::get(count, e.getI32Type()), index));
@@ -186,16 +197,12 @@ Value joinWords(Emitter &e, Int low, Int high, Type type) {
   return spirv::BitcastOp::create(e, type, toVector(e, {low, high}));
 }
 
-static SmallVector<Int> wordsOf(Emitter &e, Value value) {
-  if (bitWidth(value.getType()) <= 32)
-    return {bitsOf(e, value)};
-  Value pair =
-      spirv::BitcastOp::create(e, VectorType::get(2, e.getI32Type()), value);
-  return {{e, spirv::CompositeExtractOp::create(e, pair, int32_t(0))},
-          {e, spirv::CompositeExtractOp::create(e, pair, int32_t(1))}};
-}
-
 void Memory::storeWords(Buffer &buffer, Int index, ArrayRef<Int> words) {
+  if (buffer.isLong) {
+    spirv::StoreOp::create(e, pointerTo(buffer, e.getI64Type(), index),
+                           joinWords(e, words[0], words[1], e.getI64Type()));
+    return;
+  }
   if (movesAtOnce(buffer, words.size())) {
     Value vector = toVector(e, words);
     spirv::StoreOp::create(e, pointerTo(buffer, vector.getType(), index),
@@ -353,6 +360,25 @@ void Memory::storeAtByte(Buffer &buffer, Int byte, ValueRange values) {
   store(buffer, byte, bytes);
 }
 
+Value Memory::updateLong(Buffer &buffer, Int index, Type element,
+                         function_ref<Value(Value)> change) {
+  buffer.isWritten = buffer.isRead = true;
+  // A wrong first guess costs one more trip, and no load can be torn.
+  Int seen = repeat(
+      e, {{e, emit(e, Int(0), e.getI64Type())}, 1},
+      [](ArrayRef<Int> state) { return state[1] != 0; },
+      [&](ArrayRef<Int> state) -> SmallVector<Int> {
+        auto relaxed = spirv::MemorySemantics::None;
+        Int changed = bitsOf(e, change(fromBits(e, state[0], element)));
+        Int found(e, spirv::AtomicCompareExchangeOp::create(
+                         e, pointerTo(buffer, e.getI64Type(), index),
+                         scopeOf(buffer), relaxed, relaxed, changed.value,
+                         state[0].value));
+        return {found, select(found == state[0], 0, 1)};
+      })[0];
+  return fromBits(e, seen, element);
+}
+
 Value Memory::update(Buffer &buffer, Int index, Type element,
                      function_ref<Value(Value)> change) {
   if (buffer.space == Space::Private) {
@@ -361,6 +387,8 @@ Value Memory::update(Buffer &buffer, Int index, Type element,
     return old;
   }
   unsigned width = storageBits(element);
+  if (width == 64)
+    return updateLong(buffer, index, element, change);
   Int word = index / (32 / width), shift = index % (32 / width) * width;
   Int others = ~(Int(llvm::maskTrailingOnes<uint32_t>(width)) << shift);
   buffer.isWritten = true;

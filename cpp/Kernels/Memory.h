@@ -5,6 +5,7 @@
 #define SPIRV_EXT_KERNELS_MEMORY_H
 
 #include "Kernels/Addresses.h"
+#include "Target/Spaces.h"
 #include "Target/Target.h"
 
 #include <deque>
@@ -28,12 +29,7 @@ private:
 /// The i64 or f64 with these words; it needs no 64-bit integer arithmetic.
 Value joinWords(Emitter &emitter, Int low, Int high, Type type);
 
-/// A pointer into the array that is the only member of `block`.
-Value pointerInBlock(Emitter &emitter, Value block, Value position);
-
 struct Buffer {
-  enum class Space { Storage, Workgroup, Private };
-
   Space space;
   /// Of a storage buffer.
   unsigned binding = 0;
@@ -44,7 +40,11 @@ struct Buffer {
   bool isWritten = false;
   /// Workgroup memory that is an array of four words, and stored only in those.
   bool isWide = false;
+  /// Workgroup memory that is an array of i64, for its atomics.
+  bool isLong = false;
   bool isRead = false;
+  /// That of its argument, for debuggers.
+  std::string name = "";
   /// They learn their variable once the buffer's decorations are known.
   SmallVector<spirv::AddressOfOp> addresses = {};
 };
@@ -63,7 +63,7 @@ public:
   /// The same for elements of several bytes that start at any byte.
   Values loadAtByte(Buffer &buffer, Int byte, Type element, unsigned count);
   void storeAtByte(Buffer &buffer, Int byte, ValueRange values);
-  /// Atomically replaces an element of at most 32 bits by `change` of it, and
+  /// Atomically replaces an element by `change` of it, and
   /// returns what it was.
   Value update(Buffer &buffer, Int index, Type element,
                function_ref<Value(Value)> change);
@@ -80,6 +80,8 @@ public:
   Addresses addresses;
 
 private:
+  Value updateLong(Buffer &buffer, Int index, Type element,
+                   function_ref<Value(Value)> change);
   Value pointerTo(Buffer &buffer, Type unit, Int index);
   unsigned pieceBits(const Buffer &buffer, Int index, unsigned offset,
                      unsigned elementBits, unsigned count);

@@ -95,7 +95,7 @@ private:
         return failure();
     } else if (op->hasTrait<OpTrait::Scalarizable>() ||
                isa<vector::FMAOp, gpu::RotateOp, gpu::ShuffleOp,
-                   gpu::SubgroupReduceOp>(op)) {
+                   gpu::SubgroupBroadcastOp, gpu::SubgroupReduceOp>(op)) {
       unrollElementwise(op);
     } else if (succeeded(unrollMemoryAccess(e, lanes, op))) {
       // Only the op itself is left to retire.

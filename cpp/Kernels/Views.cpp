@@ -2,6 +2,7 @@
 
 #include "Dialect/Program.h"
 #include "Emit/Blocks.h"
+#include "Kernels/Threads.h"
 #include "Target/Layout.h"
 
 namespace mlir::spirv_ext {
@@ -61,6 +62,23 @@ static bool admitsLayout(MemRefType type, const View &view) {
                        [&](auto pair) { return std::apply(admits, pair); }));
 }
 
+/// Whether two indices may lead to one element.
+static bool repeatsElements(MemRefType type) {
+  SmallVector<int64_t> strides;
+  int64_t offset, reach = 0;
+  if (failed(type.getStridesAndOffset(strides, offset)))
+    return true;
+  SmallVector<std::pair<int64_t, int64_t>> dims;
+  for (auto [stride, size] : llvm::zip_equal(strides, type.getShape()))
+    if (ShapedType::isStatic(stride) && size != 1)
+      dims.push_back({std::abs(stride), std::max<int64_t>(size, 1)});
+  llvm::sort(dims);
+  return llvm::any_of(dims, [&](auto dim) {
+    return dim.first <=
+           std::exchange(reach, reach + dim.first * (dim.second - 1));
+  });
+}
+
 /// `root`, and every memref that may be a view of it.
 static SetVector<Value> viewsOf(Value root) {
   SetVector<Value> reached;
@@ -85,7 +103,8 @@ static SetVector<Value> viewsOf(Value root) {
 }
 
 ViewLowering::ViewLowering(gpu::GPUFuncOp kernel, const Target &target)
-    : Splitter(kernel), memory(e, target, kernel->hasAttr(kGeneratedNote)) {
+    : Splitter(kernel), memory(e, target, kernel->hasAttr(kGeneratedNote)),
+      target(target) {
   kernel.walk([&](memref::ViewOp op) { shifted.insert_range(viewsOf(op)); });
 }
 
@@ -95,7 +114,7 @@ LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
   if (elementBits(type) == 0)
     return emitError(memref.getLoc())
            << "memory cannot hold " << type.getElementType();
-  if (buffer.space != Buffer::Space::Storage) {
+  if (buffer.space != Space::Storage) {
     if (!type.hasStaticShape() || !type.getLayout().isIdentity())
       return emitError(memref.getLoc(), "workgroup and private memory need a "
                                         "static shape and the default layout");
@@ -110,14 +129,27 @@ LogicalResult ViewLowering::addBuffer(Value memref, Buffer buffer,
   size_t number = memory.buffers().size();
   View view = views[memref] =
       View::contiguous(number, sizesOf(type, dynamicSizes));
-  if (!admitsLayout(type, view))
+  SetVector<Value> reached = viewsOf(memref);
+  auto isUsedBy = [&](function_ref<bool(Operation *)> test) {
+    return llvm::any_of(reached, [&](Value each) {
+      return llvm::any_of(each.getUsers(), test);
+    });
+  };
+  // Code that goes by indices alone cannot tell what the strides are.
+  if (!admitsLayout(type, view) &&
+      (repeatsElements(type) ||
+       isUsedBy(llvm::IsaPred<memref::ReinterpretCastOp,
+                              memref::ExtractStridedMetadataOp, PointerOp>)))
     return emitError(memref.getLoc())
            << "arrays are contiguous and row-major, which " << type
-           << " contradicts; take a view inside the kernel";
-  SetVector<Value> reached = viewsOf(memref);
+           << " contradicts, and this kernel depends on its strides; take a "
+              "view inside the kernel";
+  buffer.isLong =
+      buffer.space == Space::Workgroup && storageBits(scalarOf(type)) == 64 &&
+      isUsedBy(llvm::IsaPred<memref::AtomicRMWOp, memref::GenericAtomicRMWOp>);
   SmallVector<Value> &carried = holders[memref];
   if (Operation *op = memref.getDefiningOp();
-      op && buffer.space != Buffer::Space::Storage)
+      op && buffer.space != Space::Storage)
     for (Value value : reached)
       if (isa<BlockArgument>(value) &&
           value.getParentRegion()->isAncestor(op->getParentRegion()))
@@ -223,6 +255,10 @@ std::optional<View> ViewLowering::derive(Operation *op) {
             source.buffer,
             sizesOf(op.getType(), toInts(getAsOpFoldResult(op.getSizes()))),
             source.base + source.offset + toInt(op.getByteShift()));
+      })
+      .Case([&](vector::TypeCastOp op) {
+        return View::contiguous(source.buffer, sizesOf(op.getType(), {}),
+                                source.base);
       })
       .Case([&](memref::TransposeOp op) {
         view.sizes =
@@ -348,8 +384,15 @@ static StringRef atomicInstruction(arith::AtomicRMWKind kind) {
 LogicalResult ViewLowering::atomic(Operation *op, Value memref,
                                    ValueRange indices) {
   Type type = op->getResult(0).getType();
-  if (bitWidth(type) > 32)
-    return op->emitOpError("is supported on types of at most 32 bits");
+  if (bitWidth(type) > 32) {
+    if (failed(require(op, target, spirv::Capability::Int64Atomics)))
+      return failure();
+    for (size_t number : origins.lookup(memref))
+      if (Buffer &buffer = memory.buffers()[number];
+          buffer.space == Space::Workgroup && !buffer.isLong)
+        return op->emitOpError("needs workgroup memory that was allocated with "
+                               "elements of 64 bits");
+  }
   if (Int base = views.at(memref).base;
       !base.value && base.literal * 8 % storageBits(type) != 0)
     return op->emitOpError("needs a view that is aligned to its elements");
@@ -366,7 +409,7 @@ LogicalResult ViewLowering::atomic(Operation *op, Value memref,
       simple && type.isInteger(32) ? atomicInstruction(simple.getKind()) : "";
   op->replaceAllUsesWith(
       locate(op, memref, indices, [&](Buffer &buffer, Int index) -> Values {
-        if (instruction.empty() || buffer.space == Buffer::Space::Private)
+        if (instruction.empty() || buffer.space == Space::Private)
           return {memory.update(buffer, index, type, change)};
         return {
             memory.updateWord(buffer, index, instruction, simple.getValue())};
@@ -378,7 +421,7 @@ LogicalResult ViewLowering::pointTo(PointerOp op) {
   Value memref = op.getMemref();
   Int number = views.at(memref).buffer;
   if (number.value || !origins.contains(memref) ||
-      memory.buffers()[number.literal].space == Buffer::Space::Private)
+      memory.buffers()[number.literal].space == Space::Private)
     return emitError(op.getLoc(), "a matrix must lie in one known argument, or "
                                   "in workgroup memory");
   Type element = scalarOf(memref.getType());

@@ -53,6 +53,7 @@ private:
                 function_ref<Values(Buffer &, Int)> useBytes = nullptr);
   Values inBuffer(Value memref, function_ref<Values(Buffer &)> use);
 
+  const Target &target;
   DenseMap<Value, View> views;
   /// The buffers that each memref may be a view of, in ascending order.
   DenseMap<Value, SmallVector<size_t>> origins;

@@ -5,6 +5,8 @@
 #include "Emit/Emitter.h"
 #include "Support/Passes.h"
 
+#define DEBUG_TYPE "spirv-ext-factor-scales"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_FACTORSCALES
@@ -47,7 +49,9 @@ static SmallVector<Product> matchRun(Product last) {
   return run;
 }
 
-static void factorScales(gpu::GPUModuleOp module) {
+/// Returns the count of runs.
+static int factorScales(gpu::GPUModuleOp module) {
+  int count = 0;
   SmallVector<math::FmaOp> sums;
   module.walk([&](math::FmaOp sum) { sums.push_back(sum); });
   DenseSet<Operation *> rewritten;
@@ -57,6 +61,9 @@ static void factorScales(gpu::GPUModuleOp module) {
     SmallVector<Product> run = last ? matchRun(*last) : SmallVector<Product>();
     if (run.size() < 4)
       continue;
+    LLVM_DEBUG(llvm::dbgs()
+               << run.size() << " terms at " << sum.getLoc() << "\n");
+    ++count;
     // No promise about a term's value holds for the regrouped values.
     Value partial;
     ImplicitLocOpBuilder b(sum.getLoc(), sum);
@@ -77,13 +84,14 @@ static void factorScales(gpu::GPUModuleOp module) {
                                                run.back().sum.getC(), kNeeded)
                                .getResult());
   }
+  return count;
 }
 
 namespace {
 struct FactorScalesPass final : impl::FactorScalesBase<FactorScalesPass> {
   using Base::Base;
 
-  void runOnOperation() override { factorScales(getOperation()); }
+  void runOnOperation() override { scaleCount += factorScales(getOperation()); }
 };
 } // namespace
 

@@ -3,6 +3,8 @@
 #include "Support/Passes.h"
 #include "mlir/IR/Iterators.h"
 
+#define DEBUG_TYPE "spirv-ext-fold-casts"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_FOLDCASTS
@@ -57,8 +59,11 @@ struct FoldCastsPass final : impl::FoldCastsBase<FoldCastsPass> {
         op = foldOnce(op);
     getOperation()->walk<WalkOrder::PostOrder, ReverseIterator>(
         [&](Operation *op) {
-          if (bypassed.contains(op) && op->use_empty())
-            op->erase();
+          if (!bypassed.contains(op) || !op->use_empty())
+            return;
+          LLVM_DEBUG(llvm::dbgs() << "folded " << *op << "\n");
+          ++foldCount;
+          op->erase();
         });
     bypassed.clear();
   }

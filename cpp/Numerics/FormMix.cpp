@@ -3,6 +3,8 @@
 #include "Support/Passes.h"
 #include "Target/Target.h"
 
+#define DEBUG_TYPE "spirv-ext-form-mix"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_FORMMIX
@@ -166,6 +168,8 @@ struct FormMixPass final : impl::FormMixBase<FormMixPass> {
     mix->setAttr(kFlagsAttr,
                  arith::FastMathFlagsAttr::get(&getContext(), flags));
     sum->replaceAllUsesWith(mix);
+    LLVM_DEBUG(llvm::dbgs() << *mix << "\n");
+    ++blendCount;
     return true;
   }
 };

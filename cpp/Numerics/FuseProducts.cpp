@@ -7,12 +7,14 @@
 #include "Support/Passes.h"
 #include "Target/Target.h"
 
+#define DEBUG_TYPE "spirv-ext-fuse-products"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_FUSEPRODUCTS
 #include "Support/Passes.h.inc"
 
-static void fuse(Operation *sum) {
+static bool fuse(Operation *sum) {
   for (unsigned side : {1, 0}) {
     auto product = sum->getOperand(side).getDefiningOp<arith::MulFOp>();
     if (!product || !product->hasOneUse() ||
@@ -29,9 +31,12 @@ static void fuse(Operation *sum) {
     }
     sum->replaceAllUsesWith(
         math::FmaOp::create(b, factor, product.getRhs(), addend, flags));
+    LLVM_DEBUG(llvm::dbgs() << "fused into " << *sum << "\n");
     sum->erase();
-    return product.erase();
+    product.erase();
+    return true;
   }
+  return false;
 }
 
 namespace {
@@ -41,10 +46,10 @@ struct FuseProductsPass final : impl::FuseProductsBase<FuseProductsPass> {
   void runOnOperation() override {
     if (Target::of(getOperation()).isOpenCL())
       return;
-    getOperation().walk([](Operation *op) {
+    getOperation().walk([&](Operation *op) {
       if (isa<arith::AddFOp, arith::SubFOp>(op) &&
           isa<Float32Type, Float64Type>(op->getResult(0).getType()))
-        fuse(op);
+        fusionCount += fuse(op);
     });
   }
 };

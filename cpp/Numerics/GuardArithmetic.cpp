@@ -6,6 +6,8 @@
 #include "Numerics/EmulateFloats.h"
 #include "Support/Passes.h"
 
+#define DEBUG_TYPE "spirv-ext-guard-arithmetic"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_GUARDARITHMETIC
@@ -55,6 +57,8 @@ public:
     Emitter e(kernel);
     for (Block *block : blocks)
       guardBlock(e, *block);
+    LLVM_DEBUG(llvm::dbgs()
+               << kernel.getName() << ": " << testCount << " tests\n");
     return testCount;
   }
 

@@ -6,6 +6,8 @@
 #include "Numerics/Subnormals.h"
 #include "Support/Passes.h"
 
+#define DEBUG_TYPE "spirv-ext-outline-expansions"
+
 namespace mlir::spirv_ext {
 
 #define GEN_PASS_DEF_OUTLINEEXPANSIONS
@@ -76,6 +78,8 @@ static void outlineExpansions(gpu::GPUModuleOp kernels,
         ("spirv_ext_" + model->getName().stripDialect()).str(),
         cast<FunctionType>(std::get<Type>(kind)));
     function.setPrivate();
+    LLVM_DEBUG(llvm::dbgs()
+               << ops.size() << " of " << model->getName() << "\n");
     symbols.insert(function, (*firstKernel)->getIterator());
     builder.setInsertionPointToStart(function.addEntryBlock());
     Operation *copy = builder.clone(*model);
@@ -100,6 +104,7 @@ struct OutlineExpansionsPass final
     if (failed(mode))
       return signalPassFailure();
     outlineExpansions(getOperation(), {*mode, Target::of(getOperation())});
+    functionCount += llvm::range_size(getOperation().getOps<func::FuncOp>());
   }
 };
 } // namespace

@@ -2,6 +2,8 @@
 
 #include "Pipeline/Pipeline.h"
 
+#include "Input/Import/EntryPoints.h"
+#include "Support/Explain.h"
 #include "Target/Target.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -23,10 +25,19 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
       passes.addNestedPass<gpu::GPUModuleOp>(std::move(pass));
     };
     passes.addPass(createGatherKernels());
+    auto leaveBuffersToKernels = [&] {
+      passes.addPass(createOutlineLaunches({sums}));
+      passes.addPass(createRaiseBuffers());
+    };
+    leaveBuffersToKernels();
     passes.addPass(createLowerTosa());
     passes.addPass(createNormalizeInput({accumulate, sums}));
+    passes.addPass(createFormAttention({matmul}));
     passes.addPass(
         createSetPrecision({fastmath, matmul, accumulate, demoteF64}));
+    // Only now, so that the options have reached the ops in those loops.
+    passes.addPass(createBufferizeLoops());
+    leaveBuffersToKernels();
     passes.addPass(createCheckTypes({emulateUnsupportedFloatTypes}));
     // Here to save the next stages work, and again below because fusing linalg
     // ops and unrolling vectors bring more casts together.
@@ -34,17 +45,19 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     passes.addPass(createFoldCasts(folding));
     passes.addPass(createLowerToLoops());
 
+    passes.addPass(createPackFactors());
     passes.addPass(createSplitReductions({sums}));
     passes.addPass(createFormDispatches());
     passes.addPass(createPlanBuffers());
     passes.addPass(createGenerateKernels({denormals}));
+    passes.addPass(createLowerReports());
 
     onKernels(createUnrollVectors());
     onKernels(createFoldCasts(folding));
     onKernels(createFormMix({assumeUnitInterval, /*target=*/""}));
     onKernels(createFuseProducts());
     onKernels(createFactorScales());
-    passes.addPass(createLowerKernels());
+    passes.addPass(createLowerKernels({debugInfo}));
     onKernels(createSplitComplex());
     passes.addPass(createWriteDescription({externalWeights, denormals}));
 
@@ -68,11 +81,74 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     registerDialect(registry);
   }
 
-  void runOnOperation() override {
+  /// Keeps the diagnostics of `run` in `said`.
+  static LogicalResult runQuietly(MLIRContext *context,
+                                  std::vector<Diagnostic> &said,
+                                  function_ref<LogicalResult()> run) {
+    ScopedDiagnosticHandler keep(context, [&](Diagnostic &diagnostic) {
+      said.push_back(std::move(diagnostic));
+    });
+    return run();
+  }
+
+  /// Makes private each host function that fails by itself, with a warning.
+  bool dropFailingFunctions(ModuleOp module) {
+    bool hasDropped = false;
+    for (func::FuncOp function : optionalFunctions(module)) {
+      IRMapping copies;
+      OwningOpRef<Operation *> trial = module->clone(copies);
+      hideOtherEntryPoints(
+          cast<func::FuncOp>(copies.lookup(function.getOperation())));
+      PassManager passes(&getContext());
+      static_cast<OpPassManager &>(passes) = stages();
+      passes.enableVerifier(false);
+      std::vector<Diagnostic> said;
+      if (succeeded(runQuietly(&getContext(), said,
+                               [&] { return passes.run(*trial); })))
+        continue;
+      InFlightDiagnostic warning = emitWarning(function.getLoc())
+                                   << "the host function '"
+                                   << function.getName()
+                                   << "' is left out of the program";
+      for (Diagnostic &cause : said)
+        if (cause.getSeverity() == DiagnosticSeverity::Error)
+          warning.attachNote(cause.getLocation()) << cause.str();
+      function.setPrivate();
+      hasDropped = true;
+    }
+    return hasDropped;
+  }
+
+  LogicalResult run(ModuleOp module) {
     OpPassManager passes = stages();
+    if (optionalFunctions(module).empty())
+      return runPipeline(passes, module);
+    OwningOpRef<ModuleOp> original = module.clone();
+    std::vector<Diagnostic> said, saidAgain;
+    LogicalResult outcome = runQuietly(
+        &getContext(), said, [&] { return runPipeline(passes, module); });
+    if (failed(outcome) && succeeded(runQuietly(&getContext(), saidAgain, [&] {
+          if (!dropFailingFunctions(*original))
+            return failure();
+          module.getBodyRegion().takeBody(original->getBodyRegion());
+          module->setAttrs((*original)->getAttrDictionary());
+          return runPipeline(passes, module);
+        })))
+      said = std::move(saidAgain), outcome = success();
+    for (Diagnostic &diagnostic : said)
+      getContext().getDiagEngine().emit(std::move(diagnostic));
+    return outcome;
+  }
+
+  void runOnOperation() override {
+    bool startsExplaining = explain && !isExplaining(&getContext());
+    if (startsExplaining)
+      startExplaining(getContext());
     if (failed(Target::applyOption(target, getOperation())) ||
-        failed(runPipeline(passes, getOperation())))
+        failed(run(getOperation())))
       signalPassFailure();
+    if (startsExplaining)
+      getContext().setRemarkEngine(nullptr);
   }
 
   auto listOptions() {

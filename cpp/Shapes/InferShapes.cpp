@@ -13,7 +13,7 @@ constexpr int kMaxHostNesting = 64;
 static bool touchesTensors(Operation *op) {
   return !isa<tensor::ExtractOp, tensor::DimOp>(op) &&
          (llvm::any_of(op->getOperands(), isTensor) ||
-          llvm::any_of(op->getResults(), isTensor));
+          llvm::any_of(op->getResults(), isTensor) || isa<RunOp>(op));
 }
 
 static LogicalResult checkKind(Operation *op) {
@@ -22,7 +22,7 @@ static LogicalResult checkKind(Operation *op) {
                  uint64_t(dim.getSource().getType().getRank()))
     return op->emitOpError("needs one of its tensor's dimensions");
   if (op->hasTrait<OpTrait::IsTerminator>() || op->getNumRegions() != 0 ||
-      isa<cf::AssertOp>(op) || op->getParentOfType<UpdateOp>())
+      isa<cf::AssertOp, RunOp>(op) || op->getParentOfType<UpdateOp>())
     return success();
   // Kernels repeat ops and drop them, so they must be pure.
   if (!isMemoryEffectFree(op) ||
@@ -102,6 +102,11 @@ private:
   }
   AffineExpr isPositive(AffineExpr size) {
     return graph.less(graph.constant(0), size);
+  }
+
+  void keepShapes(ValueRange results, ValueRange dests) {
+    for (auto [result, dest] : llvm::zip_equal(results, dests))
+      shapes.shapes[result] = shapes.of(dest);
   }
 
   LogicalResult inferElementwise(Operation *op) {
@@ -442,16 +447,19 @@ private:
         return failure();
       FailureOr<AffineExpr> offset =
           isFromData ? graph.constant(0) : shapes.require(op, index);
+      if (failed(offset))
+        return failure();
       // A stride of 0 repeats an element.
       AffineExpr leastStep = graph.constant(isa<tensor::InsertSliceOp>(*op));
-      if (failed(offset) ||
-          failed(atMost(op, graph.constant(0), *offset,
+      AffineExpr end =
+          plus(graph.add(*offset, graph.multiply(plus(size, -1), step)), 1);
+      // Tiling for a count of threads leaves empty slices past the end.
+      if (graph.less(bound, end) != 0)
+        end = graph.multiply(end, isPositive(size));
+      if (failed(atMost(op, graph.constant(0), *offset,
                         "has a negative offset")) ||
           failed(atMost(op, leastStep, step, "needs a positive stride")) ||
-          failed(atMost(
-              op,
-              plus(graph.add(*offset, graph.multiply(plus(size, -1), step)), 1),
-              bound, "reaches past the end of its tensor")))
+          failed(atMost(op, end, bound, "reaches past the end of its tensor")))
         return failure();
     }
     return keptSizes(*sizes, op.getDroppedDims());
@@ -498,10 +506,25 @@ private:
         .Case([&](tensor::InsertOp op) {
           return define(shapes.of(op.getDest()));
         })
+        // Assertions ahead of it have related the sizes of its operands.
+        .Case([&](AttentionOp op) {
+          Shape shape = shapes.of(op.getQuery());
+          shape.back() = shapes.of(op.getValue()).back();
+          return failure(
+              failed(define(shape)) ||
+              failed(shapes.define(op.getLogSums(),
+                                   Shape(ArrayRef(shape).drop_back()))));
+        })
+        .Case([&](RunOp op) -> LogicalResult {
+          keepShapes(op.getResults(), op.getDests());
+          SmallVector<OpFoldResult> indices = getAsOpFoldResult(op.getGrid());
+          for (Value input : op.getInputs())
+            if (input.getType().isIndex())
+              indices.push_back(input);
+          return shapes.require(op, indices);
+        })
         .Case([&](UpdateOp op) -> LogicalResult {
-          for (auto [result, dest] :
-               llvm::zip_equal(op.getResults(), op.getDests()))
-            shapes.shapes[result] = shapes.of(dest);
+          keepShapes(op.getResults(), op.getDests());
           FailureOr<AffineExpr> lanes = shapes.require(op, op.getLanes());
           return failure(failed(lanes) ||
                          failed(atMost(op, *lanes, graph.constant(kMaxElements),

@@ -36,6 +36,10 @@ defvar demoteF64 = Option<"demoteF64", "demote-f64", "bool", /*default=*/"false"
     "On a target without Float64, compute a function's inner f64 values in f32">;
 defvar externalWeights = Option<"externalWeights", "external-weights", "bool",
     /*default=*/"false", "Keep the blobs of dense_resource constants out of the binary">;
+defvar debugInfo = Option<"debugInfo", "debug-info", "bool", /*default=*/"false",
+    "Put source lines and the names of arguments into the binary">;
+defvar explain = Option<"explain", "explain", "bool", /*default=*/"false",
+    "Say what each dispatch fused, its schedule, why a value was stored, and why a product did or did not get matrix units">;
 
 defvar emittedDialects = [
   "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
@@ -72,13 +76,13 @@ def ConvertToSpirv : Pass<"spirv-ext-convert-to-spirv"> {
   }];
   let options = [
     ListOption<"dialects", "dialects", "std::string",
-        "The dialects to convert, of arith, cf, func, gpu, index, math, memref, scf, spirv_ext, tensor, ub and vector. Empty means all">,
+        "The dialects to convert, of arith, cf, complex, func, gpu, index, math, memref, scf, spirv_ext, tensor, ub and vector. Empty means all">,
     emulateUnsupportedFloatTypes,
     Option<"emulateLT32BitScalarTypes", "emulate-lt-32-bit-scalar-types", "bool",
         /*default=*/"true", "Hold in 32 bits the narrow types that the target lacks">,
     target
   ];
-  let dependentDialects = emittedDialects;
+  let dependentDialects = emittedDialects # ["::mlir::complex::ComplexDialect"];
 }
 
 def EmulateFloats : Pass<"spirv-ext-emulate-floats"> {
@@ -132,6 +136,7 @@ def FoldCasts : Pass<"spirv-ext-fold-casts"> {
     ```
   }];
   let options = [mergeTruncations, overflow];
+  let statistics = [Statistic<"foldCount", "folded", "Casts that were folded">];
 }
 
 def FormMix : Pass<"spirv-ext-form-mix"> {
@@ -148,6 +153,7 @@ def FormMix : Pass<"spirv-ext-form-mix"> {
     `CL.mix` also needs `a` in [0, 1]: a constant, a clamp, or the option.
   }];
   let options = [assumeUnitInterval, target];
+  let statistics = [Statistic<"blendCount", "blends", "Blends that became one op">];
   let dependentDialects = ["::mlir::spirv_ext::SpirvExtDialect"];
 }
 
@@ -159,7 +165,7 @@ def Pipeline : Pass<"spirv-ext-pipeline", "::mlir::ModuleOp"> {
   }];
   let options = [target, overflow, denormals, emulateUnsupportedFloatTypes,
                  mergeTruncations, assumeUnitInterval, fastmath, matmul, accumulate,
-                 sums, demoteF64, externalWeights];
+                 sums, demoteF64, externalWeights, debugInfo, explain];
 }
 
 def UpdateVce : Pass<"spirv-ext-update-vce"> {
@@ -174,15 +180,17 @@ def UpdateVce : Pass<"spirv-ext-update-vce"> {
 
 // The stages of spirv-ext-pipeline that make sense only inside it, in its order.
 
+defvar stageDialects = emittedDialects # [
+  "::mlir::affine::AffineDialect", "::mlir::cf::ControlFlowDialect",
+  "::mlir::complex::ComplexDialect", "::mlir::func::FuncDialect", "::mlir::gpu::GPUDialect",
+  "::mlir::linalg::LinalgDialect", "::mlir::memref::MemRefDialect", "::mlir::ub::UBDialect"
+];
+
 class Stage<string name, string anchor, string job, list<Option> stageOptions = []>
     : Pass<"spirv-ext-" # name, anchor> {
   let summary = job;
   let options = stageOptions;
-  let dependentDialects = emittedDialects # [
-    "::mlir::affine::AffineDialect", "::mlir::cf::ControlFlowDialect",
-    "::mlir::complex::ComplexDialect", "::mlir::func::FuncDialect", "::mlir::gpu::GPUDialect",
-    "::mlir::linalg::LinalgDialect", "::mlir::memref::MemRefDialect", "::mlir::ub::UBDialect"
-  ];
+  let dependentDialects = stageDialects;
 }
 
 defvar onModule = "::mlir::ModuleOp";
@@ -190,36 +198,72 @@ defvar onKernels = "::mlir::gpu::GPUModuleOp";
 
 def GatherKernels : Stage<"gather-kernels", onModule,
     "Keep the kernels and tensor functions, with calls inlined and branches structured">;
+def BufferizeLoops : Stage<"bufferize-loops", onModule,
+    "Put the parallel loops and vector code of tensor functions on buffers"> {
+  let dependentDialects = stageDialects # ["::mlir::bufferization::BufferizationDialect"];
+  let statistics = [Statistic<"functionCount", "functions", "Functions that had such code">];
+}
+def OutlineLaunches : Stage<"outline-launches", onModule,
+    "Give each launch, parallel loop and stretch of scalar code on buffers its own kernel", [sums]> {
+  let statistics = [Statistic<"kernelCount", "kernels", "Kernels that were made">];
+}
+def RaiseBuffers : Stage<"raise-buffers", onModule,
+    "Make each host function a tensor function that returns the arrays which it changes"> {
+  let statistics = [Statistic<"functionCount", "functions", "Functions that had buffers">];
+}
 def LowerTosa : Stage<"lower-tosa", onModule, "Restate TOSA in linalg, tensor and scf">;
 def NormalizeInput : Stage<"normalize-input", onModule,
     "Restate what front ends write in a few kinds of op, on integers without a sign",
     [accumulate, sums]>;
+def FormAttention : Stage<"form-attention", onModule,
+    "Find attention among fast products, and split the keys of that which has few queries", [matmul]> {
+  let statistics = [Statistic<"foundCount", "found", "Chains of ops that became attention">,
+                    Statistic<"splitCount", "split", "Attention ops whose keys may be split">];
+}
 def SetPrecision : Stage<"set-precision", onModule,
     "Apply the options that change what float ops mean", [fastmath, matmul, accumulate, demoteF64]>;
 def CheckTypes : Stage<"check-types", onModule,
     "Refuse the types and constants that the target cannot hold", [emulateUnsupportedFloatTypes]>;
 def LowerToLoops : Stage<"lower-to-loops", onModule,
     "Leave only scf.for, scf.while and scf.if as control flow">;
+def PackFactors : Stage<"pack-factors", onModule,
+    "Copy the factors of large fast products into the form that matrix units load best"> {
+  let statistics = [Statistic<"productCount", "products", "Products that got such copies">];
+}
 def SplitReductions : Stage<"split-reductions", onModule,
     "Fix the order of each sum, and split the reductions that have too few results", [sums]> {
   let statistics = [Statistic<"splitCount", "split", "Reductions that were split">];
 }
 def FormDispatches : Stage<"form-dispatches", onModule,
-    "Decide what is stored, and make each tensor function a program of dispatches">;
+    "Decide what is stored, and make each tensor function a program of dispatches"> {
+  let statistics = [Statistic<"dispatchCount", "dispatches", "Dispatches that were formed">];
+}
 def PlanBuffers : Stage<"plan-buffers", onModule,
-    "Drop needless copies, and free each buffer after its last use">;
+    "Drop needless copies, and free each buffer after its last use"> {
+  let statistics = [Statistic<"copyCount", "copies", "Copies that remain">];
+}
 def GenerateKernels : Stage<"generate-kernels", onModule,
     "Turn the function of each dispatch into a kernel", [denormals]> {
   let statistics = [Statistic<"kernelCount", "kernels", "Kernels that were generated">];
 }
+def LowerReports : Stage<"lower-reports", onModule,
+    "Let the assertions and prints of the user's kernels write to a buffer"> {
+  let statistics = [Statistic<"reportCount", "reports", "Assertions and prints">];
+}
 def UnrollVectors : Stage<"unroll-vectors", onKernels,
     "Leave vectors only in contiguous loads and stores">;
 def FuseProducts : Stage<"fuse-products", onKernels,
-    "Fuse products into sums, where flags allow">;
+    "Fuse products into sums, where flags allow"> {
+  let statistics = [Statistic<"fusionCount", "fused", "Products that were fused">];
+}
 def FactorScales : Stage<"factor-scales", onKernels,
-    "Take a shared block scale out of a sum of products, where flags allow">;
+    "Take a shared block scale out of a sum of products, where flags allow"> {
+  let statistics = [Statistic<"scaleCount", "factored", "Sums whose scale was taken out">];
+}
 def LowerKernels : Stage<"lower-kernels", onModule,
-    "Turn arguments, memory, ids and collectives into SPIR-V on whole words">;
+    "Turn arguments, memory, ids and collectives into SPIR-V on whole words", [debugInfo]> {
+  let statistics = [Statistic<"sharedBytes", "workgroup-bytes", "Bytes of workgroup memory, in all kernels">];
+}
 def SplitComplex : Stage<"split-complex", onKernels, "Hold each complex number in two floats">;
 def WriteDescription : Stage<"write-description", onModule,
     "Replace the programs by the launch description", [externalWeights, denormals]>;
@@ -228,7 +272,9 @@ def GuardArithmetic : Stage<"guard-arithmetic", onKernels,
   let statistics = [Statistic<"chainCount", "chains", "Chains that got a test">];
 }
 def OutlineExpansions : Stage<"outline-expansions", onKernels,
-    "Move repeated ops that are about to be expanded into shared functions", [denormals]>;
+    "Move repeated ops that are about to be expanded into shared functions", [denormals]> {
+  let statistics = [Statistic<"functionCount", "functions", "Functions that were made">];
+}
 def EmulateFloatsInKernels : Stage<"emulate-floats-in-kernels", onKernels,
     "Do what spirv-ext-emulate-floats does, and decode pairs with SPIR-V ops in loops",
     [overflow, denormals]>;

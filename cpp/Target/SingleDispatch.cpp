@@ -18,8 +18,18 @@ static llvm::SetVector<Value> buffersOf(ProgramOp program) {
   return buffers;
 }
 
+bool isHostFunction(ProgramOp program) {
+  return program->hasAttr(kChangedNote) ||
+         program
+             .walk([](DispatchOp op) {
+               return WalkResult(failure(op->hasAttr(kLaunchedNote)));
+             })
+             .wasInterrupted();
+}
+
 bool isSingleDispatch(ProgramOp program) {
   return llvm::hasSingleElement(program.getOps<DispatchOp>()) &&
+         !isHostFunction(program) &&
          llvm::all_of(*program.getBody(),
                       llvm::IsaPred<DispatchOp, DataOp, SizeOp, CheckOp,
                                     memref::DimOp, memref::AllocOp,
@@ -43,7 +53,9 @@ void bindSingleDispatch(ProgramOp program, SymbolTable &kernels) {
     Type type = argument.getType();
     if (isa<MemRefType>(type))
       type = MemRefType::get(ShapedType::kDynamic, getElementTypeOrSelf(type));
-    inKernel[argument] = body.insertArgument(number, type, kernel.getLoc());
+    inKernel[argument] = body.insertArgument(
+        number, type,
+        isa<BlockArgument>(argument) ? argument.getLoc() : kernel.getLoc());
   }
   for (auto [number, given] : llvm::enumerate(dispatch.getArguments()))
     body.getArgument(arguments.size() + number)

@@ -8,6 +8,10 @@
 
 namespace mlir::spirv_ext {
 
+/// Whether `program` changes an argument or launches a kernel of the user's,
+/// which only format 3 can say.
+bool isHostFunction(ProgramOp program);
+
 /// Whether `program` does no more than check sizes, allocate its results and
 /// launch one kernel, to which any device can bind all of its buffers.
 bool isSingleDispatch(ProgramOp program);

@@ -52,6 +52,31 @@ void describeWords(unsigned number, Type type, json::Array &parameters) {
     parameters.push_back(json::Array{"bits", number, word});
 }
 
+void describeReports(json::Object &kernel, ArrayAttr messages,
+                     ArrayAttr prints) {
+  if (messages && !messages.empty())
+    kernel["assertions"] = json::Array(messages.getAsValueRange<StringAttr>());
+  if (!prints)
+    return;
+  kernel["prints"] = json::Array(
+      llvm::map_range(prints.getAsRange<ArrayAttr>(), [](ArrayAttr fields) {
+        json::Array types;
+        for (Attribute type : fields.getValue().drop_front())
+          types.push_back(nameOf(cast<TypeAttr>(type).getValue()));
+        return json::Value(
+            json::Object{{"format", cast<StringAttr>(fields[0]).getValue()},
+                         {"types", std::move(types)}});
+      }));
+}
+
+void describeWritten(json::Object &kernel, ArrayRef<int32_t> numbers) {
+  json::Array &arguments = *kernel.getArray("arguments");
+  // A kernel's flag comes after the arguments that it declares.
+  for (size_t number : numbers)
+    if (number < arguments.size())
+      (*arguments[number].getAsObject())["written"] = true;
+}
+
 namespace {
 class StepWriter {
 public:
@@ -66,6 +91,8 @@ public:
     int64_t fixed = bufferCount;
     json::Array steps = stepsOf(*program.getBody());
     describeResults();
+    if (auto changed = program->getAttrOfType<DenseI32ArrayAttr>(kChangedNote))
+      describeWritten(kernel, changed);
     // Version 1 can spell neither a variable nor a weight.
     if (isSingleDispatch(program) && variableCount == 0 &&
         !kernel.get("weights"))
@@ -118,8 +145,7 @@ private:
       kernel["weights"] = std::move(weights);
     for (auto flag : program.getOps<FlagOp>()) {
       buffers[flag] = bufferCount++;
-      kernel["assertions"] =
-          json::Array(flag.getMessages().getAsValueRange<StringAttr>());
+      describeReports(kernel, flag.getMessages(), flag.getPrintsAttr());
     }
   }
 
@@ -247,8 +273,12 @@ private:
                                          entryPoints.size());
     json::Object step{{"dispatch", entry.first->second},
                       {"buffers", std::move(bound)},
-                      {"parameters", std::move(parameters)},
-                      {"workgroups", text(op.getWorkgroups())}};
+                      {"parameters", std::move(parameters)}};
+    if (ValueRange counts = op.getWorkgroups(); counts.size() == 1)
+      step["workgroups"] = text(counts.front());
+    else
+      step["grid"] = json::Array(
+          llvm::map_range(counts, [&](Value size) { return text(size); }));
     // Without its folder, so that a binary does not depend on where it was
     // made.
     if (auto loc = op.getLoc()->findInstanceOf<FileLineColLoc>())
@@ -300,6 +330,10 @@ private:
           .Case([&](CopyOp op) {
             add(json::Object{{"copy", place(op.getSource())},
                              {"to", place(op)}});
+          })
+          .Case([&](OverwriteOp op) {
+            add(json::Object{{"copy", place(op.getSource())},
+                             {"to", place(op.getTarget())}});
           })
           .Case([&](ReadOp op) {
             add(json::Object{{"read", place(op.getSource())},

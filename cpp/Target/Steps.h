@@ -15,6 +15,11 @@ json::Object describeSignature(StringRef name, StringRef kind,
 json::Value describeConstant(ElementsAttr data);
 /// Appends the words of the scalar argument `number`.
 void describeWords(unsigned number, Type type, json::Array &parameters);
+/// Either list may be null.
+void describeReports(json::Object &kernel, ArrayAttr messages,
+                     ArrayAttr prints);
+/// Marks the arguments that have these numbers.
+void describeWritten(json::Object &kernel, ArrayRef<int32_t> numbers);
 
 struct StepContext {
   /// What a description says of the kernel with this name.

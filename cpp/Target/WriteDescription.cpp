@@ -2,6 +2,7 @@
 
 #include "Support/Passes.h"
 #include "Target/Layout.h"
+#include "Target/SingleDispatch.h"
 #include "Target/Steps.h"
 #include "Target/Target.h"
 #include "Target/Words.h"
@@ -27,6 +28,8 @@ static json::Object describeEntryPoint(gpu::GPUFuncOp kernel) {
        json::Array(spirv::lookupLocalWorkGroupSize(kernel).asArrayRef())},
       {"workgroup_memory",
        kernel->getAttrOfType<IntegerAttr>(kSharedBytesNote).getInt()}};
+  if (auto lanes = kernel->getAttrOfType<IntegerAttr>(kLanesNote))
+    fields["least_subgroup_size"] = lanes.getInt();
   auto products = kernel->getAttrOfType<ArrayAttr>(kMatricesNote);
   if (!products)
     return fields;
@@ -51,10 +54,11 @@ static json::Object describeKernel(gpu::GPUFuncOp kernel, StringRef name) {
           kernel->getAttrOfType<TypeAttr>(kDeclaredNote).getValue())
           .getInputs();
   json::Object description = describeSignature(name, "gpu", types);
-  for (int32_t number :
-       kernel->getAttrOfType<DenseI32ArrayAttr>(kWrittenNote).asArrayRef())
-    (*(*description.getArray("arguments"))[number].getAsObject())["written"] =
-        true;
+  describeWritten(description,
+                  kernel->getAttrOfType<DenseI32ArrayAttr>(kWrittenNote));
+  describeReports(description,
+                  kernel->getAttrOfType<ArrayAttr>(kAssertionsNote),
+                  kernel->getAttrOfType<ArrayAttr>(kPrintsNote));
 
   json::Array parameters;
   for (auto [number, type] : llvm::enumerate(types))
@@ -76,8 +80,6 @@ static json::Object describeKernel(gpu::GPUFuncOp kernel, StringRef name) {
   json::Object dispatch = describeEntryPoint(kernel);
   if (DenseI32ArrayAttr grid = kernel.getKnownGridSizeAttr())
     dispatch["grid"] = json::Array(grid.asArrayRef());
-  if (auto lanes = kernel->getAttrOfType<IntegerAttr>(kLanesNote))
-    dispatch["least_subgroup_size"] = lanes.getInt();
   description["dispatches"] = json::Array{std::move(dispatch)};
   return description;
 }
@@ -120,6 +122,7 @@ static LogicalResult writeDescription(ModuleOp module, bool externalWeights,
                << weights[name].getType();
     }
 
+  int version = 1;
   json::Array descriptions;
   DenseMap<StringAttr, gpu::GPUFuncOp> kernels;
   for (auto kernel : kernelsOf(module).getOps<gpu::GPUFuncOp>()) {
@@ -130,18 +133,19 @@ static LogicalResult writeDescription(ModuleOp module, bool externalWeights,
     if (isOpenCL)
       SymbolTable::setSymbolName(kernel, nameForOpenCL(name, kernels.size()));
     kernels[name] = kernel;
-    if (!kernel->hasAttr(kGeneratedNote))
+    if (!kernel->hasAttr(kGeneratedNote) && !kernel->hasAttr(kLaunchedNote))
       descriptions.push_back(describeKernel(kernel, name));
+    if (kernel->hasAttr(kAssertionsNote) || kernel->hasAttr(kPrintsNote))
+      version = 3;
   }
 
-  int version = 1;
   for (auto program : llvm::make_early_inc_range(module.getOps<ProgramOp>())) {
     json::Object description = describeProgram(
         program,
         {[&](StringAttr name) { return describeEntryPoint(kernels.at(name)); },
          isWeight});
     if (json::Array *entryPoints = description.getArray("entry_points")) {
-      version = 2;
+      version = std::max(version, isHostFunction(program) ? 3 : 2);
       for (json::Value &entryPoint : *entryPoints) {
         json::Object &fields = *entryPoint.getAsObject();
         json::Value name = std::move(fields["entry_point"]);

@@ -1,5 +1,6 @@
 #include "Dialect/FloatControls.h"
 #include "Target/Binary.h"
+#include "Target/DebugInfo.h"
 #include "Target/Words.h"
 #include "mlir/Target/SPIRV/Serialization.h"
 
@@ -52,8 +53,12 @@ public:
       if (!llvm::is_contained({Opcode::OpCapability, Opcode::OpExtension,
                                Opcode::OpExtInstImport, Opcode::OpMemoryModel,
                                Opcode::OpEntryPoint, Opcode::OpExecutionMode},
-                              opcode))
-        words.append(std::exchange(modesAndStrings, {}));
+                              opcode)) {
+        words.append(std::exchange(modes, {}));
+        // The strings that follow the description would be part of it.
+        if (opcode != Opcode::OpString)
+          words.append(std::exchange(strings, {}));
+      }
       if (opcode == Opcode::OpFunction)
         words.append(std::exchange(typesAndConstants, {}));
       if (isCarrierMark(instruction))
@@ -64,7 +69,8 @@ public:
         words[words.size() - instruction.operands.size() + 3] =
             carried[instruction.operands[1]];
     }
-    words.append(modesAndStrings);
+    words.append(modes);
+    words.append(strings);
     return words;
   }
 
@@ -127,7 +133,7 @@ private:
               .appendTo(typesAndConstants);
         Instruction{kExecutionModeId,
                     {entryId, kFPFastMathDefault, typeId, maskId}}
-            .appendTo(modesAndStrings);
+            .appendTo(modes);
       }
     }
   }
@@ -144,7 +150,7 @@ private:
         --size;
       Words operands = {nextId++};
       spirv::encodeStringLiteralInto(operands, rest.take_front(size));
-      Instruction{Opcode::OpString, operands}.appendTo(modesAndStrings);
+      Instruction{Opcode::OpString, operands}.appendTo(strings);
       rest = rest.drop_front(size);
     }
   }
@@ -156,7 +162,7 @@ private:
   llvm::StringMap<uint32_t> entryIds;
   DenseMap<uint32_t, uint32_t> floatIds, carried;
   DenseSet<uint32_t> extendedResults;
-  Words requirements, modesAndStrings, typesAndConstants;
+  Words requirements, modes, strings, typesAndConstants;
 };
 } // namespace
 
@@ -172,11 +178,16 @@ FailureOr<std::string> writeBinary(Operation *root) {
 
   spirv::ModuleOp module = modules.front();
   disguiseInstructions(module);
+  DebugInfo debug(module);
+  spirv::SerializationOptions options;
+  options.emitDebugInfo = debug.isWanted();
   Words stock;
-  if (failed(spirv::serialize(module, stock)))
+  if (failed(spirv::serialize(module, stock, options)))
     return failure();
   if (!splitInstructions(stock))
     return module.emitError("an instruction exceeds 65,535 words");
+  if (debug.isWanted())
+    stock = debug.complete(stock);
   Words words = Finisher(module, stock).run();
   return std::string(reinterpret_cast<const char *>(words.data()),
                      words.size() * 4);

@@ -15,7 +15,8 @@ struct Invocation {
   /// Whether Python started this process, and opened the descriptors below.
   bool isChild = false;
 };
-constexpr int kReportDescriptor = 3, kWeightsDescriptor = 4;
+constexpr int kReportDescriptor = 3, kWeightsDescriptor = 4,
+              kRemarksDescriptor = 5;
 constexpr StringLiteral kVersion = "mlir-spirv-ext " SPIRV_EXT_VERSION "\n";
 
 int compileMain(const Invocation &invocation);

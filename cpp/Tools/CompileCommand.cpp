@@ -4,6 +4,7 @@
 #include "Tools/Commands.h"
 #include "Tools/CompileFlags.h"
 #include "Tools/Diagnostics.h"
+#include "Tools/Reports.h"
 #include "Tools/Source.h"
 #include "Tools/WeightStream.h"
 #include "mlir/IR/Verifier.h"
@@ -18,6 +19,8 @@ static LogicalResult compile(Source &source, CompileFlags flags,
   bool isChild = invocation.isChild;
   llvm::raw_fd_ostream report(isChild ? kReportDescriptor : STDERR_FILENO,
                               /*shouldClose=*/false);
+  llvm::raw_fd_ostream explanation(isChild ? kRemarksDescriptor : STDERR_FILENO,
+                                   /*shouldClose=*/false);
   DefaultTimingManager timing;
   timing.setEnabled(flags.printsTiming);
   timing.setOutput(
@@ -34,12 +37,25 @@ static LogicalResult compile(Source &source, CompileFlags flags,
   PassManager passes(&source.context);
   passes.enableVerifier(flags.verifiesStages);
   passes.enableTiming(total);
-  if (flags.printsStages)
+  if (flags.printsStages || !flags.printedStages.empty())
     passes.enableIRPrinting(
-        nullptr, [](Pass *, Operation *) { return true; },
+        nullptr,
+        [&](Pass *pass, Operation *) {
+          return flags.printsStages ||
+                 llvm::is_contained(flags.printedStages, pass->getArgument());
+        },
         /*printModuleScope=*/false,
-        /*printAfterOnlyOnChange=*/true,
+        /*printAfterOnlyOnChange=*/flags.printsStages,
         /*printAfterOnlyOnFailure=*/false, report);
+  if (!flags.reproducer.empty())
+    passes.enableCrashReproducerGeneration(flags.reproducer,
+                                           flags.hasLocalReproducer);
+  if (flags.printsStatistics)
+    printStatistics(passes, report);
+  if (flags.explains)
+    printRemarks(source.context, explanation);
+  if (flags.hasDebugInfo)
+    source.nameArguments(module);
   passes.addPass(std::move(flags.pipeline));
   if (failed(passes.run(module)))
     return failure();
@@ -56,6 +72,7 @@ static LogicalResult compile(Source &source, CompileFlags flags,
     total.stop();
     timing.print();
     report.flush();
+    explanation.flush();
     return saveThroughPython(module, unsignedBlobs, *binary, flags.output,
                              invocation.arguments.front());
   }

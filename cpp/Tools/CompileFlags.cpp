@@ -5,6 +5,7 @@
 
 #include "Pipeline/Pipeline.h"
 #include "Tools/Crashes.h"
+#include "mlir/Pass/PassRegistry.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -37,7 +38,7 @@ static std::string help(ArrayRef<cl::Option *> options) {
   auto describe = [&](const Twine &flag, StringRef meaning) {
     out << "  " << flag << "\n      " << meaning << "\n";
   };
-  out << "\nCompile gpu.func kernels and public functions on tensors to "
+  out << "\nCompile gpu.func kernels and public functions to "
          "SPIR-V.\n\n";
   describe("IN", "MLIR text or bytecode (default: -)");
   describe("-o OUT.spv", "The binary (default: -)");
@@ -47,8 +48,17 @@ static std::string help(ArrayRef<cl::Option *> options) {
                   : option->ValueStr.empty() ? " TEXT"
                                              : " " + option->ValueStr.str()),
              option->HelpStr);
+  describe("-g", "The same as --debug-info");
   describe("--mlir-print-ir-after-all",
            "Print the IR after each stage that changes it");
+  describe("--mlir-print-ir-after STAGE,...",
+           "Print the IR after these stages");
+  describe("--mlir-pass-pipeline-crash-reproducer FILE",
+           "If a stage fails or crashes, write its input there, for "
+           "spirv-ext-opt --run-reproducer");
+  describe("--mlir-pass-pipeline-local-reproducer",
+           "Write the input of just the stage that failed");
+  describe("--mlir-pass-statistics", "Print what each stage counts");
   describe("--mlir-timing", "Time each stage");
   describe("--verify-each", "Verify the IR after each stage");
   describe("-h, --help, --version", "Print this page, or the version");
@@ -81,6 +91,8 @@ CompileFlags parseCompileFlags(const Invocation &invocation) {
   ArrayRef<const char *> rest = ArrayRef(invocation.arguments).drop_front();
   while (!rest.empty()) {
     StringRef argument = rest.consume_front();
+    if (argument == "-g")
+      argument = "--debug-info";
     StringRef name = argument.split('=').first;
     auto value = [&]() -> StringRef {
       if (name != argument)
@@ -99,6 +111,9 @@ CompileFlags parseCompileFlags(const Invocation &invocation) {
       if (!invocation.isChild)
         checkChoice(**option, text);
       (*option)->addOccurrence(0, (*option)->ArgStr, text);
+      if (name == "--explain" || name == "--debug-info")
+        (name == "--explain" ? flags.explains : flags.hasDebugInfo) =
+            text == "true";
     } else if (argument == "--") {
       llvm::append_range(files, std::exchange(rest, {}));
     } else if (argument == "-" || !argument.starts_with("-")) {
@@ -111,6 +126,19 @@ CompileFlags parseCompileFlags(const Invocation &invocation) {
       answer(kVersion);
     } else if (argument == "--mlir-print-ir-after-all") {
       flags.printsStages = true;
+    } else if (name == "--mlir-print-ir-after") {
+      registerPasses();
+      for (StringRef stage : llvm::split(value(), ',')) {
+        if (stage != "cse" && !PassInfo::lookup(stage))
+          misuse(name + ": no stage is called '" + stage + "'");
+        flags.printedStages.push_back(stage.str());
+      }
+    } else if (name == "--mlir-pass-pipeline-crash-reproducer") {
+      flags.reproducer = value();
+    } else if (argument == "--mlir-pass-pipeline-local-reproducer") {
+      flags.hasLocalReproducer = true;
+    } else if (argument == "--mlir-pass-statistics") {
+      flags.printsStatistics = true;
     } else if (argument == "--mlir-timing") {
       flags.printsTiming = true;
     } else if (argument == "--verify-each") {
@@ -125,7 +153,8 @@ CompileFlags parseCompileFlags(const Invocation &invocation) {
     flags.input = files.front();
   if (flags.output == "-" && isatty(STDOUT_FILENO))
     misuse("the output is binary: name a file with -o, or redirect it");
-  if (flags.input != "-" && isSameFile(flags.input, flags.output))
+  if (flags.input != "-" && (isSameFile(flags.input, flags.output) ||
+                             isSameFile(flags.input, flags.reproducer)))
     misuse("the output would replace the input");
   return flags;
 }

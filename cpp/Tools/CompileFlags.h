@@ -9,7 +9,12 @@ struct CompileFlags {
   std::string input = "-", output = "-";
   /// With its options set.
   std::unique_ptr<Pass> pipeline;
-  bool printsStages = false, printsTiming = false, verifiesStages = false;
+  /// The stages to print the IR after, if not all that change it.
+  SmallVector<std::string> printedStages;
+  std::string reproducer;
+  bool printsStages = false, printsTiming = false, printsStatistics = false,
+       verifiesStages = false, hasLocalReproducer = false, explains = false,
+       hasDebugInfo = false;
 };
 
 /// Ends the process after `--help` or `--version`, and with status 2 on misuse.

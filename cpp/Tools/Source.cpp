@@ -85,6 +85,32 @@ OwningOpRef<ModuleOp> Source::parse() {
   return module;
 }
 
+void Source::nameArguments(ModuleOp module) {
+  unsigned id = manager->getMainFileID();
+  const llvm::MemoryBuffer &text = *manager->getMemoryBuffer(id);
+  if (isBytecode(text))
+    return;
+  module.walk([&](FunctionOpInterface function) {
+    for (BlockArgument argument : function.getFunctionBody().getArguments()) {
+      auto place = dyn_cast<FileLineColLoc>(argument.getLoc());
+      const char *start =
+          place && place.getFilename() == text.getBufferIdentifier()
+              ? manager
+                    ->FindLocForLineAndColumn(id, place.getLine(),
+                                              place.getColumn())
+                    .getPointer()
+              : nullptr;
+      StringRef rest(start, start ? text.getBufferEnd() - start : 0);
+      if (rest.consume_front("%"))
+        argument.setLoc(
+            NameLoc::get(StringAttr::get(&context, rest.take_until([](char c) {
+                           return c == ':' || llvm::isSpace(c);
+                         })),
+                         place));
+    }
+  });
+}
+
 OwningOpRef<spirv::ModuleOp> Source::deserialize() {
   const llvm::MemoryBuffer &binary =
       *manager->getMemoryBuffer(manager->getMainFileID());

@@ -17,6 +17,8 @@ struct Source {
 
   /// As MLIR text or bytecode.
   OwningOpRef<ModuleOp> parse();
+  /// Gives the arguments of functions the names that they have in the text.
+  void nameArguments(ModuleOp module);
   /// As a SPIR-V binary.
   OwningOpRef<spirv::ModuleOp> deserialize();
 

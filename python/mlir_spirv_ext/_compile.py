@@ -23,9 +23,10 @@ def compile(
     target: Target = None,
     *,
     print_stages_to: TextIO | None = None,
+    explain_to: TextIO | None = None,
     **options: "Unpack[Options]",
 ) -> Program:
-    """Compile `gpu.func` kernels and public functions on tensors to one SPIR-V program.
+    """Compile `gpu.func` kernels and public functions to one SPIR-V program.
 
     The compiler runs in a child process, and several threads may call this at once.
 
@@ -34,6 +35,8 @@ def compile(
         target: A preset, `device.target` or a `#spirv.target_env`. Left out, it is the module's
             own `spirv.target_env`, else `vulkan1.2`.
         print_stages_to: A stream for the IR after each stage that changes it, up to any failure.
+        explain_to: A stream for what each dispatch fused, its schedule, why a value was stored, and
+            why a product did or did not get matrix units.
 
     Raises:
         CompileError: The source, the target or the value of an option is refused.
@@ -44,8 +47,9 @@ def compile(
     values = {"target": as_text(target), **checked(options)}
     flags = ["--{}={}".format(*spell(*option)) for option in values.items()]
     flags += ["--mlir-print-ir-after-all"] * (print_stages_to is not None)
+    flags += ["--explain"] * (explain_to is not None)
     flags += ["--verify-each"] * verifies_stages
-    binary, weights = run("compile", source, flags, report_to=print_stages_to)
+    binary, weights = run("compile", source, flags, report_to=print_stages_to, remarks_to=explain_to)
     return program_from(binary, weights)
 
 

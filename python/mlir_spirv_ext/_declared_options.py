@@ -14,6 +14,7 @@ class Options(TypedDict, total=False):
     sums: Literal['tree', 'sequential']
     demote_f64: bool
     external_weights: bool
+    debug_info: bool
 
 
 # The default of each, and its meaning.
@@ -29,4 +30,5 @@ DECLARED: dict[str, tuple[str | bool, str]] = {
     'sums': ('tree', "The order of float sums in reductions and scans: 'tree', which is fixed and runs in parallel, or 'sequential', which is one chain"),
     'demote_f64': (False, "On a target without Float64, compute a function's inner f64 values in f32"),
     'external_weights': (False, 'Keep the blobs of dense_resource constants out of the binary'),
+    'debug_info': (False, 'Put source lines and the names of arguments into the binary'),
 }

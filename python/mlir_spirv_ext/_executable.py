@@ -18,7 +18,8 @@ from typing import BinaryIO, NamedTuple, TextIO
 from ._sources import Source, name_of, open_source
 
 _NAME = "spirv-ext-compile"
-_STREAM_COUNT = 5  # Source, output, diagnostics, report and weights: see cpp/Tools/Commands.h.
+# Source, output, diagnostics, report, weights and remarks: see cpp/Tools/Commands.h.
+_STREAM_COUNT = 6
 WEIGHTS_DESCRIPTOR = 4
 _MFD_CLOEXEC = 1
 
@@ -113,6 +114,7 @@ def run(
     *,
     name: str | None = None,
     report_to: TextIO | None = None,
+    remarks_to: TextIO | None = None,
     stacklevel: int = 3,
 ) -> Outcome:
     """Raise the child's errors as `CompileError`, and pass on its warnings."""
@@ -123,9 +125,10 @@ def run(
         code = _spawn_and_wait(
             [f"--private-job={job}", f"--private-name={name}", *arguments], streams
         )
-        output, diagnostics, report = map(_content, streams[1:4])
-        if report_to is not None:
-            report_to.write(report.decode(errors="replace"))
+        output, diagnostics = map(_content, streams[1:3])
+        for sink, stream in (report_to, streams[3]), (remarks_to, streams[5]):
+            if sink is not None:
+                sink.write(_content(stream).decode(errors="replace"))
         message = diagnostics.decode(errors="replace").rstrip("\n")
         if code or not output:
             if code not in (1, None) or not message:

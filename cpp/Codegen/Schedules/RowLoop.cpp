@@ -142,6 +142,7 @@ Values RowLoop::take(Indexer &outer, Team &team, Steps steps, ValueRange start,
     isAligned = isAligned & assumeMultiples(aligned, stepSizes().getArrayRef(),
                                             std::min(chunk, run));
 
+  SmallVector<Index> rows = isAligned.value ? team.rowsIn(aligned) : team.rows;
   auto takeRun = [&](const Indexer &known, ArrayRef<Index> rows, Int number,
                      int64_t length, ValueRange before) {
     Indexer indexer = known;
@@ -152,6 +153,24 @@ Values RowLoop::take(Indexer &outer, Team &team, Steps steps, ValueRange start,
       own.steps.push_back(indexer.add(first, step));
     return takeSteps(indexer, rows, before, own);
   };
+  auto isOpen = [&](Int number) {
+    if (!op->hasAttr(kGatedNote))
+      return Bool(true);
+    Indexer indexer = aligned;
+    SmallVector<Element> gates;
+    Index first = indexer.add(steps.first,
+                              indexer.multiply(indexer.fromValue(number), run));
+    for (int64_t step = 0; step < run; ++step)
+      for (Index row : rows)
+        gates.push_back(nest.at(
+            indexer, *op.getDpsInputOperands().back(),
+            nest.point(indexer, {result, row}, indexer.add(first, step))));
+    Bool isAnyOpen = false;
+    Values values = Evaluator(context, indexer).evaluate(gates);
+    for (Value gate : SetVector<Value>(values.begin(), values.end()))
+      isAnyOpen = isAnyOpen | Bool(e, gate);
+    return isAnyOpen;
+  };
   auto takeEach = [&](Int first, Int end, int64_t stride, ValueRange before) {
     return loop(e, first, end, stride, before, [&](Int step, ValueRange last) {
       return takeRun(outer, team.rows, step, 1, last);
@@ -160,15 +179,21 @@ Values RowLoop::take(Indexer &outer, Team &team, Steps steps, ValueRange start,
 
   Int count = outer.toInt(steps.count);
   Int runs = select(isAligned, count / run, 0);
-  SmallVector<Index> rows = isAligned.value ? team.rowsIn(aligned) : team.rows;
   Values totals =
       loop(e, turn, runs, stride, start, [&](Int number, ValueRange before) {
         auto unrolled = [&] {
           return takeRun(aligned, rows, number, run, before);
         };
-        return run == 1 ? unrolled() : speculate(context, unrolled, [&] {
+        auto compact = [&] {
           return takeEach(number * run, number * run + run, 1, before);
-        });
+        };
+        return branch(
+            run == 1 || context.target.isOpenCL() ? Bool(true) : isOpen(number),
+            [&] {
+              return run == 1 ? unrolled()
+                              : speculate(context, unrolled, compact);
+            },
+            [&] { return Values(before); });
       });
   if (isAligned.is(true) && steps.count.divisor() % run == 0)
     return totals;

@@ -1,31 +1,69 @@
 #include "Codegen/Schedules/TileAccumulator.h"
 
-#include "Analysis/NumberRange.h"
 #include "Numerics/EmulateFloats.h"
+#include "Numerics/Formats/Codec.h"
 
 namespace mlir::spirv_ext {
 
-static bool isPlainF32(const Tiles &tiles) {
-  Accumulation sum = *Accumulation::ofOnlyResult(tiles.op);
-  return sum.isFloatSum() && tiles.contraction.step.size() <= 2 &&
-         sum.total.getType().isF32();
+TileStep TileStep::of(linalg::LinalgOp op, const Contraction &contraction,
+                      int64_t mostSteps) {
+  Value first = contraction.sides[0].factor.value,
+        second = contraction.sides[1].factor.value;
+  TileStep step{*Accumulation::ofOnlyResult(op),
+                contraction.step,
+                {first, second},
+                {NumberRange::of(first), NumberRange::of(second)},
+                mostSteps,
+                /*hasBlocks=*/blockTermsOf(op) && mostSteps > kBlockTerms};
+  step.mayStartTiny =
+      NumberRange::of(op.getDpsInits().front()).least < kLeastNormal;
+  return step;
 }
 
-TileAccumulator::TileAccumulator(const Tiles &tiles, Extent block)
-    : context(tiles.context), e(tiles.e), contraction(tiles.contraction),
-      accumulation(*Accumulation::ofOnlyResult(tiles.op)), block(block) {
-  linalg::LinalgOp op = tiles.op;
-  ArrayRef<Operation *> step = contraction.step;
+TileStep TileStep::ofFma(Emitter &e, std::array<NumberRange, 2> ranges,
+                         int64_t mostSteps, arith::FastMathFlags flags) {
+  auto body = std::make_shared<Block>();
+  body->addArguments(SmallVector<Type>(3, e.getF32Type()),
+                     SmallVector<Location>(3, e.getLoc()));
+  ArrayRef<BlockArgument> in = body->getArguments();
+  OpBuilder builder(e.getContext());
+  Operation *fma =
+      math::FmaOp::create(builder, e.getLoc(), in[0], in[1], in[2], flags);
+  body->push_back(fma);
+  TileStep step{{fma, in[2]},
+                {fma},
+                {in[0], in[1]},
+                ranges,
+                mostSteps,
+                /*hasBlocks=*/mostSteps > kBlockTerms};
+  step.body = body;
+  return step;
+}
+
+bool TileStep::isPlainF32() const {
+  return accumulation.isFloatSum() && ops.size() <= 2 &&
+         accumulation.total.getType().isF32();
+}
+
+bool TileStep::isShort(const SubnormalRule &rule) const {
+  return isPlainF32() || llvm::none_of(ops, [&](Operation *op) {
+           return computesWithSmallFloat(op) || isa<math::FmaOp>(op) ||
+                  rule.needsCare(op);
+         });
+}
+
+TileAccumulator::TileAccumulator(KernelContext &context, TileStep given,
+                                 Extent block)
+    : model(std::move(given)), context(context), e(context.e), block(block) {
+  ArrayRef<Operation *> step = model.ops;
   const Target &target = context.target;
   const SubnormalRule &rule = context.subnormals;
-  hasBlocks = blockTermsOf(op) && tiles.nest.mostSteps > kBlockTerms;
-  isPlain = isPlainF32(tiles);
+  isPlain = model.isPlainF32();
   mayTotalsFlush =
       rule.mustKeep(step.back()) && !target.keepsSubnormalsInBasicOps();
   if (isPlain) {
-    NumberRange first = NumberRange::of(contraction.sides[0].factor.value),
-                second = NumberRange::of(contraction.sides[1].factor.value),
-                product = first.times(second);
+    auto [first, second] = model.ranges;
+    NumberRange product = first.times(second);
     isProductExact =
         product.isNormalInF32() &&
         (step.size() == 1 || !target.keepsSpecialsOnlyInBasicOps());
@@ -41,9 +79,8 @@ TileAccumulator::TileAccumulator(const Tiles &tiles, Extent block)
     mayHaveTinyFactors = mayLose && std::min({first.least, second.least,
                                               product.least}) < kLeastNormal;
     needsFusedFma = !isProductExact && rule.mayRoundTwice(step.back());
-    isGuarded = mayHaveTinyFactors || needsFusedFma ||
-                (mayLose && NumberRange::of(op.getDpsInits().front()).least <
-                                kLeastNormal);
+    isGuarded =
+        mayHaveOddFactors() || needsFusedFma || (mayLose && model.mayStartTiny);
   }
   // PoCL uses a CPU's vector registers only for vector types.
   if (target.isOpenCL() && isPlain && block[1] >= kQuad)
@@ -52,12 +89,19 @@ TileAccumulator::TileAccumulator(const Tiles &tiles, Extent block)
   size = block[0] * block[1] / lanes;
 }
 
-bool TileAccumulator::isShort(const Tiles &tiles) {
-  return isPlainF32(tiles) ||
-         llvm::none_of(tiles.contraction.step, [&](Operation *op) {
-           return computesWithSmallFloat(op) || isa<math::FmaOp>(op) ||
-                  tiles.context.subnormals.needsCare(op);
-         });
+static Bool isFinite(Emitter &e, Value x) {
+  return (bitsOf(e, x) & kInfinityBits) != kInfinityBits;
+}
+
+Bool TileAccumulator::isAnyOdd(unsigned side, ArrayRef<Value> factors) {
+  Bool isOdd = false;
+  for (Value factor : SetVector<Value>(factors.begin(), factors.end())) {
+    if (mayHaveTinyFactors)
+      isOdd = isOdd | isBelow(e, factor, kLeastSafeFactor);
+    if (model.isGated && side == 1)
+      isOdd = isOdd | !isFinite(e, factor);
+  }
+  return isOdd;
 }
 
 // Loops carry a vector inside a tuple, which `unroll-vectors` does not split
@@ -122,10 +166,16 @@ Values TileAccumulator::start(ValueRange initial) {
   if (needsFusedFma)
     isUnfused = !fmaRoundsOnce(e);
   Values state = pack(initial);
-  if (hasBlocks)
+  if (model.hasBlocks)
     state.append(neutralTotals());
   if (isGuarded)
     state.push_back(emit(e, isAnyTiny(initial)));
+  return state;
+}
+
+Values TileAccumulator::resume(ValueRange paused) {
+  Values state = neutralTotals();
+  llvm::append_range(state, paused);
   return state;
 }
 
@@ -134,7 +184,7 @@ Bool TileAccumulator::isSuspect(ValueRange state) const {
 }
 
 Values TileAccumulator::totalsOf(ValueRange state) {
-  return unpack(state.slice(hasBlocks * size, size));
+  return unpack(state.slice(model.hasBlocks * size, size));
 }
 
 Value TileAccumulator::takeStep(Value total, Value row, Value column,
@@ -142,11 +192,11 @@ Value TileAccumulator::takeStep(Value total, Value row, Value column,
   if (isNative && isProductExact)
     return keepWhole(markNative(math::FmaOp::create(e, row, column, total)));
   IRMapping mapping;
-  mapping.map(contraction.sides[0].factor.value, row);
-  mapping.map(contraction.sides[1].factor.value, column);
+  mapping.map(model.factors[0], row);
+  mapping.map(model.factors[1], column);
   mapping.map(accumulation.total, total);
   Type type = total.getType();
-  for (Operation *each : contraction.step) {
+  for (Operation *each : model.ops) {
     total = e.clone(*each, mapping)->getResult(0);
     if (isNative) {
       total.setType(type);
@@ -217,17 +267,23 @@ Values TileAccumulator::checkedStep(ValueRange state, const Factors &factors) {
     }
     isSafe = isSafe & (fields >= 2 * (kLeastSafeFactor + 127));
   }
+  if (model.isGated)
+    for (Value factor : factors[1])
+      isSafe = isSafe & isFinite(e, factor);
   Values quick = branch(
       isSafe, [&] { return step(state, factors); },
       [&] { return Values(state); });
   SmallVector<ValueRange> lists = {factors[0],
                                    ValueRange(quick).take_front(size)};
-  bool watchesTotals = hasBlocks && mayTotalsFlush;
+  bool watchesTotals = model.hasBlocks && mayTotalsFlush;
   if (watchesTotals)
     lists.push_back(ValueRange(quick).slice(size, size));
   Values careful = rowByRow(!isSafe, lists, isSuspect(quick), [&](Rows &rows) {
+    Value row = rows[0].front();
+    Bool counts = model.isGated ? bitsOf(e, row) != kSignBit : Bool(true);
     for (auto [sum, column] : llvm::zip_equal(rows[1], factors[1]))
-      sum = takeStep(sum, rows[0].front(), column, /*isNative=*/false);
+      sum = selectValue(counts, takeStep(sum, row, column, /*isNative=*/false),
+                        sum);
     Bool isTiny = isAnyTiny(rows[1]);
     return watchesTotals ? isTiny | isAnyTiny(rows[2]) : isTiny;
   });

@@ -8,22 +8,53 @@
 #ifndef SPIRV_EXT_CODEGEN_SCHEDULES_TILEACCUMULATOR_H
 #define SPIRV_EXT_CODEGEN_SCHEDULES_TILEACCUMULATOR_H
 
-#include "Codegen/Schedules/Tiles.h"
+#include "Analysis/NumberRange.h"
+#include "Codegen/Schedules/TileLoader.h"
 
 namespace mlir::spirv_ext {
+
+/// How a result of a tile takes in the product of two factors.
+struct TileStep {
+  static TileStep of(linalg::LinalgOp op, const Contraction &contraction,
+                     int64_t mostSteps);
+  /// An `fma` of f32, in the tree.
+  static TileStep ofFma(Emitter &emitter, std::array<NumberRange, 2> ranges,
+                        int64_t mostSteps, arith::FastMathFlags flags);
+
+  bool isPlainF32() const;
+  /// Whether it is so little code that it can be repeated often.
+  bool isShort(const SubnormalRule &rule) const;
+
+  Accumulation accumulation;
+  /// From the product to the new total.
+  SmallVector<Operation *> ops;
+  std::array<Value, 2> factors;
+  std::array<NumberRange, 2> ranges;
+  int64_t mostSteps;
+  /// Whether there are several blocks of the tree.
+  bool hasBlocks;
+  bool mayStartTiny = false;
+  /// Whether a first factor of -0 adds nothing, whatever the second is.
+  bool isGated = false;
+  /// Holds `ops`, if no op of the function does.
+  std::shared_ptr<Block> body = nullptr;
+};
 
 class TileAccumulator {
 public:
   /// The factor of each row, and that of each column.
   using Factors = std::array<Values, 2>;
 
-  TileAccumulator(const Tiles &tiles, Extent block);
+  TileAccumulator(KernelContext &context, TileStep model, Extent block);
 
   /// A state holds the sums of the current block of the tree; if `hasBlocks`,
   /// the totals of those before; and if `isGuarded`, whether a sum is tiny.
   Values start(ValueRange initial);
+  /// Between two blocks, a shorter list can stand for a state.
+  Values pause(ValueRange state) const { return state.drop_front(size); }
+  Values resume(ValueRange paused);
   Bool isSuspect(ValueRange state) const;
-  /// For a state that is not suspect, and factors that are not tiny.
+  /// For a state that is not suspect, and factors that are not odd.
   Values step(ValueRange state, const Factors &factors);
   /// For any.
   Values checkedStep(ValueRange state, const Factors &factors);
@@ -31,10 +62,12 @@ public:
   /// Row by row.
   Values totalsOf(ValueRange state);
 
-  /// Whether a step is so little code that it can be repeated often.
-  static bool isShort(const Tiles &tiles);
+  /// Whether the quick step would be wrong with one of these on `side`.
+  Bool isAnyOdd(unsigned side, ArrayRef<Value> factors);
+  bool mayHaveOddFactors() const { return mayHaveTinyFactors || model.isGated; }
 
-  bool hasBlocks, isGuarded = false, mayHaveTinyFactors = false;
+  const TileStep model;
+  bool isGuarded = false;
 
 private:
   using Rows = SmallVector<Values, 3>;
@@ -53,11 +86,11 @@ private:
 
   KernelContext &context;
   Emitter &e;
-  const Contraction &contraction;
-  Accumulation accumulation;
+  const Accumulation &accumulation = model.accumulation;
   Extent block;
   /// Whether a step is an `fma` of f32, or a product and a sum.
   bool isPlain;
+  bool mayHaveTinyFactors = false;
   /// Whether the sum of two totals may lose a subnormal.
   bool mayTotalsFlush;
   /// Fusing a product that is exact changes no bit.

@@ -2,6 +2,17 @@
 
 namespace mlir::spirv_ext {
 
+SmallVector<Index> TileFactors::lines(Indexer &indexer, unsigned side,
+                                      Int group, int64_t width) const {
+  SmallVector<Index> all =
+      neighbours(indexer, sides[side].tileNumber * (tile[side] / width) + group,
+                 width, indexer.evaluate(countOf(side)));
+  // Now, so that a loop that uses them does not divide.
+  for (Index line : all)
+    indexer.delinearize(line, sides[side].shape);
+  return all;
+}
+
 void Chunks::fit(int64_t room, int64_t leastDepth,
                  function_ref<int64_t()> sizeOfSlot) {
   while (depth > leastDepth && sizeOfSlot() > room)
@@ -11,54 +22,55 @@ void Chunks::fit(int64_t room, int64_t leastDepth,
 
 void TileLoader::addPatches(Indexer &indexer, unsigned side, int64_t lines,
                             int64_t steps) {
-  Int thread = threadNumber(tiles.e);
-  bool isAlongSteps = tiles.contraction.sides[side].isAlongSteps;
-  int64_t lineGroups = tiles.tile[side] / lines,
+  Int thread = threadNumber(factors.e);
+  bool isAlongSteps = factors.sides[side].isAlongSteps;
+  int64_t lineGroups = factors.tile[side] / lines,
           stepGroups = chunks.depth / steps, count = lineGroups * stepGroups;
   for (int64_t first = 0; first < count; first += chunks.threads) {
     Int number = (thread + first) % count;
     Int lineGroup = isAlongSteps ? number / stepGroups : number % lineGroups;
     patches.push_back({side, lineGroup,
                        isAlongSteps ? number % stepGroups : number / lineGroups,
-                       tiles.lines(indexer, side, lineGroup, lines), steps,
+                       factors.lines(indexer, side, lineGroup, lines), steps,
                        count < chunks.threads ? thread < count : Bool(true)});
   }
 }
 
+void TileLoader::copy(Indexer &indexer, Steps steps, Int chunk, Store store,
+                      function_ref<void()> whileLoading) {
+  SmallVector<TileFactors::Place> places;
+  for (const Patch &patch : patches)
+    for (Index step : neighbours(
+             indexer, chunk * (chunks.depth / patch.steps) + patch.stepGroup,
+             patch.steps, steps.count))
+      for (Index line : patch.lines)
+        places.push_back({patch.side, line, indexer.add(steps.first, step)});
+  Values values = factors.load(indexer, places, whileLoading);
+  MutableArrayRef<Value> rest = values;
+  for (const Patch &patch : patches) {
+    size_t size = patch.steps * patch.lines.size();
+    store(patch, chunk, chunk % chunks.slots, rest.take_front(size));
+    rest = rest.drop_front(size);
+  }
+  gpu::BarrierOp::create(factors.e);
+}
+
 Values TileLoader::run(Indexer &outer, Steps steps, ValueRange start,
                        Store store, Multiply multiply) {
-  Emitter &e = tiles.e;
+  Emitter &e = factors.e;
   auto trip = [&](Int chunk, ValueRange before) {
     Indexer indexer = outer;
-    SmallVector<SlicePoint> points;
-    for (const Patch &patch : patches)
-      for (Index step : neighbours(
-               indexer, chunk * (chunks.depth / patch.steps) + patch.stepGroup,
-               patch.steps, steps.count))
-        for (Index line : patch.lines)
-          points.push_back({&tiles.contraction.sides[patch.side].factor,
-                            tiles.pointAt(indexer, patch.side ? 0 : line,
-                                          patch.side ? line : 0,
-                                          indexer.add(steps.first, step))});
     Values totals;
-    Values values =
-        Evaluator(tiles.context, indexer).evaluate(tiles.nest, points, [&] {
-          totals = multiply(chunk - 1, (chunk + 1) % chunks.slots, before);
-          if (chunks.slots == 1)
-            gpu::BarrierOp::create(e);
-        });
-    MutableArrayRef<Value> rest = values;
-    for (const Patch &patch : patches) {
-      size_t size = patch.steps * patch.lines.size();
-      store(patch, chunk, chunk % chunks.slots, rest.take_front(size));
-      rest = rest.drop_front(size);
-    }
-    gpu::BarrierOp::create(e);
+    copy(indexer, steps, chunk, store, [&] {
+      totals = multiply(chunk - 1, (chunk + 1) % chunks.slots, before);
+      if (chunks.slots == 1)
+        gpu::BarrierOp::create(e);
+    });
     return totals;
   };
   Int count = steps.pieces(outer, chunks.depth);
   // NVIDIA's driver makes slower code when it knows the count.
-  if (tiles.context.target.isGpu())
+  if (factors.context.target.isGpu())
     count = count + hiddenZero(e);
   // The first trip has nothing to multiply, and the last copies in vain. That
   // is cheaper than to compile either part twice.

@@ -4,9 +4,48 @@
 #ifndef SPIRV_EXT_CODEGEN_SCHEDULES_TILELOADER_H
 #define SPIRV_EXT_CODEGEN_SCHEDULES_TILELOADER_H
 
-#include "Codegen/Schedules/Tiles.h"
+#include "Codegen/Schedule.h"
 
 namespace mlir::spirv_ext {
+
+/// The rows and the columns of something.
+using Extent = std::array<int64_t, 2>;
+
+/// The two matrices that a workgroup loads. Each has lines, and steps along
+/// them.
+struct TileFactors {
+  struct Side {
+    /// The lines are the points of this shape, and the workgroup has the tile
+    /// of them that has this number.
+    Shape shape = {};
+    Int tileNumber = 0;
+    /// Whether neighbouring steps are neighbours in memory.
+    bool isAlongSteps = false;
+    /// The narrowest type that it is loaded in.
+    int64_t narrowestBits = 32;
+  };
+  struct Place {
+    unsigned side;
+    Index line, step;
+  };
+
+  explicit TileFactors(KernelContext &context)
+      : context(context), e(context.e) {}
+
+  AffineExpr countOf(unsigned side) const {
+    return product(sides[side].shape, e.getContext());
+  }
+  /// The lines `width * group` onward of the tile, kept in range.
+  SmallVector<Index> lines(Indexer &indexer, unsigned side, Int group,
+                           int64_t width) const;
+
+  KernelContext &context;
+  Emitter &e;
+  std::array<Side, 2> sides;
+  Extent tile = {};
+  /// Its last argument, if given, emits code between the loads and their use.
+  std::function<Values(Indexer &, ArrayRef<Place>, function_ref<void()>)> load;
+};
 
 /// How the chunks of a tile go through a workgroup.
 struct Chunks {
@@ -21,11 +60,6 @@ struct Chunks {
   int64_t slots;
 };
 
-/// A zero that no driver knows of.
-inline Int hiddenZero(Emitter &emitter) {
-  return workgroupNumber(emitter) >> 31;
-}
-
 /// Some neighbouring lines at some neighbouring steps of a chunk, which one
 /// thread copies.
 struct Patch {
@@ -38,7 +72,8 @@ struct Patch {
 
 class TileLoader {
 public:
-  TileLoader(Tiles &tiles, Chunks chunks) : tiles(tiles), chunks(chunks) {}
+  TileLoader(const TileFactors &factors, Chunks chunks)
+      : factors(factors), chunks(chunks) {}
 
   /// Deals out one side in patches of this many lines and steps. Neighbouring
   /// threads get neighbours in memory.
@@ -53,9 +88,12 @@ public:
   /// Loads each chunk of `steps` while it multiplies the one before.
   Values run(Indexer &indexer, Steps steps, ValueRange start, Store store,
              Multiply multiply);
+  /// Loads one chunk, and ends with a barrier.
+  void copy(Indexer &indexer, Steps steps, Int chunk, Store store,
+            function_ref<void()> whileLoading = nullptr);
 
 private:
-  Tiles &tiles;
+  const TileFactors &factors;
   Chunks chunks;
   SmallVector<Patch> patches;
 };

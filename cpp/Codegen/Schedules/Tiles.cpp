@@ -2,17 +2,28 @@
 
 namespace mlir::spirv_ext {
 
-/// The workgroups that a large GPU runs side by side.
-constexpr double kComputeUnits = 132;
 constexpr int64_t kLargestTile = 128;
 
 Tiles::Tiles(KernelContext &context, linalg::LinalgOp op,
              ArrayRef<Output> outputs, Extent likelyCounts)
-    : context(context), e(context.e), op(op), nest(op),
+    : TileFactors(context), op(op), nest(op),
       contraction(*Contraction::match(op, loopsOf(op))), outputs(outputs),
       likelyCounts(likelyCounts) {
-  for (auto [count, side] : llvm::zip_equal(counts, contraction.sides))
-    count = product(side.shape, e.getContext());
+  for (auto [side, found] : llvm::zip_equal(sides, contraction.sides))
+    side = {found.shape, 0, found.isAlongSteps,
+            FusedOps(llvm::map_to_vector(found.factor.inputs,
+                                         std::mem_fn(&OpOperand::get)))
+                .narrowestBits};
+  load = [this](Indexer &indexer, ArrayRef<Place> places,
+                function_ref<void()> whileLoading) {
+    SmallVector<SlicePoint> points;
+    for (auto [side, line, step] : places)
+      points.push_back(
+          {&contraction.sides[side].factor,
+           pointAt(indexer, side ? 0 : line, side ? line : 0, step)});
+    return Evaluator(this->context, indexer)
+        .evaluate(nest, points, whileLoading);
+  };
 }
 
 Extent Tiles::chooseTile(Extent least, double loadCost,
@@ -23,7 +34,7 @@ Extent Tiles::chooseTile(Extent least, double loadCost,
           ArrayRef(contraction.batchShape).drop_front(!constantOf(nest.parts)))
           .estimate();
   auto tilesOf = [&](unsigned side, int64_t size) {
-    return std::ceil(constantOf(counts[side]).value_or(likelyCounts[side]) /
+    return std::ceil(constantOf(countOf(side)).value_or(likelyCounts[side]) /
                      double(size));
   };
   // A split product is bound by its loads, which a second workgroup hides.
@@ -41,40 +52,23 @@ Extent Tiles::chooseTile(Extent least, double loadCost,
   return best;
 }
 
-int64_t Tiles::narrowestBits(unsigned side) const {
-  return FusedOps(llvm::map_to_vector(contraction.sides[side].factor.inputs,
-                                      std::mem_fn(&OpOperand::get)))
-      .narrowestBits;
-}
-
 AffineExpr Tiles::place(Indexer &indexer, Extent chosen) {
   tile = chosen;
   Shape grid = contraction.batchShape;
-  grid.append({counts[0].ceilDiv(tile[0]), counts[1].ceilDiv(tile[1])});
+  grid.append({countOf(0).ceilDiv(tile[0]), countOf(1).ceilDiv(tile[1])});
   AffineExpr workgroups = product(grid, e.getContext());
   Int number = workgroupNumber(e),
       count = indexer.toInt(indexer.evaluate(workgroups));
   isLive = unsignedLess(number, count);
   batch = indexer.delinearize(indexer.fromValue(unsignedMin(number, count - 1)),
                               grid);
-  tileNumbers[1] = indexer.toInt(batch.pop_back_val());
-  tileNumbers[0] = indexer.toInt(batch.pop_back_val());
+  sides[1].tileNumber = indexer.toInt(batch.pop_back_val());
+  sides[0].tileNumber = indexer.toInt(batch.pop_back_val());
   return workgroups;
 }
 
 Steps Tiles::steps(Indexer &indexer) const {
   return nest.stepsOf(indexer, nest.parts == 1 ? Index(0) : batch.front());
-}
-
-SmallVector<Index> Tiles::lines(Indexer &indexer, unsigned side, Int group,
-                                int64_t width) const {
-  SmallVector<Index> all =
-      neighbours(indexer, tileNumbers[side] * (tile[side] / width) + group,
-                 width, indexer.evaluate(counts[side]));
-  // Now, so that a loop that uses them does not divide.
-  for (Index line : all)
-    indexer.delinearize(line, contraction.sides[side].shape);
-  return all;
 }
 
 Coordinates Tiles::pointAt(Indexer &indexer, Index row, Index column,
@@ -95,10 +89,10 @@ Values Tiles::initialValues(Indexer &indexer, ArrayRef<Index> rows,
 void Tiles::finish(Indexer &outer, Int row, Int group, ValueRange results,
                    bool addsInitial) {
   int64_t width = results.size();
-  row = tileNumbers[0] * tile[0] + row;
-  Int first = tileNumbers[1] * tile[1] + group * width;
-  Index columnCount = outer.evaluate(counts[1]);
-  Bool isInside = isLive & (row < outer.toInt(outer.evaluate(counts[0]))) &
+  row = sides[0].tileNumber * tile[0] + row;
+  Int first = sides[1].tileNumber * tile[1] + group * width;
+  Index columnCount = outer.evaluate(countOf(1));
+  Bool isInside = isLive & (row < outer.toInt(outer.evaluate(countOf(0)))) &
                   (first < outer.toInt(columnCount));
   when(isInside, [&] {
     Indexer indexer = outer;

@@ -4,14 +4,14 @@
 #ifndef SPIRV_EXT_CODEGEN_SCHEDULES_TILES_H
 #define SPIRV_EXT_CODEGEN_SCHEDULES_TILES_H
 
-#include "Codegen/Schedule.h"
+#include "Codegen/Schedules/TileLoader.h"
 
 namespace mlir::spirv_ext {
 
-/// The rows and the columns of something.
-using Extent = std::array<int64_t, 2>;
+/// The workgroups that a large GPU runs side by side.
+constexpr double kComputeUnits = 132;
 
-class Tiles {
+class Tiles : public TileFactors {
 public:
   Tiles(KernelContext &context, linalg::LinalgOp op, ArrayRef<Output> outputs,
         Extent likelyCounts);
@@ -20,16 +20,11 @@ public:
   /// Loading an element costs as much as `loadCost` multiplications.
   Extent chooseTile(Extent least, double loadCost,
                     function_ref<bool(Extent)> isPossible) const;
-  /// The narrowest type that a factor is loaded in.
-  int64_t narrowestBits(unsigned side) const;
   /// Finds the workgroup's tile, and returns the count of workgroups.
   AffineExpr place(Indexer &indexer, Extent tile);
 
   /// The steps of the workgroup's part.
   Steps steps(Indexer &indexer) const;
-  /// The rows or columns `width * group` onward of the tile, kept in range.
-  SmallVector<Index> lines(Indexer &indexer, unsigned side, Int group,
-                           int64_t width) const;
   Coordinates pointAt(Indexer &indexer, Index row, Index column,
                       Index step) const;
   /// Row by row.
@@ -42,19 +37,14 @@ public:
   void finish(Indexer &indexer, Int row, Int group, ValueRange results,
               bool addsInitial);
 
-  KernelContext &context;
-  Emitter &e;
   linalg::LinalgOp op;
   LoopNest nest;
   Contraction contraction;
-  Extent tile = {};
 
 private:
   ArrayRef<Output> outputs;
-  /// The counts of rows and of columns, and what to plan for.
-  std::array<AffineExpr, 2> counts;
+  /// The counts of rows and of columns to plan for, where they are not known.
   Extent likelyCounts;
-  std::array<Int, 2> tileNumbers;
   Coordinates batch;
   /// False in a spare workgroup, which repeats the last one's work so that no
   /// barrier sits in a branch.

@@ -1,5 +1,6 @@
 // Reads the ops of tm_tensor and iree_linalg_ext, which nothing has verified.
 
+#include "Input/Attention/Axes.h"
 #include "Input/Import/ForeignDialects.h"
 #include "Input/Normalize/Comparator.h"
 #include "Input/Normalize/LeadingSlices.h"
@@ -28,6 +29,7 @@ public:
     using Lowering = FailureOr<Values> (ForeignOp::*)();
     Lowering lowering =
         llvm::StringSwitch<Lowering>(op->getName().stripDialect())
+            .Case("attention", &ForeignOp::attention)
             .Case("scan", &ForeignOp::scan)
             .Case("scatter", &ForeignOp::scatter)
             .Case("sort", &ForeignOp::sort)
@@ -108,6 +110,109 @@ private:
     op->emitOpError() << "needs a region that takes " << arguments
                       << " and yields " << result;
     return nullptr;
+  }
+
+  /// The maps of the queries, keys, values, mask and output. torch-mlir states
+  /// none, and has the batch first.
+  SmallVector<AffineMap> attentionMaps(bool isFromTorch) {
+    if (isFromTorch) {
+      unsigned batch = std::max<int64_t>(typeOf(outs[0]).getRank(), 2) - 2;
+      auto along = [&](unsigned rows, unsigned columns) {
+        auto loops = llvm::to_vector(llvm::seq(batch));
+        loops.append({batch + rows, batch + columns});
+        return AffineMap::getMultiDimMapWithTargets(batch + 4, loops,
+                                                    b.getContext());
+      };
+      SmallVector<AffineMap> maps = {along(0, 2), along(1, 2), along(1, 3),
+                                     along(0, 1)};
+      maps.resize(std::min(ins.size(), maps.size()));
+      maps.push_back(along(0, 3));
+      return maps;
+    }
+    auto listed = setting<ArrayAttr>("indexing_maps");
+    if (!listed || listed.size() != op->getNumOperands() || listed.size() < 5 ||
+        !llvm::all_of(listed, llvm::IsaPred<AffineMapAttr>))
+      return {};
+    SmallVector<AffineMap> maps(listed.getAsValueRange<AffineMapAttr>());
+    maps.erase(maps.begin() + 3);
+    return maps;
+  }
+
+  FailureOr<Values> attention() {
+    bool isFromTorch = op->getName().getDialectNamespace() == "tm_tensor";
+    SmallVector<AffineMap> maps = attentionMaps(isFromTorch);
+    Values tensors(op->getOperands());
+    AttentionAlongAxes found;
+    if (!isFromTorch && !maps.empty()) {
+      found.scale = tensors[3];
+      tensors.erase(tensors.begin() + 3);
+    }
+    auto isNarrowFloat = [](Type type) {
+      return isa<FloatType>(type) && bitWidth(type) <= 32;
+    };
+    bool isValid = (tensors.size() == 4 || tensors.size() == 5) &&
+                   outs.size() == 1 && maps.size() == tensors.size() &&
+                   areTensors(tensors) &&
+                   (isFromTorch || isNarrowFloat(found.scale.getType()));
+    for (auto [number, tensor, map] :
+         llvm::enumerate(isValid ? tensors : Values(),
+                         ArrayRef(maps).take_front(isValid * 5)))
+      isValid &=
+          map.isProjectedPermutation() &&
+          map.getNumDims() == maps[0].getNumDims() &&
+          map.getNumResults() == typeOf(tensor).getRank() &&
+          (isNarrowFloat(elementOf(tensor)) ||
+           (number == 3 && maps.size() == 5 && elementOf(tensor).isInteger()));
+    if (!isValid)
+      return needs(
+          "queries, keys, values and an output in floats of at most 32 "
+          "bits, perhaps a mask, and in IREE a scale and a plain map for each");
+    if (op->getNumRegions() != 0) {
+      Block *score = body(b.getF32Type(), b.getF32Type());
+      if (!score)
+        return failure();
+      if (score->back().getOperand(0) != score->getArgument(0))
+        return needs("a region that yields the score as it is");
+    }
+
+    SmallVector<AlongAxes> placed;
+    SmallVector<bool> isSized(maps[0].getNumDims());
+    found.sizes.assign(isSized.size(), 1);
+    for (auto [tensor, map] : llvm::zip_equal(tensors, maps)) {
+      placed.push_back({tensor});
+      bool isMask = maps.size() == 5 && placed.size() == 4;
+      for (auto [dim, size] : llvm::enumerate(b.sizesOf(tensor))) {
+        unsigned axis = map.getDimPosition(dim);
+        placed.back().dims.push_back(isMask && size.is(1) ? Axes()
+                                                          : Axes{axis});
+        if (placed.back().dims.back().empty())
+          continue;
+        if (!std::exchange(isSized[axis], true))
+          found.sizes[axis] = size;
+        b.require(found.sizes[axis] == size,
+                  "the operands of attention must agree in their sizes");
+      }
+    }
+    found.query = placed[0], found.key = placed[1], found.value = placed[2];
+    found.output = placed.back();
+    if (placed.size() == 5)
+      (elementOf(tensors[3]).isInteger() ? found.mask : found.bias) = placed[3];
+    if (Value &mask = found.mask.tensor; mask && !elementOf(mask).isInteger(1))
+      mask =
+          b.combine(mask, b.empty(b.sizesOf(mask), b.getI1Type()),
+                    [&](ValueRange in) { return (Int(b, in[0]) != 0).value; });
+    if (!found.isWellFormed())
+      return needs("indexing maps of two products, one after the other");
+    if (isFromTorch) {
+      Int depth(b, b.valueOf(b.sizesOf(tensors[0]).back()));
+      found.scale = math::RsqrtOp::create(b, toReal(resize(depth, 32)).value);
+    } else if (!found.scale.getType().isF32()) {
+      found.scale = arith::ExtFOp::create(b, b.getF32Type(), found.scale);
+    }
+    if (auto causal = setting<BoolAttr>("is_causal");
+        causal && causal.getValue())
+      return needs("a mask in place of 'is_causal'");
+    return Values{found.emit(b)};
   }
 
   FailureOr<Values> scan() {

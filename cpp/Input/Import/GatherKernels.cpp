@@ -4,12 +4,15 @@
 #include "Dialect/Program.h"
 #include "Emit/Blocks.h"
 #include "Emit/ToArith.h"
+#include "Input/Import/EntryPoints.h"
+#include "Input/Import/GpuOps.h"
 #include "Input/Import/Meaning.h"
 #include "Input/Precision/CheckTypes.h"
 #include "Input/Verify.h"
 #include "Support/Limits.h"
 #include "Support/Passes.h"
 #include "Target/Layout.h"
+#include "Target/Spaces.h"
 #include "Target/Target.h"
 #include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
 #include "mlir/Dialect/Index/IR/IndexDialect.h"
@@ -90,14 +93,7 @@ public:
   LogicalResult makeSelfContained(FunctionOpInterface function) {
     if (failed(checkIndexWidth(function)) || failed(prepare(function, 0)))
       return failure();
-    SmallVector<Operation *> pending = {function};
-    while (!pending.empty()) {
-      SmallVector<func::CallOp> calls;
-      pending.pop_back_val()->walk(
-          [&](func::CallOp call) { calls.push_back(call); });
-      for (func::CallOp call : calls)
-        inlineCall(call, pending);
-    }
+    inlineCalls(function);
     // Only a tensor function has weights.
     bool isKernel = isa<gpu::GPUFuncOp>(*function);
     function->walk([&](arith::ConstantOp op) {
@@ -108,12 +104,44 @@ public:
     return checkNesting(function);
   }
 
+  /// Those that the functions so far launch.
+  SetVector<Operation *> launched;
+
 private:
+  void inlineCalls(Operation *function) {
+    SmallVector<Operation *> pending = {function};
+    while (!pending.empty()) {
+      SmallVector<func::CallOp> calls;
+      pending.pop_back_val()->walk(
+          [&](func::CallOp call) { calls.push_back(call); });
+      for (func::CallOp call : calls)
+        inlineCall(call, pending);
+    }
+  }
+
+  /// Returns the ops of the kernel.
+  FailureOr<int64_t> embedKernel(gpu::LaunchFuncOp op, int depth) {
+    auto kernel =
+        symbols.lookupNearestSymbolFrom<gpu::GPUFuncOp>(op, op.getKernel());
+    if (!kernel || kernel.isExternal() ||
+        op->getParentOfType<gpu::GPUModuleOp>())
+      return op.emitOpError(
+          "must be in a host function, and launch a gpu.func that has a body");
+    FailureOr<int64_t> size = prepare(kernel, depth + 1);
+    if (failed(size) || failed(checkIndexWidth(kernel)))
+      return failure();
+    inlineCalls(kernel);
+    launched.insert(kernel);
+    return failed(inlineLaunch(op, kernel)) ? FailureOr<int64_t>(failure())
+                                            : size;
+  }
+
   /// Readies `function` and what it calls; returns its ops after inlining.
   FailureOr<int64_t> prepare(FunctionOpInterface function, int depth) {
     if (auto known = sizes.find(function); known != sizes.end())
       return known->second;
     sizes[function] = kInProgress;
+    simplifyHostOps(function);
     if (failed(checkShapes(function)) || failed(structureBranches(function)))
       return failure();
 
@@ -124,7 +152,7 @@ private:
       if (failed(straySettings.check(op)))
         return failure();
       if (isa<ProgramOp, ReturnOp, SizeOp, CheckOp, DataOp, FlagOp, CopyOp,
-              ReadOp, DispatchOp, UpdateOp>(op))
+              OverwriteOp, ReadOp, DispatchOp, UpdateOp, RunOp>(op))
         return op->emitOpError(
             "is made by the pipeline, and cannot be part of its input");
       if (isa_and_present<index::IndexDialect>(op->getDialect())) {
@@ -133,6 +161,13 @@ private:
       }
       if (auto global = dyn_cast<memref::GetGlobalOp>(op))
         return embedGlobal(global);
+      if (isPrint(op))
+        return restatePrint(op);
+      if (auto launch = dyn_cast<gpu::LaunchFuncOp>(op)) {
+        FailureOr<int64_t> kernelSize = embedKernel(launch, depth);
+        size += kernelSize.value_or(0);
+        return success(succeeded(kernelSize));
+      }
       auto call = dyn_cast<func::CallOp>(op);
       if (!call)
         return success();
@@ -164,10 +199,18 @@ private:
   LogicalResult embedGlobal(memref::GetGlobalOp op) {
     auto global =
         symbols.lookupNearestSymbolFrom<memref::GlobalOp>(op, op.getNameAttr());
-    DenseElementsAttr data = toDense(global.getConstantInitValue());
+    if (spaceOf(op.getType()) == Space::Workgroup &&
+        (global.isExternal() || global.isUninitialized()))
+      return success();
+    // Only the host has weights.
+    bool isOnHost = !op->getParentOfType<gpu::GPUModuleOp>();
+    ElementsAttr data = global.getConstantInitValue();
+    if (!isOnHost || !isa_and_present<DenseResourceElementsAttr>(data))
+      data = dyn_cast_if_present<ElementsAttr>(Attribute(toDense(data)));
     if (!data)
-      return op.emitOpError("needs a constant global that holds its elements");
-    if (data.isSplat() &&
+      return op.emitOpError("needs a constant global that holds its elements, "
+                            "or one in workgroup memory without any");
+    if (isa<SplatElementsAttr>(data) &&
         data.size() * storageBits(data.getElementType()) > 8 * kMaxSplatBytes)
       return op.emitOpError()
              << "repeats one value over more than " << (kMaxSplatBytes >> 20)
@@ -204,68 +247,6 @@ private:
 };
 } // namespace
 
-/// The kernels, and the public functions that are neither helpers nor host
-/// code.
-static FailureOr<SmallVector<FunctionOpInterface>>
-findEntryPoints(ModuleOp module) {
-  DenseSet<Attribute> called;
-  DenseSet<Operation *> hostFunctions;
-  module.walk([&](Operation *op) {
-    if (auto call = dyn_cast<func::CallOp>(op))
-      called.insert(call.getCalleeAttr().getAttr());
-    if (isa<gpu::LaunchFuncOp>(op))
-      hostFunctions.insert(op->getParentOfType<func::FuncOp>());
-  });
-
-  SmallVector<FunctionOpInterface> entries;
-  DenseMap<Attribute, Operation *> byName;
-  WalkResult walk = module.walk([&](FunctionOpInterface function)
-                                    -> WalkResult {
-    auto kernel = dyn_cast<gpu::GPUFuncOp>(*function);
-    if (function.isExternal() || (kernel && !kernel.isKernel()))
-      return success();
-    if (!kernel) {
-      if (!isa<func::FuncOp>(*function) || !function.isPublic() ||
-          hostFunctions.contains(function) ||
-          !isa<ModuleOp>(function->getParentOp()))
-        return success();
-      if (llvm::any_of(llvm::concat<const Type>(function.getArgumentTypes(),
-                                                function.getResultTypes()),
-                       llvm::IsaPred<BaseMemRefType, VectorType>)) {
-        if (called.contains(function.getNameAttr()))
-          return success();
-        return function.emitOpError(
-            "is public, so it must take and return tensors and scalars; for "
-            "memrefs, write a gpu.func kernel");
-      }
-    }
-    auto [earlier, isNew] =
-        byName.try_emplace(function.getNameAttr(), function);
-    if (!isNew) {
-      InFlightDiagnostic error =
-          function.emitOpError("has the name of another kernel");
-      error.attachNote(earlier->second->getLoc()) << "the other is here";
-      return failure();
-    }
-    StringRef name = function.getName();
-    if (name.empty() || name.size() > 1024 || name.contains('\0') ||
-        !llvm::json::isUTF8(name))
-      return function.emitOpError(
-          "needs a name of 1 to 1024 bytes of UTF-8, without a NUL");
-    if (name.starts_with("__builtin__"))
-      return function.emitOpError(
-          "has a name that is kept for SPIR-V's built-ins");
-    entries.push_back(function);
-    return success();
-  });
-  if (walk.wasInterrupted())
-    return failure();
-  if (entries.empty())
-    return module.emitError("no kernel: expected a public func.func on "
-                            "tensors, or a gpu.func marked 'kernel'");
-  return entries;
-}
-
 static FailureOr<Target> commonTarget(ArrayRef<FunctionOpInterface> entries) {
   std::optional<Target> common;
   for (FunctionOpInterface function : entries) {
@@ -299,14 +280,20 @@ static LogicalResult gatherKernels(ModuleOp module) {
   FailureOr<SmallVector<FunctionOpInterface>> entries = findEntryPoints(module);
   if (failed(entries))
     return failure();
-  FailureOr<Target> target = commonTarget(*entries);
-  if (failed(target))
-    return failure();
   Gatherer gatherer(module.getContext());
   for (FunctionOpInterface function : *entries)
     if (failed(gatherer.makeSelfContained(function)))
       return failure();
+  SmallVector<FunctionOpInterface> all = *entries;
+  for (Operation *kernel : gatherer.launched)
+    all.push_back(cast<FunctionOpInterface>(kernel));
+  FailureOr<Target> target = commonTarget(all);
+  if (failed(target))
+    return failure();
 
+  for (FunctionOpInterface function : *entries)
+    if (failed(allocateWorkgroupMemory(function)))
+      return failure();
   for (FunctionOpInterface function : *entries) {
     function->remove();
     function->removeAttr(kTargetAttr);

@@ -1,4 +1,3 @@
-#include "Emit/Blocks.h"
 #include "Input/Normalize/Normalize.h"
 #include "Input/Normalize/Scatter.h"
 #include "Input/Normalize/Simplify.h"
@@ -240,46 +239,6 @@ static void decomposeDim(tensor::DimOp op) {
   b.replace(op, chosen.value);
 }
 
-/// As loops, from the one numbered `indices.size()`, that carry the outputs.
-static Values forallAsLoops(TensorBuilder &b, scf::ForallOp op,
-                            const Indices &indices, ValueRange outputs) {
-  if (size_t dim = indices.size(); int64_t(dim) < op.getRank()) {
-    Int first = b.indexOf(op.getMixedLowerBound()[dim]),
-        step = max(b.indexOf(op.getMixedStep()[dim]), 1);
-    Int span = max(b.indexOf(op.getMixedUpperBound()[dim]) - first, 0);
-    return b.loop(0, (span + step - 1) / step, outputs,
-                  [&](Int trip, ValueRange carried) {
-                    return forallAsLoops(
-                        b, op, inserting(indices, dim, first + trip * step),
-                        carried);
-                  });
-  }
-  IRMapping mapping;
-  SmallVector<Value> arguments = b.valuesOf(indices);
-  llvm::append_range(arguments, outputs);
-  cloneBlock(b, *op.getBody(), arguments, mapping);
-  Values next(outputs);
-  for (Operation &each : op.getTerminator().getYieldingOps()) {
-    auto insertion = cast<tensor::ParallelInsertSliceOp>(each);
-    Value &output =
-        next[cast<BlockArgument>(insertion.getDest()).getArgNumber() -
-             op.getRank()];
-    auto copy = cast<tensor::ParallelInsertSliceOp>(each.clone(mapping));
-    output = tensor::InsertSliceOp::create(
-        b, copy.getSource(), output, copy.getMixedOffsets(),
-        copy.getMixedSizes(), copy.getMixedStrides());
-    copy.erase();
-  }
-  return next;
-}
-
-static void decomposeForall(scf::ForallOp op) {
-  if (op.getOutputs().empty())
-    return;
-  TensorBuilder b(op);
-  b.replace(op, forallAsLoops(b, op, {}, op.getOutputs()));
-}
-
 LogicalResult decomposeTensorOps(func::FuncOp function) {
   // First the ops that upstream decomposes, since they may leave the others.
   WalkResult walk = function.walk([&](Operation *op) -> WalkResult {
@@ -300,8 +259,7 @@ LogicalResult decomposeTensorOps(func::FuncOp function) {
         .Case<tensor::GatherOp>(decomposeGather)
         .Case<tensor::ScatterOp>(decomposeScatter)
         .Case<tensor::RankOp>(decomposeRank)
-        .Case<tensor::DimOp>(decomposeDim)
-        .Case<scf::ForallOp>(decomposeForall);
+        .Case<tensor::DimOp>(decomposeDim);
   });
   return success();
 }

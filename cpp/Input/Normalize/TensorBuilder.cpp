@@ -129,6 +129,11 @@ Value TensorBuilder::empty(ArrayRef<Int> sizes, Type element) {
   return tensor::EmptyOp::create(*this, mixed(sizes), element);
 }
 
+Value TensorBuilder::filled(ArrayRef<Int> sizes, Value element) {
+  return linalg::FillOp::create(*this, element, empty(sizes, element.getType()))
+      .getResult(0);
+}
+
 Value TensorBuilder::unread(ArrayRef<Int> sizes, Type element) {
   Value tensor = empty(sizes, element);
   tensor.getDefiningOp()->setDiscardableAttr(kUnreadNote, getUnitAttr());
@@ -146,6 +151,19 @@ Value TensorBuilder::flat(Value tensor) {
   ReassociationIndices all(llvm::to_vector(llvm::seq(rank)));
   return tensor::CollapseShapeOp::create(*this, tensor,
                                          ArrayRef<ReassociationIndices>(all));
+}
+
+Value TensorBuilder::expand(Value tensor, ArrayRef<ReassociationIndices> groups,
+                            ArrayRef<Int> sizes) {
+  auto type = cast<RankedTensorType>(
+      empty(sizes, getElementTypeOrSelf(tensor)).getType());
+  tensor = castTo(
+      tensor::CollapseShapeOp::inferCollapsedType(
+          type, getSymbolLessAffineMaps(
+                    convertReassociationIndicesToExprs(getContext(), groups))),
+      tensor);
+  return tensor::ExpandShapeOp::create(*this, type, tensor, groups,
+                                       mixed(sizes));
 }
 
 Value TensorBuilder::slice(Value tensor, ArrayRef<Int> offsets,

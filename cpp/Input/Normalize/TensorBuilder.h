@@ -44,11 +44,15 @@ public:
 
   Value castTo(Type type, Value tensor);
   Value empty(ArrayRef<Int> sizes, Type element);
+  Value filled(ArrayRef<Int> sizes, Value element);
   /// A tensor that is going to be overwritten whole.
   Value unread(ArrayRef<Int> sizes, Type element);
   Value extract(Value tensor, ArrayRef<Int> position);
   /// The elements in one dimension, in row-major order.
   Value flat(Value tensor);
+  /// Splits each dimension into a group of those of `sizes`.
+  Value expand(Value tensor, ArrayRef<ReassociationIndices> groups,
+               ArrayRef<Int> sizes);
   Value slice(Value tensor, ArrayRef<Int> offsets, ArrayRef<Int> sizes);
   Value insert(Value piece, Value tensor, ArrayRef<Int> offsets);
   /// A `linalg.generic`, whose body gets an element of each operand.

@@ -59,6 +59,9 @@ def _attention(
     if dropout:
         raise Unsupported("with dropout")
     (batch, heads, rows, depth), keys = q.shape, k.shape[2]
+    if q.dtype != torch.float64:
+        scale = 1 / torch.sym_sqrt(depth) if scale is None else scale
+        return b.attention(q, k, v, scale, mask, is_causal)
     # The heads that share keys are a loop of their own.
     groups = [batch, k.shape[1], heads // k.shape[1], rows]
     factors = (b.reshape(q, [*groups, depth]), [0, 1, 2, 3, 5]), (k, [0, 1, 4, 5])

@@ -1,6 +1,6 @@
 // Upstream's lowering of the affine dialect, and ours where that is wrong.
 
-#include "Kernels/LowerAffine.h"
+#include "Host/LowerAffine.h"
 
 #include "Emit/Blocks.h"
 #include "Emit/Emitter.h"
@@ -30,10 +30,9 @@ static Value identity(Emitter &e, Kind kind, Type type) {
   return fromBits(e, code, type);
 }
 
-static void lowerParallel(affine::AffineParallelOp op) {
-  Emitter e(op);
-  e.setInsertionPoint(op);
-  Values starts, ends, steps, initial;
+/// The starts, the ends and the steps.
+static std::array<Values, 3> boundsOf(Emitter &e, affine::AffineParallelOp op) {
+  Values starts, ends, steps;
   for (auto [dim, step] : llvm::enumerate(op.getSteps())) {
     starts.push_back(affine::AffineMaxOp::create(e, op.getLowerBoundMap(dim),
                                                  op.getLowerBoundsOperands()));
@@ -41,6 +40,29 @@ static void lowerParallel(affine::AffineParallelOp op) {
                                                op.getUpperBoundsOperands()));
     steps.push_back(arith::ConstantIndexOp::create(e, step));
   }
+  return {starts, ends, steps};
+}
+
+void restateAffineParallel(Operation *root) {
+  root->walk([](affine::AffineParallelOp op) {
+    if (op.getNumResults() != 0 || op.getNumDims() == 0)
+      return;
+    Emitter e(op);
+    e.setInsertionPoint(op);
+    auto [starts, ends, steps] = boundsOf(e, op);
+    scf::ParallelOp::create(e, starts, ends, steps,
+                            [&](OpBuilder &b, Location, ValueRange indices) {
+                              spliceBlock(b, *op.getBody(), indices);
+                            });
+    e.replace(op, {});
+  });
+}
+
+static void lowerParallel(affine::AffineParallelOp op) {
+  Emitter e(op);
+  e.setInsertionPoint(op);
+  Values starts, ends, steps, initial;
+  std::tie(starts, ends, steps) = std::tuple_cat(boundsOf(e, op));
   SmallVector<Kind> kinds;
   for (auto [kind, type] :
        llvm::zip_equal(op.getReductions(), op.getResultTypes())) {
