@@ -49,7 +49,9 @@ def compile(
     flags += ["--mlir-print-ir-after-all"] * (print_stages_to is not None)
     flags += ["--explain"] * (explain_to is not None)
     flags += ["--verify-each"] * verifies_stages
-    binary, weights = run("compile", source, flags, report_to=print_stages_to, remarks_to=explain_to)
+    binary, weights = run(
+        "compile", source, flags, report_to=print_stages_to, remarks_to=explain_to
+    )
     return program_from(binary, weights)
 
 

@@ -79,6 +79,12 @@ class Binder:
         self._updated_slots = {
             result: self._arrays.index(argument) for result, argument in kernel.updates
         }
+        # The code of a host function counts on having these to itself.
+        self._exclusive_slots = [
+            slot
+            for slot, position in enumerate(self._arrays)
+            if kernel.arguments[position].written and kernel.kind != "gpu"
+        ]
         self._weights = {module.weights[name] for name, _ in kernel.weights}
         self._no_outputs = [None] * len(kernel.results)
         self._forms: BoundedCache[_Form] = BoundedCache()
@@ -135,6 +141,9 @@ class Binder:
         form = self._forms.get(key) or self._add_form(key, binding, in_place)
         if outputs:
             self._check_sharing(form, memories, given)
+        for slot in self._exclusive_slots:
+            if memories.count(memories[slot]) > 1 or memories[slot] in self._weights:
+                raise self._overlap(slot)
         plan = form.plans.get(binding.scalars)
         if plan is None:
             plan = self._plan(Call(form.shapes, binding.scalars, binding.grid, in_place), outputs)
@@ -189,7 +198,7 @@ class Binder:
     def _add_form(self, key: object, binding: Binding, in_place: tuple[int, ...]) -> _Form:
         kernel, connection = self._kernel, self._connection
         if binding.grid is not None and kernel.kind == "tensor":
-            raise ArgumentTypeError(f"{kernel.name} is a tensor function, which takes no grid")
+            raise ArgumentTypeError(f"{kernel.name} is no gpu.func, so it takes no grid")
         for position, (shape, dtype, owner) in zip(self._arrays, binding.kinds, strict=True):
             try:
                 _check_array(kernel.arguments[position], shape, dtype)
@@ -242,16 +251,20 @@ class Binder:
         hosts = [(slot, host, _layout(host.array)) for slot, host in binding.host_arrays]
         uploaded = {}
         for slot, host, layout in hosts:
+            is_exclusive = slot in self._exclusive_slots
             if host.is_written and any(
-                other_layout != layout and np.shares_memory(host.array, other.array)
+                (other is not host if is_exclusive else other_layout != layout)
+                and np.shares_memory(host.array, other.array)
                 for _, other, other_layout in hosts
             ):
-                raise ArgumentValueError(
-                    f"{self._kernel.name}: an array that the kernel writes overlaps another argument"
-                )
-            if layout not in uploaded:
+                raise self._overlap(slot)
+            if layout not in uploaded or not host.array.size:
                 uploaded[layout] = self._connection.upload(host.array)
             binding.memories[slot] = uploaded[layout]
+
+    def _overlap(self, slot: int) -> Exception:
+        problem = "an array that the kernel writes overlaps another argument, or a weight"
+        return self.locate(ArgumentValueError(problem), self._arrays[slot])
 
     def _wrong_output_type(self, position: int) -> Exception:
         dtype = DTYPES[self._kernel.results[position].element.name][0]

@@ -10,9 +10,9 @@ from ._arguments import Binder, Binding, Grid, Out, kind_of, memory_of
 from ._array import DeviceArray
 from ._drivers.commands import Launch, Memory, Settings
 from ._errors import ArgumentTypeError, ArgumentValueError, KernelAssertionError
-from ._execution.assertions import Flag
 from ._execution.cache import BoundedCache
 from ._execution.executor import Executor, Plan, Runner, TemporaryUse
+from ._execution.flag import Flag
 from ._execution.module import Module
 from ._execution.profile import DispatchTime, profile
 from ._format.description import KernelDescription, count_arrays
@@ -30,7 +30,7 @@ class _Repeat(NamedTuple):
 
 
 class Kernel:
-    """A tensor function or a `gpu.func`, from `Device.load`."""
+    """A tensor function, a host function or a `gpu.func`, from `Device.load`."""
 
     def __init__(self, module: Module, description: KernelDescription) -> None:
         self._connection = module.connection

@@ -1,5 +1,6 @@
 """An open device as its arrays and kernels use it: the driver, its lock and its memory."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from .._drivers.commands import Memory
 from .._drivers.driver import Driver
 from .._errors import ArgumentValueError, DeviceError, KernelAssertionError
 from .._format.values import Array, Bytes, DType, Shape, byte_count, device_dtype, pack, unpack
-from .assertions import Flag
+from .flag import Flag
 from .pool import Pool
 from .resources import Resources
 
@@ -108,7 +109,7 @@ class Connection:
         return unpack(packed, shape, dtype)
 
     def wait(self, own_flag: Flag | None = None) -> None:
-        """Finish all work, and raise if an assertion has failed in it.
+        """Finish all work, write what it has printed, and raise if an assertion has failed in it.
 
         `own_flag` is that of the call in progress. If it is unchecked, it stays so.
         """
@@ -118,11 +119,18 @@ class Connection:
             flag.fetch(driver)
         driver.finish()
         self.resources.settle()
-        if flags:
-            # All are named, since one failure may be the cause of another.
-            failures = {flag: message for flag in flags if (message := flag.failure())}
-            for flag in failures:
-                flag.clear(driver)
-            self.unchecked = {flag: None for flag in self.unchecked if flag is own_flag}
-            if failures:
-                raise KernelAssertionError("; then ".join(failures.values()))
+        if not flags:
+            return
+        outputs = {flag: flag.output(driver) for flag in flags if flag.has_reports}
+        for flag in outputs:
+            flag.clear(driver)
+        self.unchecked = {flag: None for flag in self.unchecked if flag is own_flag}
+        for flag, text in outputs.items():
+            if text:
+                print(text, end="")
+            if flag.has_lost_output:
+                message = f"{flag.kernel.name} printed more than its buffer holds: the rest is lost"
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+        # All are named, since one failure may be the cause of another.
+        if failures := [message for flag in outputs if (message := flag.failure())]:
+            raise KernelAssertionError("; then ".join(failures))

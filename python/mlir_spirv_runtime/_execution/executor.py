@@ -10,9 +10,9 @@ from .._drivers.commands import Launch, Memory, Resource, Settings
 from .._errors import ArgumentValueError
 from .._format.description import KernelDescription, count_arrays
 from .._format.values import Shape
-from .assertions import Flag
 from .cache import BoundedCache
 from .connection import PADDING
+from .flag import PRINTING_FLAG_BYTES, Flag
 from .module import Module
 from .segments import Segment, Storage
 from .tape import Call, Formula, value_of
@@ -65,6 +65,9 @@ class Executor:
         self._fixed: list[Memory] | None = None  # The constants and the weights.
         # A call that waits has a flag of its own, so that Ctrl-C leaves no failure for later.
         self._flags: dict[bool, Flag] = {}
+        self._flag_bytes = (
+            PRINTING_FLAG_BYTES if description.prints else PADDING * description.has_flag
+        )
         self._templates: list[_Template] = []  # The newest first.
         # By content, so that the driver knows a segment that a loop or a later call repeats.
         self._launches: BoundedCache[Launch] = BoundedCache()
@@ -79,14 +82,12 @@ class Executor:
         return Plan(call, None, None) if self._description.has_reads else self._trace_whole(call)
 
     def flag(self, *, waits: bool) -> Flag | None:
-        """Return the assertion flag for a call. One that `waits` must pass it to that wait."""
-        kernel, connection = self._description, self._connection
-        if not kernel.assertions:
+        """Return the flag for a call. One that `waits` must pass it to that wait."""
+        if not self._flag_bytes:
             return None
+        kernel, connection = self._description, self._connection
         is_new = waits not in self._flags
-        flag = self._flags.get(waits) or Flag(
-            connection.allocate(PADDING), kernel.name, kernel.assertions
-        )
+        flag = self._flags.get(waits) or Flag(connection.allocate(self._flag_bytes), kernel)
         if waits or is_new:
             flag.clear(connection.driver())
             self._flags[waits] = flag
@@ -120,7 +121,9 @@ class Executor:
 
     def _trace(self, call: Call, submit: Submit, earlier_traces: int | None) -> Trace:
         kernel = self._description
-        sizes = [each.size for each in self._fixed_memories()] + [PADDING] * bool(kernel.assertions)
+        sizes = [each.size for each in self._fixed_memories()] + [
+            self._flag_bytes
+        ] * kernel.has_flag
         return Trace(self._module, kernel, call, sizes, submit, earlier_traces=earlier_traces)
 
     def _trace_whole(self, call: Call) -> Plan:

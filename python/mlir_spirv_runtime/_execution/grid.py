@@ -1,10 +1,9 @@
 """Chooses and checks the grid of a dispatch."""
 
 from .._errors import ArgumentTypeError, ArgumentValueError
-from .._format.description import KernelDescription
 from .._format.elements import INDEX_LIMIT
 from .._format.values import Shape
-from .tape import Tape, Term, value_of
+from .tape import Tape, Term, value_of, values_of
 
 
 def covering_grid(tape: Tape, count: Term, max_grid: Shape) -> tuple[Term, ...]:
@@ -17,9 +16,24 @@ def covering_grid(tape: Tape, count: Term, max_grid: Shape) -> tuple[Term, ...]:
     return (tape.apply("ceildiv", count, rows) if rows else 0, rows, 1)
 
 
-def chosen_grid(grid: Shape | None, kernel: KernelDescription, max_grid: Shape) -> Shape:
-    """Check the grid that the caller of a gpu.func gives."""
-    known, size = kernel.known_grid, kernel.entry_points[0].workgroup_size
+def exact_grid(
+    tape: Tape, grid: tuple[Term, ...], workgroup_size: Shape, max_grid: Shape
+) -> tuple[Term, ...]:
+    """Check the three sizes of a launch. Those that are 0 come back as literals."""
+    sizes = values_of(grid)
+    if min(sizes) < 0:
+        raise ArgumentValueError(f"grid {sizes} has a negative size")
+    for count, limit, threads in zip(grid, max_grid, workgroup_size, strict=True):
+        if value_of(count) > limit:
+            raise ArgumentValueError(f"grid {sizes} is past the device's limit of {max_grid}")
+        if value_of(count) * threads > INDEX_LIMIT:
+            raise ArgumentValueError(f"grid {sizes} has thread ids past the 32-bit index type")
+        tape.assume_between(0, count, min(limit, INDEX_LIMIT // threads))
+    return tuple(count if tape.is_true(count) else 0 for count in grid)
+
+
+def chosen_grid(grid: Shape | None, known: Shape | None) -> Shape:
+    """Return the three sizes that the caller of a gpu.func means."""
     if grid is None:
         grid = known
     if grid is None:
@@ -29,9 +43,4 @@ def chosen_grid(grid: Shape | None, kernel: KernelDescription, max_grid: Shape) 
     grid = (*grid, 1, 1)[:3]
     if known not in (None, grid):
         raise ArgumentValueError(f"grid {grid} differs from the known_grid_size {known}")
-    for count, limit, threads in zip(grid, max_grid, size, strict=True):
-        if count > limit:
-            raise ArgumentValueError(f"grid {grid} is past the device's limit of {max_grid}")
-        if count * threads > INDEX_LIMIT:
-            raise ArgumentValueError(f"grid {grid} has thread ids past the 32-bit index type")
     return grid

@@ -13,7 +13,7 @@ from .._format.elements import INDEX_LIMIT, Element
 from .._format.expressions import Expression, signed
 from .._format.values import DTYPES, Shape, storage_bits
 from .connection import PADDING
-from .grid import chosen_grid, covering_grid
+from .grid import chosen_grid, covering_grid, exact_grid
 from .module import Module
 from .segments import Draft, Segment, SegmentBuilder, Storage, Terms
 from .tape import Call, Formula, Tape, Term, value_of, values_of
@@ -48,7 +48,7 @@ class Trace:
         *,
         earlier_traces: int | None,
     ) -> None:
-        """`fixed_sizes` are those of the constants, the weights and any assertion flag.
+        """`fixed_sizes` are those of the constants, the weights and any flag.
 
         There is no formula if `earlier_traces` is None.
         """
@@ -179,10 +179,23 @@ class Trace:
         self._define(step.buffer, self._buffer_size(shape, step.element))
 
     def _copy(self, step: steps.Copy) -> None:
-        tape, source = self._tape, self._storage(step.source)
-        target = self._define(step.target, source.size)
+        source = self._storage(step.source)
+        self._fill(self._define(step.target, source.size), source)
+
+    def _overwrite(self, step: steps.Overwrite) -> None:
+        source, target = self._storage(step.source), self._storage(step.target)
+        if value_of(source.size) < value_of(target.size):
+            raise ProgramError(
+                f"invalid launch description: {self._kernel.name!r} copies buffer {step.source} "
+                "to a larger argument"
+            )
+        self._tape.assume(target.size, "<=", source.size)
+        self._fill(target, source)
+
+    def _fill(self, target: Storage, source: Storage) -> None:
+        tape = self._tape
         if source.slot is None or source.slot != target.slot:
-            threads = tape.apply("floordiv", source.size, copy_kernel.THREAD_BYTES)
+            threads = tape.apply("floordiv", target.size, copy_kernel.THREAD_BYTES)
             workgroups = tape.apply("ceildiv", threads, copy_kernel.THREADS)
             grid = covering_grid(tape, workgroups, self._connection.features.max_grid)
             draft = Draft(copy_kernel.ENTRY_POINT, (source, target), (threads,), grid)
@@ -199,16 +212,18 @@ class Trace:
 
     def _dispatch(self, step: steps.Dispatch) -> None:
         max_grid = self._connection.features.max_grid
+        entry_point = self._kernel.entry_points[step.entry_point]
         try:
-            if step.workgroups is None:
-                grid: Terms = chosen_grid(self._call.grid, self._kernel, max_grid)
+            grid = tuple(map(self._term, step.grid))
+            if len(grid) == 1:
+                grid = covering_grid(self._tape, grid[0], max_grid)
             else:
-                grid = covering_grid(self._tape, self._term(step.workgroups), max_grid)
+                grid = grid or chosen_grid(self._call.grid, self._kernel.known_grid)
+                grid = exact_grid(self._tape, grid, entry_point.workgroup_size, max_grid)
         except ArgumentValueError as error:
             raise step.error(str(error)) from None
         if 0 not in grid:
             words = tuple(self._word(step, each) for each in step.parameters)
-            entry_point = self._kernel.entry_points[step.entry_point]
             storages = list(map(self._storage, step.buffers))
             self._builder.drafts.append(Draft(entry_point, storages, words, grid, step.place))
 
@@ -244,6 +259,7 @@ _HANDLERS: dict[type, Callable[[Trace, Any], None]] = {
     steps.Check: Trace._check,
     steps.Allocate: Trace._allocate,
     steps.Copy: Trace._copy,
+    steps.Overwrite: Trace._overwrite,
     steps.Free: Trace._free,
     steps.Move: Trace._move,
     steps.Dispatch: Trace._dispatch,

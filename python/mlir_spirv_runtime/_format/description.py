@@ -9,10 +9,11 @@ from .._errors import ProgramError
 from .elements import Value
 from .expressions import Expression, parse_expression
 from .json_node import Node
+from .prints import Print, parse_print
 from .step_parser import StepParser, parse_check
 from .steps import Allocate, Dispatch, Step, Steps
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_DIRECT_PARAMETERS = 32
 
 
@@ -34,8 +35,8 @@ class EntryPoint(NamedTuple):
 class KernelDescription(NamedTuple):
     """A kernel of any format version.
 
-    Buffers are numbered: array arguments, results, constants, weights, the assertion flag if
-    there are assertions, and temporaries.
+    Buffers are numbered: array arguments, results, constants, weights, the flag if there are
+    assertions or prints, and temporaries.
     """
 
     name: str
@@ -47,9 +48,14 @@ class KernelDescription(NamedTuple):
     steps: Steps
     weights: tuple[tuple[str, Value], ...] = ()
     assertions: tuple[str, ...] = ()
+    prints: tuple[Print, ...] = ()
     updates: tuple[tuple[int, int], ...] = ()  # A result, and the argument that it may overwrite.
     has_reads: bool = False
     known_grid: tuple[int, ...] | None = None
+
+    @property
+    def has_flag(self) -> bool:
+        return bool(self.assertions or self.prints)
 
     @property
     def max_bindings(self) -> int:
@@ -57,7 +63,8 @@ class KernelDescription(NamedTuple):
 
     def spell(self, value: Value) -> str:
         """Return the MLIR type of an argument or a result."""
-        return value.spell("tensor" if self.kind == "tensor" else "memref")
+        has_buffers = self.kind == "gpu" or any(each.written for each in self.arguments)
+        return value.spell("memref" if has_buffers else "tensor")
 
     @property
     def signature(self) -> str:
@@ -128,7 +135,7 @@ def _entry_point(node: Node, name: Node, buffers: int, parameters: int) -> Entry
 
 
 def _with_dispatches(node: Node, kernel: KernelDescription) -> KernelDescription:
-    """Complete a kernel of version 1, by spelling its fixed order of work as steps."""
+    """Complete a kernel that has no steps, by spelling its fixed order of work as steps."""
 
     def expression(item: Node) -> Expression:
         return parse_expression(item, kernel.arguments, variables=())
@@ -142,20 +149,22 @@ def _with_dispatches(node: Node, kernel: KernelDescription) -> KernelDescription
 
     first_result = count_arrays(kernel.arguments)
     first_constant = first_result + len(results)
-    first_temporary = first_constant + len(kernel.constants)
-    # Version 1 binds temporaries before constants.
+    flag = first_constant + len(kernel.constants)
+    first_temporary = flag + kernel.has_flag
+    # Here the temporaries and the flag are bound before the constants.
     bound = (
         *range(first_constant),
         *range(first_temporary, first_temporary + len(temporaries)),
-        *range(first_constant, first_temporary),
+        *range(flag, first_temporary),
+        *range(first_constant, flag),
     )
     steps = [Step(parse_check(item, expression), item.path) for item in node.list_field("checks")]
     for buffer, value in zip(bound[first_result:], [*results, *temporaries], strict=False):
         steps.append(Step(Allocate(buffer, value.element, value.shape or ()), node.path))
     known_grid = None
     for number, item in enumerate(dispatches):
-        workgroups = expression(item["workgroups"]) if kernel.kind == "tensor" else None
-        steps.append(Step(Dispatch(number, bound, parameters, workgroups), item.path))
+        grid = (expression(item["workgroups"]),) if kernel.kind == "tensor" else ()
+        steps.append(Step(Dispatch(number, bound, parameters, grid), item.path))
         known_grid = item["grid"].triple(least=0) if "grid" in item else None
     entry_points = tuple(
         _entry_point(item, item["entry_point"], len(bound), len(parameters)) for item in dispatches
@@ -166,15 +175,13 @@ def _with_dispatches(node: Node, kernel: KernelDescription) -> KernelDescription
 
 
 def _with_steps(node: Node, kernel: KernelDescription) -> KernelDescription:
-    """Complete a kernel of version 2."""
     if kernel.kind != "tensor":
         raise node.error('is a gpu.func, so it cannot have "steps"')
     result_nodes = node.list_field("results")
     weights = tuple(map(_weight, node.list_field("weights")))
-    assertions = tuple(item.text() for item in node.list_field("assertions"))
     first_result = count_arrays(kernel.arguments)
     result_buffers = range(first_result, first_result + len(result_nodes))
-    first_temporary = result_buffers.stop + len(kernel.constants) + len(weights) + bool(assertions)
+    first_temporary = result_buffers.stop + len(kernel.constants) + len(weights) + kernel.has_flag
 
     parser = StepParser(node, kernel.arguments, result_buffers, first_temporary)
     steps = parser.parse(node["steps"])
@@ -188,7 +195,6 @@ def _with_steps(node: Node, kernel: KernelDescription) -> KernelDescription:
         entry_points=entry_points,
         steps=steps,
         weights=weights,
-        assertions=assertions,
         updates=tuple(
             (position, _updated(item["updates"], results[position], kernel.arguments))
             for position, item in enumerate(result_nodes)
@@ -200,7 +206,9 @@ def _with_steps(node: Node, kernel: KernelDescription) -> KernelDescription:
 
 def _updated(node: Node, result: Value, arguments: Sequence[Value]) -> int:
     position = node.integer(0, len(arguments))
-    element, shape, _ = arguments[position]
+    element, shape, is_written = arguments[position]
+    if is_written:
+        raise node.error('names a "written" argument')
     if shape is None or result.shape is None or element.bits != result.element.bits:
         raise node.error("must join an array argument and an array result of one element width")
     return position
@@ -209,10 +217,17 @@ def _updated(node: Node, result: Value, arguments: Sequence[Value]) -> int:
 def _kernel(node: Node, version: int) -> KernelDescription:
     kind = node["kind"].choice(["tensor", "gpu"])
     arguments = tuple(_value(item, _argument_size) for item in node["arguments"].items())
-    if any(value.written and (kind != "gpu" or value.shape is None) for value in arguments):
-        raise node.error('has a "written" argument that is not an array of a gpu.func')
+    written = [value for value in arguments if value.written]
+    if any(value.shape is None for value in written):
+        raise node.error('has a "written" argument that is not an array')
+    if written and kind != "gpu" and version < 3:
+        raise node.error('has a "written" argument, which needs a gpu.func or format version 3')
     constants = tuple(map(_constant, node.list_field("constants")))
     kernel = KernelDescription(node["name"].text(), kind, arguments, (), constants, (), ())
+    kernel = kernel._replace(
+        assertions=tuple(item.text() for item in node.list_field("assertions")),
+        prints=tuple(map(parse_print, node.list_field("prints"))),
+    )
     if "steps" not in node:
         return _with_dispatches(node, kernel)
     if version < 2:

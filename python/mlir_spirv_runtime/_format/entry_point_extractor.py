@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from .binary import HEADER_WORDS
 
-_NAME, _ENTRY_POINT, _FUNCTION, _CALL, _VARIABLE, _DECORATE = 5, 15, 54, 57, 59, 71
+_NAME, _LINE, _ENTRY_POINT, _FUNCTION, _CALL, _VARIABLE, _DECORATE = 5, 8, 15, 54, 57, 59, 71
 _ABOUT_AN_ID = (_NAME, _DECORATE, 16, 331)  # With the two kinds of execution mode.
 _ARRAY_CLASSES = 4, 9, 12  # Workgroup, PushConstant and StorageBuffer.
 # The access chains and OpArrayLength. The compiler reaches an array through no other instruction.
@@ -61,7 +61,7 @@ class EntryPointExtractor:
             elif opcode in _TAKES_AN_ARRAY:
                 self._functions[current].arrays.add(instruction[3])
             # Where this word is no result, it is nothing that has a name or a decoration.
-            if len(instruction) > 2:
+            if len(instruction) > 2 and opcode != _LINE:
                 self._owners[instruction[2]] = current
         variables = [each for opcode, each in self._preamble if opcode == _VARIABLE]
         self._arrays = {each[2] for each in variables if each[3] in _ARRAY_CLASSES}

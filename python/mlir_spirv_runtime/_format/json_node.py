@@ -45,6 +45,12 @@ class Node:
             raise self.error("must have two items")
         return items[0], items[1]
 
+    def three_items(self) -> list["Node"]:
+        items = self.items()
+        if len(items) != 3:
+            raise self.error("must have three items")
+        return items
+
     def text(self) -> str:
         return self.typed(str, "a string")
 
@@ -63,6 +69,4 @@ class Node:
         return value
 
     def triple(self, least: int) -> tuple[int, ...]:
-        if len(self.items()) != 3:
-            raise self.error("must have three items")
-        return tuple(item.integer(least, INDEX_LIMIT) for item in self.items())
+        return tuple(item.integer(least, INDEX_LIMIT) for item in self.three_items())

@@ -29,6 +29,8 @@ class StepParser:
             return kernel[key].integer(0, INDEX_LIMIT) if key in kernel else 0
 
         self._arguments = arguments
+        arrays = (value for value in arguments if value.shape is not None)
+        self._written = {buffer for buffer, value in enumerate(arrays) if value.written}
         self._results = results
         self._temporaries = range(first_temporary, first_temporary + count("temporaries"))
         self._variable_count = count("variables")
@@ -108,8 +110,11 @@ class StepParser:
         element, count = node["type"].element(), self.expression(node["count"])
         return steps.Allocate(self._defined(node["allocate"]), element, (count,))
 
-    def _copy(self, node: Node) -> steps.Copy:
-        return steps.Copy(self._used(node["copy"]), self._defined(node["to"]))
+    def _copy(self, node: Node) -> steps.Copy | steps.Overwrite:
+        source = self._used(node["copy"])
+        if node["to"].typed(int, "an integer") in self._written:
+            return steps.Overwrite(source, node["to"].value)
+        return steps.Copy(source, self._defined(node["to"]))
 
     def _free(self, node: Node) -> steps.Free:
         return steps.Free(self._used(self._temporary(node["free"])))
@@ -132,9 +137,10 @@ class StepParser:
                 "differs from an earlier dispatch of its entry point in the count of buffers or "
                 "of parameters"
             )
-        workgroups = self.expression(node["workgroups"])
+        sizes = node["grid"].three_items() if "grid" in node else [node["workgroups"]]
+        grid = tuple(map(self.expression, sizes))
         place = node["place"].text() if "place" in node else None
-        return steps.Dispatch(entry_point, buffers, parameters, workgroups, place)
+        return steps.Dispatch(entry_point, buffers, parameters, grid, place)
 
     def _read(self, node: Node) -> steps.Read:
         element = node["type"].element()

@@ -33,6 +33,13 @@ class Copy(NamedTuple):
     target: int
 
 
+class Overwrite(NamedTuple):
+    """A copy into an argument, which keeps its memory."""
+
+    source: int
+    target: int
+
+
 class Free(NamedTuple):
     buffer: int
 
@@ -46,7 +53,8 @@ class Dispatch(NamedTuple):
     entry_point: int
     buffers: tuple[int, ...]
     parameters: tuple[Expression, ...]
-    workgroups: Expression | None  # None in a gpu.func, whose caller chooses the grid.
+    # A count of workgroups, or their three sizes. Empty in a gpu.func, whose caller chooses those.
+    grid: tuple[Expression, ...]
     place: str | None = None  # In the source.
 
     def error(self, problem: str) -> ArgumentValueError:
@@ -71,7 +79,9 @@ class Loop(NamedTuple):
     body: "Steps"
 
 
-Action: TypeAlias = Set | Check | Allocate | Copy | Free | Move | Dispatch | Read | If | Loop
+Action: TypeAlias = (
+    Set | Check | Allocate | Copy | Overwrite | Free | Move | Dispatch | Read | If | Loop
+)
 
 
 class Step(NamedTuple):

@@ -47,7 +47,7 @@ FEATURE_GROUPS = [
         "ShaderAtomicInt64Features",
         (1, 2),
         "VK_KHR_shader_atomic_int64",
-        {"shaderBufferInt64Atomics": "Int64Atomics", "shaderSharedInt64Atomics": ""},
+        {"shaderBufferInt64Atomics shaderSharedInt64Atomics": "Int64Atomics"},
     ),
     FeatureGroup("BufferDeviceAddressFeatures", (1, 2), None, {"bufferDeviceAddress": ""}),
     FeatureGroup(
