@@ -11,6 +11,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from .._executable import CompileError
+from . import _attention
 from ._device.tensors import is_here
 from ._graph import compile_graph
 
@@ -32,11 +33,12 @@ def backend(
         raise CompileError(f'error: a tensor is on {elsewhere[0]}, and not on "spirv" or the CPU')
     if not any(map(is_here, given)):
         _check_graph_break(graph)
-    return aot_autograd(
-        fw_compiler=partial(compile_graph, options or {}, is_forward=True),
-        bw_compiler=partial(compile_graph, options or {}, is_forward=False),
-        keep_inference_input_mutations=True,
-    )(graph, inputs)
+    with _attention.in_traces():
+        return aot_autograd(
+            fw_compiler=partial(compile_graph, options or {}, is_forward=True),
+            bw_compiler=partial(compile_graph, options or {}, is_forward=False),
+            keep_inference_input_mutations=True,
+        )(graph, inputs)
 
 
 def _check_graph_break(graph: Any) -> None:

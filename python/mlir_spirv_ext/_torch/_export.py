@@ -14,6 +14,7 @@ from mlir_spirv_runtime import Program
 
 from .._executable import CompileError
 from .._program_cache import compile_cached
+from ._attention import COMPOSITE, attention
 from ._builder.tensors import bytes_of
 from ._lowering import Lowering
 from ._runtime import array_dtype
@@ -37,7 +38,7 @@ def _trace(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> Any:
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # Of PyTorch's own use.
         exported = torch.export.export(model, tuple(args), dynamic_shapes=dynamic_shapes)
-        return exported.run_decompositions(dict(_composite_ops()))
+        return exported.run_decompositions(_composite_ops() | {COMPOSITE: attention})
 
 
 def _lower(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> tuple[str, dict[str, Any]]:

@@ -39,6 +39,7 @@ _NUMBER_DTYPES = {
 
 
 _KEEP_SPAN = {f"aten::{name}" for name in ("expand", "slice", "select", "permute", "gather")}
+_RESHAPES = {f"aten::{name}" for name in ("view", "_unsafe_view", "clone")}
 
 
 def storage_of(traced: Any) -> int:
@@ -297,6 +298,8 @@ class Lowering(TorchDispatchMode):  # type: ignore[misc]
         if op._schema.name in _KEEP_SPAN:
             result.span = self._value(args[0]).span
         self._bind(traced, result)
+        if op._schema.name in _RESHAPES and traced is not args[0]:
+            self._value(traced).reshaped = self._value(args[0])
         return traced
 
     def _value(self, traced: Any) -> Any:

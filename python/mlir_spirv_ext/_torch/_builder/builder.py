@@ -123,19 +123,18 @@ class Builder(TensorFunction):
         return self.reshape(total, [1 if dim in dims else n for dim, n in enumerate(shape)])
 
     def attention(
-        self, q: Tensor, k: Tensor, v: Tensor, scale: Any, mask: Tensor | None, is_causal: bool
+        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: Any
     ) -> list[Tensor]:
         """Give the output, and the logarithm of each row's sum. A mask of floats is added."""
         operands: list[Any] = [q, k, v, self.scalar(scale, torch.float32)]
-        text = f"{q.name}, {k.name}, {v.name} scale {operands[3].name}"
+        op = f"spirv_ext.attention {q.name}, {k.name}, {v.name} scale {operands[3].name}"
         if mask is not None:
             operands.append(self.reshape(mask, [1] * (q.rank - mask.rank) + mask.shape))
-            text += f" {'mask' if mask.dtype == torch.bool else 'bias'} {operands[4].name}"
-        outs = [Tensor("", [*q.shape[:-1], v.shape[-1]], q.dtype), Tensor("", q.shape[:-1], torch.float32)]
-        types = (", ".join(each.type for each in side) for side in (operands, outs))
-        name = self.emit(
-            f"spirv_ext.attention {text}{' causal' * is_causal} : " + "({}) -> ({})".format(*types), 2
-        )
+            op += f" {'mask' if mask.dtype == torch.bool else 'bias'} {operands[4].name}"
+        rows = q.shape[:-1]
+        outs = [Tensor("", [*rows, v.shape[-1]], q.dtype), Tensor("", rows, torch.float32)]
+        given, made = (", ".join(each.type for each in side) for side in (operands, outs))
+        name = self.emit(f"{op}{' causal' * is_causal} : ({given}) -> ({made})", 2)
         return [Tensor(f"{name}#{i}", out.shape, out.dtype) for i, out in enumerate(outs)]
 
     def _ordered(

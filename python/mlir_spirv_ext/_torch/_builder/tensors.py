@@ -21,6 +21,8 @@ class Tensor:
         self.rank = len(self.shape)
         self.traced: Any = None
         """The fake tensor that it stands for, if any."""
+        self.reshaped: Tensor | None = None
+        """The traced tensor whose elements it has, in the same order, if it is a reshape."""
         self.span: tuple[Size, Size] | None = None
         """Bounds on its elements, if it holds indices that need no check."""
         sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in self.shape)

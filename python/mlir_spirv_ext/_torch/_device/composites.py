@@ -6,35 +6,11 @@ from typing import Any
 
 import torch
 
+from .. import _attention
 from . import internals
 
 _aten = torch.ops.aten
 _kernels = torch.library.Library("aten", "IMPL")
-
-
-def _attention(q: Any, k: Any, v: Any, mask: Any = None, *settings: Any, **options: Any) -> Any:
-    """Where it can be, it is the one op that it is for tensors on the CPU."""
-    dropout, is_causal = (*settings, 0.0, False)[0], (*settings[1:], False)[0]
-    is_one_op = (
-        q.dim() == k.dim() == v.dim() == 4
-        and q.dtype == k.dtype == v.dtype
-        and q.shape[0] == k.shape[0] == v.shape[0]
-        and q.shape[3] == k.shape[3] == v.shape[3]
-        and k.shape[1:3] == v.shape[1:3]
-        and 0 not in (*q.shape, *k.shape)
-        and (
-            q.shape[1] % k.shape[1] == 0 if options.get("enable_gqa") else q.shape[1] == k.shape[1]
-        )
-        and not dropout
-        and not (mask is not None and (is_causal or mask.requires_grad))
-    )
-    if not is_one_op:
-        return _aten.scaled_dot_product_attention.default.decompose(
-            q, k, v, mask, *settings, **options
-        )
-    return _aten._scaled_dot_product_flash_attention_for_cpu(
-        q, k, v, 0.0, is_causal, attn_mask=mask, scale=options.get("scale")
-    )[0]
 
 
 def _lstm_cell(gates: Any, recurrent: Any, cell: Any, *biases: Any) -> Any:
@@ -70,7 +46,7 @@ def _update_scale(
 
 def register() -> None:
     kernels: dict[Any, Callable[..., Any]] = {
-        _aten.scaled_dot_product_attention.default: _attention,
+        _attention.COMPOSITE: _attention.attention,
         _aten._thnn_fused_lstm_cell.default: _lstm_cell,
         _aten._thnn_fused_gru_cell.default: _gru_cell,
         _aten._amp_foreach_non_finite_check_and_unscale_.default: _unscale,

@@ -207,6 +207,8 @@ class Operator:
         """The sizes of an operand that are part of the program, for speed."""
         if name == "weight" and "convolution" in self._name:
             return range(2, len(found.shape))
+        if "_flash_attention_" in self._name:  # The heads, and their depth.
+            return (1,) if name == "attn_mask" else (1, 3)
         if name != "mat2" or self._name not in ("mm", "addmm") or len(found.shape) != 2:
             return ()
         if operands[-2].shape[:1] == (1,) and found.size >= _LARGE:

@@ -25,6 +25,7 @@ UNTRACEABLE = (
 )
 _OF_ACCELERATOR = """synchronize empty_cache memory_allocated max_memory_allocated memory_reserved
 reset_peak_memory_stats"""
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _create_tensor = torch._C._acc.create_empty_tensor
 _create_storage = torch._C._construct_storage_from_data_pointer
@@ -117,8 +118,23 @@ def overloads(name: str) -> list[Any]:
 
 def is_composite(op: Any) -> bool:
     """Whether autograd sees only the ops that it calls."""
-    key = "CompositeImplicitAutograd"
-    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE))
+
+
+def decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call PyTorch's own kernel of a composite op, even while that is replaced."""
+    return op._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+@contextmanager
+def replacing_composite(op: Any, kernel: Callable[..., Any]) -> Iterator[None]:
+    """Only traces see the replacement: they dispatch in Python."""
+    try:
+        with patch.dict(op.py_kernels, {_COMPOSITE: kernel}):
+            op._dispatch_cache.clear()
+            yield
+    finally:
+        op._dispatch_cache.clear()
 
 
 def decomposed_names() -> set[str]:

@@ -1,6 +1,7 @@
 """The rows of the table, by family."""
 
 from . import (  # noqa: F401
+    attention,
     elementwise,
     foreach,
     formats,

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional as F
 
-from .._builder import Unsupported, opmath
+from .._builder import opmath
 from .._table import decomposition
 
 _aten = torch.ops.aten
@@ -16,29 +16,6 @@ _aten = torch.ops.aten
 
 def _wide(x: Any) -> Any:
     return x.to(opmath(x.dtype))
-
-
-@decomposition("_scaled_dot_product_flash_attention_for_cpu_backward")
-def _attention(grad: Any, q: Any, k: Any, v: Any, out: Any, log_sums: Any, *settings: Any) -> Any:
-    dropout, is_causal, mask, scale = settings
-    if dropout:
-        raise Unsupported("with dropout")
-    scale = 1 / torch.sym_sqrt(q.shape[3]) if scale is None else scale
-    shape = [*q.shape[:3], k.shape[2]]
-
-    def grouped(x: Any) -> Any:
-        """The heads that share keys are more rows."""
-        return _wide(x).reshape(*k.shape[:2], q.shape[1] // k.shape[1] * q.shape[2], x.shape[3])
-
-    scores = (grouped(q) @ _wide(k).mT).view(shape) * scale
-    if mask is not None:
-        scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
-    if is_causal:
-        scores = scores.where(torch.arange(shape[3]) <= torch.arange(shape[2])[:, None], -math.inf)
-    weights = grouped(torch.where(scores == -math.inf, 0, (scores - log_sums[..., None]).exp()))
-    means = (grouped(grad) * grouped(out)).sum(3, keepdim=True)
-    changes = weights * (grouped(grad) @ _wide(v).mT - means) * scale
-    return (changes @ _wide(k)).view(q.shape), changes.mT @ grouped(q), weights.mT @ grouped(grad)
 
 
 @decomposition("nll_loss_backward nll_loss2d_backward")

@@ -99,13 +99,17 @@ def _multi_head_attention(q: Any, k: Any, v: Any, _width: int, heads: int, *sett
         F.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2)
         for each in zip((q, k, v), w_in.chunk(3), b_in.chunk(3), strict=True)
     )
-    scores = q * q.shape[-1] ** -0.5 @ k.mT
     if mask is not None:
         is_by_key = mask_kind == 1 and mask.dim() == 2
-        scores = scores.masked_fill((mask[:, None, None] if is_by_key else mask).bool(), -torch.inf)
-    weights = scores.softmax(-1)
-    result = F.linear((weights @ v).transpose(1, 2).flatten(2), w_out, b_out)
-    return result, (weights.mean(1) if averages else weights) if gives_weights else None
+        mask = ~(mask[:, None, None] if is_by_key else mask).bool()
+    if gives_weights:
+        scores = q * q.shape[-1] ** -0.5 @ k.mT
+        weights = (scores if mask is None else scores.where(mask, -torch.inf)).softmax(-1)
+        mixed, weights = weights @ v, weights.mean(1) if averages else weights
+    else:
+        attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        mixed, weights = attend(q, k, v, attn_mask=mask)[0], None
+    return F.linear(mixed.transpose(1, 2).flatten(2), w_out, b_out), weights
 
 
 @decomposition("_transformer_encoder_layer_fwd")

@@ -1,6 +1,5 @@
-"""Products of matrices, and attention. Each term is added by `fma`, in at least f32."""
+"""Products of matrices. Each term is added by `fma`, in at least f32."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +7,7 @@ import torch
 
 from .._builder import Builder, Dtype, Scalar, Size, Tensor, Unsupported, is_same, opmath
 from .._builder.builder import Read
-from .._table import decomposition, leaf
-from .reductions import fold, softmax
+from .._table import decomposition, leaf, own_op
 
 
 def contract(
@@ -23,7 +21,14 @@ def contract(
     return b.generic(shape, step, *factors, over=over, start=b.scalar(0, opmath(dtype)))
 
 
-@leaf("mm bmm _int_mm")
+wide_product = own_op(
+    "wide_product(Tensor x, Tensor y) -> Tensor",
+    lambda x, y: x.new_empty([*x.shape[:-1], y.shape[-1]], dtype=opmath(x.dtype)),
+)
+"""The product of two batches of matrices, whose sums are not rounded to a small float."""
+
+
+@leaf("mm bmm _int_mm spirv_ext::wide_product")
 def matmul(b: Builder, out: Any, x: Tensor, y: Tensor, *_: Any) -> Tensor:
     *batch, row, column, step = range(x.rank + 1)
     factors = (x, [*batch, row, step]), (y, [*batch, step, column])
@@ -49,43 +54,6 @@ def _add_product(
     else:
         product = contract(b, out.shape, x.shape[::2], out.dtype, (x, [2, 0, 3]), (y, [2, 3, 1]))
     return b.map(out.shape, finish, product, bias)
-
-
-@leaf("_scaled_dot_product_flash_attention_for_cpu")
-def _attention(
-    b: Builder, outs: Any, q: Tensor, k: Tensor, v: Tensor, dropout: float, *settings: Any
-) -> list[Tensor]:
-    is_causal, mask, scale = settings
-    if dropout:
-        raise Unsupported("with dropout")
-    (batch, heads, rows, depth), keys = q.shape, k.shape[2]
-    if q.dtype != torch.float64:
-        scale = 1 / torch.sym_sqrt(depth) if scale is None else scale
-        return b.attention(q, k, v, scale, mask, is_causal)
-    # The heads that share keys are a loop of their own.
-    groups = [batch, k.shape[1], heads // k.shape[1], rows]
-    factors = (b.reshape(q, [*groups, depth]), [0, 1, 2, 3, 5]), (k, [0, 1, 4, 5])
-    products = contract(b, [*groups, keys], [depth], q.dtype, *factors)
-
-    def score(product: Scalar, bias: Scalar | None) -> Scalar:
-        value = product * (1 / torch.sym_sqrt(depth) if scale is None else scale)
-        if bias is not None:
-            value = bias.where(value, -math.inf) if bias.kind == "bool" else value + bias
-        return (b.position(3) > b.position(2)).where(-math.inf, value) if is_causal else value
-
-    shape = [batch, heads, rows, keys]
-    scores = b.map(shape, score, b.reshape(products, shape), mask)
-    weights = b.convert(softmax(b, scores, 3, is_safe=True), v.dtype)
-    factors = (b.reshape(weights, [*groups, keys]), [0, 1, 2, 3, 5]), (v, [0, 1, 5, 4])
-    result = contract(b, [*groups, v.shape[3]], [keys], v.dtype, *factors)
-
-    # The logarithm of each row's sum, which only a backward pass reads.
-    peak = fold(b, scores, 3, scores.dtype, Scalar.max, torch.finfo(scores.dtype).min)
-    zero = b.scalar(0, scores.dtype)
-    total = b.reduce(
-        [3], zero, lambda total, x, peak: total + (x - peak).apply("exp"), scores, peak
-    )
-    return [result, b.map(peak.shape, lambda total, peak: peak + total.apply("log"), total, peak)]
 
 
 @leaf("_grouped_mm transformers::grouped_mm_fallback")
