@@ -83,6 +83,13 @@ def _finish(op: Any, functions: dict[str, str]) -> None:
     op.erase()
 
 
+def _drop_algorithm(op: Any) -> Any:
+    """The passes refuse a product that names one. JAX has already cast its operands to suit it."""
+    if op.name == "stablehlo.dot_general" and "algorithm" in op.attributes:
+        del op.attributes["algorithm"]
+    return ir.WalkResult.ADVANCE
+
+
 def _pack_booleans(table: re.Match[str]) -> str:
     """jaxlib writes a byte for each element of a long table, where MLIR 22 reads a bit."""
     return np.packbits(list(bytes.fromhex(table[0])), bitorder="little").tobytes().hex()
@@ -101,6 +108,7 @@ def to_mlir(function: Callable[..., Any], arguments: Sequence[Any]) -> str:
             ),
         )
         module = lowered.compiler_ir()
+        module.operation.walk(_drop_algorithm)
         PassManager.parse(_PIPELINE, module.context).run(module.operation)
     except (NotImplementedError, ir.MLIRError) as error:
         raise CompileError(f"error: cannot lower the function: {error}") from error

@@ -23,6 +23,8 @@ class Tensor:
         """The fake tensor that it stands for, if any."""
         self.reshaped: Tensor | None = None
         """The traced tensor whose elements it has, in the same order, if it is a reshape."""
+        self.checked: dict[Any, Tensor] = {}
+        """What `gathers.checked` made of it, by the settings of that call."""
         self.span: tuple[Size, Size] | None = None
         """Bounds on its elements, if it holds indices that need no check."""
         sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in self.shape)
@@ -135,6 +137,8 @@ class TensorFunction(Function):
         return self.tensor(op, whole.shape, whole.dtype)
 
     def concatenate(self, parts: Sequence[Tensor], dim: int) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
         shape = list(parts[0].shape)
         shape[dim] = sum(part.shape[dim] for part in parts)
         names, types = ", ".join(x.name for x in parts), ", ".join(x.type for x in parts)

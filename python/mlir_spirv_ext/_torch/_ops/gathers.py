@@ -29,7 +29,10 @@ def checked(b: Builder, index: Tensor, size: Size, wraps: bool = False, bad: int
 
     if index.span and is_known(index.span[0] >= 0) and is_known(index.span[1] < size):
         return b.convert(index, torch.int32)
-    return b.map(index.shape, check, index)
+    # All the caches of a model are written at one position.
+    if (settings := (str(size), wraps, bad)) not in index.checked:
+        index.checked[settings] = b.map(index.shape, check, index)
+    return index.checked[settings]
 
 
 class Selection(NamedTuple):

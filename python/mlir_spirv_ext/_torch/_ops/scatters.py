@@ -77,7 +77,8 @@ def _index_reduce(
     b: Builder, _out: Any, x: Tensor, dim: int, index: Tensor, new: Tensor, *how: Any
 ) -> Tensor:
     x, dim = along(b, x, dim)
-    return _put(b, x, one_dimension(b, x, dim, b.reshape(index, [index.count]), DROPPED), new, *how)
+    index = index if index.rank else b.reshape(index, [1])
+    return _put(b, x, one_dimension(b, x, dim, index, DROPPED), new, *how)
 
 
 leaf("index_copy")(lambda *arguments: _index_reduce(*arguments, None))
