@@ -125,6 +125,12 @@ AffineExpr SizeArithmetic::express(Operation *op, ArrayRef<AffineExpr> in) {
       .Case<arith::CeilDivSIOp, arith::CeilDivUIOp>(
           [&](auto) { return quotient(Kind::CeilDiv); })
       .Case([&](arith::RemUIOp) { return quotient(Kind::Mod); })
+      .Case([&](arith::AndIOp) -> AffineExpr {
+        int64_t mask = constantOf(in[1]).value_or(-1);
+        return llvm::isUInt<31>(mask) && llvm::isPowerOf2_64(mask + 1)
+                   ? divide(Kind::Mod, in[0], graph.constant(mask + 1))
+                   : nullptr;
+      })
       .Case<arith::DivSIOp, arith::RemSIOp>([&](auto) -> AffineExpr {
         AffineExpr a = operand(0), b = operand(1);
         AffineExpr down = divide(Kind::FloorDiv, a, b);
