@@ -9,6 +9,13 @@ bool AlongAxes::has(unsigned axis) const {
       dims, [&](const Axes &each) { return llvm::is_contained(each, axis); });
 }
 
+size_t AlongAxes::axisCount() const {
+  size_t count = 0;
+  for (const Axes &axes : dims)
+    count += axes.size();
+  return count;
+}
+
 /// Gives each axis of `dims` a dimension, and each dimension without one a size
 /// of 1. Returns the index of each, and which of them make up each of `dims`.
 static std::pair<SmallVector<AffineExpr>, SmallVector<ReassociationIndices>>
@@ -83,14 +90,26 @@ struct Roles {
       else
         queries.push_back(axis);
     }
-    // Any further queries are heads that share their keys.
-    if (queries.size() > 1)
-      heads.assign(queries.begin(), queries.end() - 1);
-    queries.erase(queries.begin(), queries.begin() + heads.size());
+    // The longest are the queries, and any others heads that share their keys.
+    auto length = [&](unsigned axis) {
+      return op.sizes[axis].value ? INT64_MAX : op.sizes[axis].literal;
+    };
+    heads = std::exchange(queries, {});
+    for (unsigned axis : heads)
+      if (queries.empty() || length(axis) >= length(queries[0]))
+        queries = {axis};
+    if (!queries.empty())
+      llvm::erase(heads, queries[0]);
+    // The op takes an empty batch, but needs a head.
+    hasHeadDim = !heads.empty() || batch.empty() ||
+                 op.sizes[batch.back()[0]].value ||
+                 op.sizes[batch.back()[0]].is(0);
   }
 
   SmallVector<Axes> batch;
   Axes heads, queries, keys, depth, columns, others;
+  /// Otherwise the last axis of the batch stands for the heads.
+  bool hasHeadDim;
 };
 } // namespace
 
@@ -98,10 +117,9 @@ bool AttentionAlongAxes::isWellFormed() const {
   Roles roles(*this);
   return roles.others.empty() &&
          llvm::all_of(llvm::seq<unsigned>(sizes.size()), [&](unsigned axis) {
-           return !(mask.has(axis) || bias.has(axis)) ||
-                  (query.has(axis) || key.has(axis)
-                       ? !llvm::is_contained(roles.depth, axis)
-                       : false);
+           bool isOfScores = (query.has(axis) || key.has(axis)) &&
+                             !llvm::is_contained(roles.depth, axis);
+           return isOfScores || !(mask.has(axis) || bias.has(axis));
          });
 }
 
@@ -112,7 +130,7 @@ static Value meanOfValues(TensorBuilder &b, Value values) {
   AffineMap all = b.getMultiDimIdentityMap(rank);
   SmallVector iterators(rank, utils::IteratorType::parallel);
   iterators[keys] = utils::IteratorType::reduction;
-  Value count = toReal(resize({b, b.valueOf(sizes[keys])}, 32)).value;
+  Value count = toReal(resize({b, b.valueOf(max(sizes[keys], 1))}, 32)).value;
   Value sums =
       b.generic(values, b.filled(without(sizes, keys), emit(b, Real(0.0))),
                 {all, all.dropResult(keys)}, iterators, [&](ValueRange in) {
@@ -126,14 +144,14 @@ static Value meanOfValues(TensorBuilder &b, Value values) {
 Value AttentionAlongAxes::emit(TensorBuilder &b, bool averagesEmptyRows) const {
   Roles roles(*this);
   auto dimsOf = [&](const Axes &heads, const Axes &rows, const Axes &columns) {
-    SmallVector<Axes, 4> dims(roles.batch.begin(), roles.batch.end());
-    if (!roles.heads.empty() || dims.empty())
+    Dims dims(roles.batch.begin(), roles.batch.end());
+    if (roles.hasHeadDim)
       dims.push_back(heads);
     dims.append({rows, columns});
     return dims;
   };
   auto overScores = [&](const AlongAxes &source) -> Value {
-    SmallVector<Axes, 4> dims = dimsOf(roles.heads, roles.queries, roles.keys);
+    Dims dims = dimsOf(roles.heads, roles.queries, roles.keys);
     for (Axes &axes : dims)
       if (llvm::none_of(axes, [&](unsigned axis) { return source.has(axis); }))
         axes.clear();
@@ -165,8 +183,9 @@ Value AttentionAlongAxes::emit(TensorBuilder &b, bool averagesEmptyRows) const {
          AffineMap::get(shape.size(), 0, ofMean, b.getContext()), all, all},
         SmallVector(shape.size(), utils::IteratorType::parallel),
         [&](ValueRange in) {
-          Value mean = attention::averageOf(
-              {b, in[1]}, {b, spirv_ext::emit(b, Real(1.0))}, element);
+          Value mean = element.isF32()
+                           ? in[1]
+                           : arith::TruncFOp::create(b, element, in[1]);
           return b.choose(bitsOf(b, in[0]) == bits(-INFINITY), mean, in[2]);
         });
   }

@@ -9,14 +9,16 @@
 namespace mlir::spirv_ext {
 
 using Axes = SmallVector<unsigned, 2>;
+using Dims = SmallVector<Axes, 4>;
 
 /// A tensor, and the axes that each of its dimensions runs along, the slowest
 /// first. A dimension without any has the size 1.
 struct AlongAxes {
   bool has(unsigned axis) const;
+  size_t axisCount() const;
 
   Value tensor = nullptr;
-  SmallVector<Axes, 4> dims = {};
+  Dims dims = {};
 };
 
 struct AttentionAlongAxes {

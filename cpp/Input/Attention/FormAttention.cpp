@@ -1,5 +1,7 @@
 #include "Dialect/Program.h"
 #include "Input/Attention/Attention.h"
+#include "Input/Attention/Formulas.h"
+#include "Input/Attention/Trail.h"
 #include "Input/Normalize/Simplify.h"
 #include "Input/Normalize/TensorBuilder.h"
 #include "Support/Explain.h"
@@ -38,6 +40,26 @@ static void requireSizes(AttentionOp op) {
                   "scores, or a static 1");
 }
 
+/// Front ends turn a Boolean mask into a choice between 0 and -inf. As a mask
+/// again, it lets a kernel skip tiles.
+static void restoreMask(AttentionOp op) {
+  Value bias = op.getMask() ? nullptr : op.getBias();
+  auto choice =
+      bias ? originOf(bias).getDefiningOp<arith::SelectOp>() : nullptr;
+  if (!choice)
+    return;
+  std::array sides = {numberIn(choice.getTrueValue()),
+                      numberIn(choice.getFalseValue())};
+  if (!llvm::is_contained(sides, 0.0) || !llvm::is_contained(sides, -INFINITY))
+    return;
+  TensorBuilder b(op);
+  op.getMaskMutable().assign(b.combine(
+      bias, b.empty(b.sizesOf(bias), b.getI1Type()), [&](ValueRange in) {
+        return (bits(attention::widen(b, in[0])) << 1 == 0).value;
+      }));
+  op.getBiasMutable().clear();
+}
+
 namespace {
 struct FormAttentionPass final : impl::FormAttentionBase<FormAttentionPass> {
   using Base::Base;
@@ -68,8 +90,10 @@ struct FormAttentionPass final : impl::FormAttentionBase<FormAttentionPass> {
       for (AttentionOp op : ops) {
         LLVM_DEBUG(llvm::dbgs() << op << "\n");
         requireSizes(op);
-        if (isFast)
+        if (isFast) {
           op->setAttr(kFastProductNote, UnitAttr::get(&getContext()));
+          restoreMask(op);
+        }
         splitCount += splitKeys(op);
       }
       if (!ops.empty())

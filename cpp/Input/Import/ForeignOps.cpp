@@ -1,7 +1,7 @@
 // Reads the ops of tm_tensor and iree_linalg_ext, which nothing has verified.
 
-#include "Input/Attention/Axes.h"
 #include "Input/Import/ForeignDialects.h"
+#include "Input/Import/ForeignOp.h"
 #include "Input/Normalize/Comparator.h"
 #include "Input/Normalize/LeadingSlices.h"
 #include "Input/Normalize/Normalize.h"
@@ -20,21 +20,46 @@ static bool areAlike(Value a, Value b) {
          typeOf(a).getRank() == typeOf(b).getRank();
 }
 
+Block *ForeignOp::body(TypeRange arguments, Type result) {
+  Block *block = op->getNumRegions() == 1 && op->getRegion(0).hasOneBlock()
+                     ? &op->getRegion(0).front()
+                     : nullptr;
+  auto usesLaterValue = [&](Operation *user) {
+    Operation *place = block->findAncestorOpInBlock(*user);
+    return WalkResult(
+        failure(llvm::any_of(user->getOperands(), [&](Value value) {
+          Operation *source = value.getDefiningOp();
+          return source && source->getBlock() == block &&
+                 !source->isBeforeInBlock(place);
+        })));
+  };
+  if (block && !block->empty() &&
+      llvm::equal(block->getArgumentTypes(), arguments) &&
+      isForeign(&block->back()) &&
+      block->back().getName().stripDialect() == "yield" &&
+      llvm::equal(block->back().getOperandTypes(), ArrayRef(result)) &&
+      !block->walk(usesLaterValue).wasInterrupted())
+    return block;
+  op->emitOpError() << "needs a region that takes " << arguments
+                    << " and yields " << result;
+  return nullptr;
+}
+
 namespace {
-class ForeignOp {
+class Importer : ForeignOp {
 public:
-  ForeignOp(Operation *op, SumOptions sums) : op(op), sums(sums), b(op) {}
+  Importer(Operation *op, SumOptions sums) : ForeignOp(op), sums(sums) {}
 
   LogicalResult lower() {
-    using Lowering = FailureOr<Values> (ForeignOp::*)();
+    using Lowering = FailureOr<Values> (Importer::*)();
     Lowering lowering =
         llvm::StringSwitch<Lowering>(op->getName().stripDialect())
-            .Case("attention", &ForeignOp::attention)
-            .Case("scan", &ForeignOp::scan)
-            .Case("scatter", &ForeignOp::scatter)
-            .Case("sort", &ForeignOp::sort)
-            .Case("topk", &ForeignOp::topK)
-            .Case("fft", &ForeignOp::fftStage)
+            .Case("attention", &Importer::attention)
+            .Case("scan", &Importer::scan)
+            .Case("scatter", &Importer::scatter)
+            .Case("sort", &Importer::sort)
+            .Case("topk", &Importer::topK)
+            .Case("fft", &Importer::fftStage)
             .Default(nullptr);
     if (!lowering)
       return op->emitOpError(
@@ -59,24 +84,11 @@ private:
   static bool areTensors(ValueRange values) {
     return llvm::all_of(values.getTypes(), llvm::IsaPred<RankedTensorType>);
   }
-  LogicalResult needs(const Twine &what) {
-    return op->emitOpError() << "needs " << what;
-  }
 
   void requireSizes(ArrayRef<Int> sizes, Value tensor) {
     b.requireEqual(sizes, b.sizesOf(tensor),
                    "the operands of '" + op->getName().getStringRef() +
                        "' must agree in their sizes");
-  }
-
-  template <typename T>
-  T setting(StringRef name) {
-    if (op->getPropertiesStorageSize() != 0)
-      if (auto properties = dyn_cast_if_present<DictionaryAttr>(
-              op->getPropertiesAsAttribute()))
-        if (T value = properties.getAs<T>(name))
-          return value;
-    return op->getAttrOfType<T>(name);
   }
 
   FailureOr<unsigned> dimension() {
@@ -86,134 +98,7 @@ private:
     return unsigned(dim.getValue().getZExtValue());
   }
 
-  /// Null after an error.
-  Block *body(TypeRange arguments, Type result) {
-    Block *block = op->getNumRegions() == 1 && op->getRegion(0).hasOneBlock()
-                       ? &op->getRegion(0).front()
-                       : nullptr;
-    auto usesLaterValue = [&](Operation *user) {
-      Operation *place = block->findAncestorOpInBlock(*user);
-      return WalkResult(
-          failure(llvm::any_of(user->getOperands(), [&](Value value) {
-            Operation *source = value.getDefiningOp();
-            return source && source->getBlock() == block &&
-                   !source->isBeforeInBlock(place);
-          })));
-    };
-    if (block && !block->empty() &&
-        llvm::equal(block->getArgumentTypes(), arguments) &&
-        isForeign(&block->back()) &&
-        block->back().getName().stripDialect() == "yield" &&
-        llvm::equal(block->back().getOperandTypes(), ArrayRef(result)) &&
-        !block->walk(usesLaterValue).wasInterrupted())
-      return block;
-    op->emitOpError() << "needs a region that takes " << arguments
-                      << " and yields " << result;
-    return nullptr;
-  }
-
-  /// The maps of the queries, keys, values, mask and output. torch-mlir states
-  /// none, and has the batch first.
-  SmallVector<AffineMap> attentionMaps(bool isFromTorch) {
-    if (isFromTorch) {
-      unsigned batch = std::max<int64_t>(typeOf(outs[0]).getRank(), 2) - 2;
-      auto along = [&](unsigned rows, unsigned columns) {
-        auto loops = llvm::to_vector(llvm::seq(batch));
-        loops.append({batch + rows, batch + columns});
-        return AffineMap::getMultiDimMapWithTargets(batch + 4, loops,
-                                                    b.getContext());
-      };
-      SmallVector<AffineMap> maps = {along(0, 2), along(1, 2), along(1, 3),
-                                     along(0, 1)};
-      maps.resize(std::min(ins.size(), maps.size()));
-      maps.push_back(along(0, 3));
-      return maps;
-    }
-    auto listed = setting<ArrayAttr>("indexing_maps");
-    if (!listed || listed.size() != op->getNumOperands() || listed.size() < 5 ||
-        !llvm::all_of(listed, llvm::IsaPred<AffineMapAttr>))
-      return {};
-    SmallVector<AffineMap> maps(listed.getAsValueRange<AffineMapAttr>());
-    maps.erase(maps.begin() + 3);
-    return maps;
-  }
-
-  FailureOr<Values> attention() {
-    bool isFromTorch = op->getName().getDialectNamespace() == "tm_tensor";
-    SmallVector<AffineMap> maps = attentionMaps(isFromTorch);
-    Values tensors(op->getOperands());
-    AttentionAlongAxes found;
-    if (!isFromTorch && !maps.empty()) {
-      found.scale = tensors[3];
-      tensors.erase(tensors.begin() + 3);
-    }
-    auto isNarrowFloat = [](Type type) {
-      return isa<FloatType>(type) && bitWidth(type) <= 32;
-    };
-    bool isValid = (tensors.size() == 4 || tensors.size() == 5) &&
-                   outs.size() == 1 && maps.size() == tensors.size() &&
-                   areTensors(tensors) &&
-                   (isFromTorch || isNarrowFloat(found.scale.getType()));
-    for (auto [number, tensor, map] :
-         llvm::enumerate(isValid ? tensors : Values(),
-                         ArrayRef(maps).take_front(isValid * 5)))
-      isValid &=
-          map.isProjectedPermutation() &&
-          map.getNumDims() == maps[0].getNumDims() &&
-          map.getNumResults() == typeOf(tensor).getRank() &&
-          (isNarrowFloat(elementOf(tensor)) ||
-           (number == 3 && maps.size() == 5 && elementOf(tensor).isInteger()));
-    if (!isValid)
-      return needs(
-          "queries, keys, values and an output in floats of at most 32 "
-          "bits, perhaps a mask, and in IREE a scale and a plain map for each");
-    if (op->getNumRegions() != 0) {
-      Block *score = body(b.getF32Type(), b.getF32Type());
-      if (!score)
-        return failure();
-      if (score->back().getOperand(0) != score->getArgument(0))
-        return needs("a region that yields the score as it is");
-    }
-
-    SmallVector<AlongAxes> placed;
-    SmallVector<bool> isSized(maps[0].getNumDims());
-    found.sizes.assign(isSized.size(), 1);
-    for (auto [tensor, map] : llvm::zip_equal(tensors, maps)) {
-      placed.push_back({tensor});
-      bool isMask = maps.size() == 5 && placed.size() == 4;
-      for (auto [dim, size] : llvm::enumerate(b.sizesOf(tensor))) {
-        unsigned axis = map.getDimPosition(dim);
-        placed.back().dims.push_back(isMask && size.is(1) ? Axes()
-                                                          : Axes{axis});
-        if (placed.back().dims.back().empty())
-          continue;
-        if (!std::exchange(isSized[axis], true))
-          found.sizes[axis] = size;
-        b.require(found.sizes[axis] == size,
-                  "the operands of attention must agree in their sizes");
-      }
-    }
-    found.query = placed[0], found.key = placed[1], found.value = placed[2];
-    found.output = placed.back();
-    if (placed.size() == 5)
-      (elementOf(tensors[3]).isInteger() ? found.mask : found.bias) = placed[3];
-    if (Value &mask = found.mask.tensor; mask && !elementOf(mask).isInteger(1))
-      mask =
-          b.combine(mask, b.empty(b.sizesOf(mask), b.getI1Type()),
-                    [&](ValueRange in) { return (Int(b, in[0]) != 0).value; });
-    if (!found.isWellFormed())
-      return needs("indexing maps of two products, one after the other");
-    if (isFromTorch) {
-      Int depth(b, b.valueOf(b.sizesOf(tensors[0]).back()));
-      found.scale = math::RsqrtOp::create(b, toReal(resize(depth, 32)).value);
-    } else if (!found.scale.getType().isF32()) {
-      found.scale = arith::ExtFOp::create(b, b.getF32Type(), found.scale);
-    }
-    if (auto causal = setting<BoolAttr>("is_causal");
-        causal && causal.getValue())
-      return needs("a mask in place of 'is_causal'");
-    return Values{found.emit(b)};
-  }
+  FailureOr<Values> attention() { return lowerForeignAttention(*this); }
 
   FailureOr<Values> scan() {
     if (ins.size() != 1 || outs.size() != 2 || !areTensors(ins) ||
@@ -263,9 +148,7 @@ private:
     // for the window, and then the indices may lack a last dimension of 1.
     ArrayRef<int64_t> indexShape = typeOf(ins[1]).getShape();
     int64_t depth = map.size();
-    int64_t batchRank = op->getName().getDialectNamespace() == "tm_tensor"
-                            ? 1
-                            : updateRank - (rank - depth);
+    int64_t batchRank = isFromTorch() ? 1 : updateRank - (rank - depth);
     int64_t windowRank = updateRank - batchRank;
     bool hasDepth = int64_t(indexShape.size()) == batchRank + 1;
     if (batchRank < 0 || windowRank < 0 || windowRank > rank ||
@@ -425,10 +308,7 @@ private:
     return Values{part(0), part(1)};
   }
 
-  Operation *op;
   SumOptions sums;
-  TensorBuilder b;
-  ValueRange ins, outs;
 };
 } // namespace
 
@@ -441,7 +321,7 @@ LogicalResult lowerForeignOps(func::FuncOp function, SumOptions sums) {
       ops.push_back(op);
   });
   return success(llvm::all_of(ops, [&](Operation *op) {
-    return succeeded(ForeignOp(op, sums).lower());
+    return succeeded(Importer(op, sums).lower());
   }));
 }
 
