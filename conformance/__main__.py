@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import exhaustive, hashes
+from . import attention_cases, exhaustive, hashes
 from .long_sums import LONG_SUMS
 from .pairs import PAIRS
 from .session import Session
@@ -64,9 +64,13 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser(
         "hashes", parents=[choosing], help="check that functions and a model give the usual bits"
     )
-    commands.add_parser(
-        "sums", parents=[choosing, sharing], help="check the order of long sums, products and scans"
-    ).add_argument("--large", action="store_true", help="add sizes that only a GPU is quick at")
+    for name, text in [
+        ("sums", "check the order of long sums, products and scans"),
+        ("attention", "check attention, bit for bit and on matrix units"),
+    ]:
+        commands.add_parser(name, parents=[choosing, sharing], help=text).add_argument(
+            "--large", action="store_true", help="add sizes that only a GPU is quick at"
+        )
     commands.add_parser("tables", help="print the tables of docs/support.md")
     return parser
 
@@ -118,16 +122,18 @@ def _main(
             parser.error(f"no hash matches {' or '.join(args.only)}")
         usual = "opencl" if args.api == "opencl" else "vulkan1.2"
         return _check_hashes(args.target or [usual], args.only)
-    if args.command == "sums":
-        names = [name for name in LONG_SUMS if _matches(name, args.only)]
+    if args.command in ("sums", "attention"):
+        are_sums = args.command == "sums"
+        cases = LONG_SUMS if are_sums else attention_cases.CASES
+        names = [name for name in cases if _matches(name, args.only)]
         if not names:
-            parser.error(f"no sum matches {' or '.join(args.only)}")
+            parser.error(f"no {'sum' if are_sums else 'case'} matches {' or '.join(args.only)}")
         if args.jobs < 1:
             parser.error("--jobs must be at least 1")
         for target in targets:
             print(f"{target} runs on {open_device(api_of(target)).name}", flush=True)
         session = Session(directory, targets, args.jobs, None)
-        session.run_long_sums(names, args.large)
+        (session.run_long_sums if are_sums else session.run_attention)(names, args.large)
         return session.verdicts
     table, encodes, functions = (
         [sweep for sweep in sweeps if _matches(sweep.name, args.only)]

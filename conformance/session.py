@@ -3,12 +3,12 @@
 import textwrap
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from . import exhaustive, long_sums
+from . import attention_cases, exhaustive, long_sums
 from .check import check
 from .float_ops import FLOAT_OPS
 from .markdown import table
@@ -36,6 +36,11 @@ def _check_long_sum(has_large: bool, task: tuple[str, str]) -> Outcomes:
     if name.startswith("f64") and target == "device" and "Float64" not in spell_target(target):
         return {target: Outcome(skipped="the device lacks Float64")}
     return long_sums.check(long_sums.LONG_SUMS[name], compile_and_load, [target], has_large)
+
+
+def _check_attention(has_large: bool, task: tuple[str, str]) -> Outcomes:
+    name, target = task
+    return attention_cases.check(attention_cases.CASES[name], compile_and_load, [target], has_large)
 
 
 @dataclass
@@ -83,10 +88,18 @@ class Session:
         self._publish("Sweeps", table([*header, "Not promised", "Wrong", "Failed"], rows), began)
 
     def run_long_sums(self, names: Sequence[str], has_large: bool) -> None:
-        """Each worker compiles its own."""
         tasks = [(name, target) for name in names for target in self.targets]
         tasks = [(name, x) for name, x in tasks if x != "vulkan1.1" or not name.startswith("f64")]
-        work = partial(_check_long_sum, has_large)
+        self._run_cases(partial(_check_long_sum, has_large), tasks)
+
+    def run_attention(self, names: Sequence[str], has_large: bool) -> None:
+        tasks = [(name, target) for name in names for target in self.targets]
+        self._run_cases(partial(_check_attention, has_large), tasks)
+
+    def _run_cases(
+        self, work: Callable[[tuple[str, str]], Outcomes], tasks: Sequence[tuple[str, str]]
+    ) -> None:
+        """A task is a name and a target. Each worker compiles its own."""
         for (name, target), result in run_tasks(work, tasks, self.jobs):
             outcomes = {target: stopped(result)} if isinstance(result, BaseException) else result
             self._report(f"{name} on {target}", outcomes)

@@ -17,9 +17,11 @@ from mlir._mlir_libs._mlir import register_dialect, register_operation
 from . import _native
 
 __all__ = [
+    "AttentionOp",
     "FastMathMode",
     "MixOp",
     "StochasticTruncFOp",
+    "attention",
     "fastmath_default",
     "fastmath_mode",
     "float_controls2",
@@ -150,6 +152,123 @@ def stochastic_truncf(
 ) -> ir.Value[Any]:
     """Build a `StochasticTruncFOp`, and return its result."""
     return StochasticTruncFOp(result, x, bits, loc=loc, ip=ip).result
+
+
+@register_operation(_Dialect)
+class AttentionOp(ir.OpView):
+    """Scaled dot-product attention. Each tensor ends in its heads, its queries or keys, and a depth.
+
+    `scale` is an f32 value or a number. The output has the queries' element type, unless `element`
+    names another.
+    """
+
+    OPERATION_NAME = "spirv_ext.attention"
+    _ODS_REGIONS = (0, True)
+
+    def __init__(
+        self,
+        query: ir.Value[Any],
+        key: ir.Value[Any],
+        value: ir.Value[Any],
+        scale: ir.Value[Any] | float,
+        *,
+        mask: ir.Value[Any] | None = None,
+        bias: ir.Value[Any] | None = None,
+        causal: bool = False,
+        element: ir.Type | None = None,
+        loc: ir.Location | None = None,
+        ip: ir.InsertionPoint | None = None,
+    ) -> None:
+        context = load(query.context)
+        for x in query, value:
+            if not isinstance(x.type, ir.RankedTensorType) or x.type.rank < 3:
+                raise TypeError(f"attention takes tensors of at least 3 dimensions, not {x.type}")
+        f32, rows = ir.F32Type.get(context), query.type.shape[:-1]
+        if not isinstance(scale, ir.Value):
+            number: dict[str, ir.Attribute] = {"value": ir.FloatAttr.get(f32, float(scale), loc)}
+            scale = ir.Operation.create("arith.constant", [f32], [], number, loc=loc, ip=ip).result
+        shape, element = [*rows, value.type.shape[-1]], element or query.type.element_type
+        results: list[ir.Type] = [
+            ir.RankedTensorType.get(*each, loc=loc) for each in ((shape, element), (rows, f32))
+        ]
+        given = query, key, value, scale, mask, bias
+        counts = ir.DenseI32ArrayAttr.get([int(x is not None) for x in given], context)
+        attributes: dict[str, ir.Attribute] = {"operandSegmentSizes": counts}
+        if causal:
+            attributes["causal"] = ir.UnitAttr.get(context)
+        operands = [x for x in given if x is not None]
+        super().__init__(
+            ir.Operation.create(self.OPERATION_NAME, results, operands, attributes, loc=loc, ip=ip)
+        )
+
+    def _optional(self, number: int) -> ir.Value[Any] | None:
+        counts = list(ir.DenseI32ArrayAttr(self.attributes["operandSegmentSizes"]))
+        return self.operands[sum(counts[:number])] if counts[number] else None
+
+    @property
+    def query(self) -> ir.Value[Any]:
+        return self.operands[0]
+
+    @property
+    def key(self) -> ir.Value[Any]:
+        return self.operands[1]
+
+    @property
+    def value(self) -> ir.Value[Any]:
+        return self.operands[2]
+
+    @property
+    def scale(self) -> ir.Value[Any]:
+        return self.operands[3]
+
+    @property
+    def mask(self) -> ir.Value[Any] | None:
+        return self._optional(4)
+
+    @property
+    def bias(self) -> ir.Value[Any] | None:
+        return self._optional(5)
+
+    @property
+    def causal(self) -> bool:
+        return "causal" in self.attributes
+
+    @property
+    def output(self) -> ir.Value[Any]:
+        return self.results[0]
+
+    @property
+    def log_sums(self) -> ir.Value[Any]:
+        return self.results[1]
+
+
+def attention(
+    query: ir.Value[Any],
+    key: ir.Value[Any],
+    value: ir.Value[Any],
+    scale: ir.Value[Any] | float,
+    *,
+    mask: ir.Value[Any] | None = None,
+    bias: ir.Value[Any] | None = None,
+    causal: bool = False,
+    element: ir.Type | None = None,
+    loc: ir.Location | None = None,
+    ip: ir.InsertionPoint | None = None,
+) -> tuple[ir.Value[Any], ir.Value[Any]]:
+    """Build an `AttentionOp`, and return its output and the logarithm of each row's sum."""
+    op = AttentionOp(
+        query,
+        key,
+        value,
+        scale,
+        mask=mask,
+        bias=bias,
+        causal=causal,
+        element=element,
+        loc=loc,
+        ip=ip,
+    )
+    return op.output, op.log_sums
 
 
 class FastMathMode(enum.Flag):
