@@ -37,10 +37,24 @@ static ParseResult parseYield(OpAsmParser &parser, OperationState &state) {
                  parseOperands(parser, state));
 }
 
-/// `{attributes} settings ins(...) outs(...) {region} -> types`.
+/// `name = attribute`.
+static ParseResult parseProperty(OpAsmParser &parser, OperationState &state) {
+  StringRef name;
+  Attribute value;
+  if (parser.parseKeyword(&name) || parser.parseEqual() ||
+      parser.parseAttribute(value))
+    return failure();
+  state.attributes.set(name, value);
+  return success();
+}
+
+/// `<properties> {attributes} settings ins(...) outs(...) {region} -> types`.
 static ParseResult parseWithDestinations(OpAsmParser &parser,
                                          OperationState &state) {
-  if (parser.parseOptionalAttrDict(state.attributes))
+  if (parser.parseCommaSeparatedList(
+          AsmParser::Delimiter::OptionalLessGreater,
+          [&] { return parseProperty(parser, state); }) ||
+      parser.parseOptionalAttrDict(state.attributes))
     return failure();
   for (StringRef word; word != "outs";) {
     if (parser.parseKeyword(&word))
