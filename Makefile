@@ -23,9 +23,9 @@ test: drivers build .venv/.test
 
 # ONLY= runs all of KERNEL_TESTS, in place of this slice.
 ONLY ?= subgroup or shuffles or all_reduce or test_examples or f8E4M3FN-arithmetic or f32-ternary \
-  or round_even or same_bits_alone \
+  or round_even or swaps_two or same_bits_alone \
   or long_sum and (f32-rows or f32-columns-static or f32-linear-fma or scan-rows) and not sequential
-KERNEL_TESTS := $(addprefix test/python/,kernels tensors numerics/test_conformance.py \
+KERNEL_TESTS := $(addprefix test/python/,kernels tensors pipelines numerics/test_conformance.py \
   numerics/test_known_answers.py runtime/test_devices.py tools/test_examples.py)
 pytest_on = TEST_DRIVERS='$(1)' $(BIN)/python tools/with_drivers.py $(BIN)/pytest -q
 
@@ -97,12 +97,12 @@ SITE := 'import site; print(*site.getsitepackages())'
 	  > "$$($(@D)/bin/python -c $(SITE))/compiler.pth"
 	@touch $@
 
-# conda-forge has neither RADV nor an old lavapipe. This unpacks Debian's, with the libraries that
-# the system lacks; it installs nothing, and needs no root.
+# conda-forge has no RADV, old lavapipe or SPIRV-Cross. This unpacks Debian's, with the libraries
+# that the system lacks; it installs nothing, and needs no root.
 APT := apt-get -qq -o Dir::State::Lists="$$PWD/lists" -o Dir::Cache="$$PWD" -o Debug::NoLocking=true
 .tools/debian/.done:
 	rm -rf $(@D) && mkdir -p $(@D)/lists/partial
-	cd $(@D) && $(APT) update && $(APT) download mesa-vulkan-drivers $$( \
+	cd $(@D) && $(APT) update && $(APT) download mesa-vulkan-drivers spirv-cross $$( \
 	  $(APT) install --simulate --no-install-recommends mesa-vulkan-drivers | \
 	  awk '/^Inst lib/ && $$3 !~ /^\[/ {print $$2}')
 	cd $(@D) && for package in *.deb; do dpkg --extract $$package . || exit; done && rm -r lists *.deb

@@ -1,6 +1,7 @@
 #include "Conversion/Requirements.h"
 
 #include "Dialect/FloatControls.h"
+#include "Kernels/Threads.h"
 #include "Support/Passes.h"
 #include "mlir/Dialect/SPIRV/Transforms/Passes.h"
 
@@ -40,22 +41,48 @@ void deduceFloatControls2(spirv::ModuleOp module) {
   raiseVersion(module, spirv::Version::V_1_2);
 }
 
+static void declare(spirv::ModuleOp module, spirv::Capability capability) {
+  spirv::VerCapExtAttr triple = module.getVceTripleAttr();
+  SetVector<spirv::Capability> capabilities(llvm::from_range,
+                                            triple.getCapabilities());
+  if (capabilities.insert(capability))
+    module.setVceTripleAttr(spirv::VerCapExtAttr::get(
+        triple.getVersion(), capabilities.getArrayRef(),
+        llvm::to_vector(triple.getExtensions()), module.getContext()));
+}
+
 /// Upstream's pass does not look at built-in variables.
 static void deduceSubgroups(spirv::ModuleOp module) {
-  using Cap = spirv::Capability;
-  spirv::VerCapExtAttr triple = module.getVceTripleAttr();
-  SetVector<Cap> capabilities(llvm::from_range, triple.getCapabilities());
-  if (capabilities.contains(Cap::Kernel) ||
+  if (llvm::is_contained(module.getVceTripleAttr().getCapabilities(),
+                         spirv::Capability::Kernel) ||
       llvm::none_of(
           module.getOps<spirv::GlobalVariableOp>(), [](auto variable) {
             return variable.getBuiltIn().value_or("").contains("Subgroup");
           }))
     return;
-  capabilities.insert(Cap::GroupNonUniform);
-  module.setVceTripleAttr(spirv::VerCapExtAttr::get(
-      triple.getVersion(), capabilities.getArrayRef(),
-      llvm::to_vector(triple.getExtensions()), module.getContext()));
+  declare(module, spirv::Capability::GroupNonUniform);
   raiseVersion(module, spirv::Version::V_1_3);
+}
+
+/// Nor does it know what these ops need for their types.
+static LogicalResult deduceFromResults(spirv::ModuleOp module,
+                                       const Target &target) {
+  WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
+    if (op->getNumResults() == 0)
+      return success();
+    Type type = op->getResult(0).getType();
+    auto matrix = dyn_cast<spirv::CooperativeMatrixType>(type);
+    bool isWideAtomic =
+        type.isInteger(64) &&
+        op->getName().getStringRef().starts_with("spirv.Atomic");
+    if (!isWideAtomic && !(matrix && matrix.getElementType().isBF16()))
+      return success();
+    auto needed = matrix ? spirv::Capability::BFloat16CooperativeMatrixKHR
+                         : spirv::Capability::Int64Atomics;
+    declare(module, needed);
+    return require(op, target, needed);
+  });
+  return failure(walk.wasInterrupted());
 }
 
 /// Whether `module` has workgroup memory and several entry points.
@@ -104,7 +131,7 @@ static LogicalResult updateRequirements(spirv::ModuleOp module) {
                        spirv::ModuleOp::getOperationName());
   upstream.enableVerifier(false);
   upstream.addPass(spirv::createSPIRVUpdateVCEPass());
-  if (failed(upstream.run(module)))
+  if (failed(upstream.run(module)) || failed(deduceFromResults(module, target)))
     return failure();
   if (Operation *use = target.allows(Capability::FloatControls2)
                            ? nullptr

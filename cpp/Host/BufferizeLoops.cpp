@@ -2,9 +2,10 @@
 // a kernel that someone has begun to write. Upstream's bufferization finishes
 // that, and leaves the rest of the function on tensors.
 
+#include "Dialect/Program.h"
 #include "Emit/Blocks.h"
 #include "Host/Buffers.h"
-#include "Host/OutlineLaunches.h"
+#include "Host/Roles.h"
 #include "Input/Verify.h"
 #include "Shapes/Traits.h"
 #include "Support/Explain.h"
@@ -75,12 +76,66 @@ static void runOnHost(scf::ForallOp op, StringRef reason) {
   b.replace(op, forallAsLoops(b, op, {}, op.getOutputs()));
 }
 
+/// Nothing checks a kernel's indexing. But if an array is too small for the
+/// tiles of a loop, its last trip shows that, and the host can look at that
+/// one.
+static void checkLastTrip(scf::ForallOp op) {
+  TensorBuilder b(op);
+  IRMapping known;
+  known.map(op.getRegionOutArgs(), op.getOutputs());
+  Bool isIdle = false;
+  for (auto [index, first, end, step] :
+       llvm::zip_equal(op.getInductionVars(), op.getMixedLowerBound(),
+                       op.getMixedUpperBound(), op.getMixedStep())) {
+    Int span = b.indexOf(end) - b.indexOf(first),
+        stride = max(b.indexOf(step), 1);
+    isIdle = isIdle | (span <= 0);
+    known.map(index, b.valueOf(b.indexOf(first) +
+                               (max(span, 1) - 1) / stride * stride));
+  }
+  auto isKnown = [&](Value value) {
+    return known.contains(value) || value.getParentBlock() != op.getBody();
+  };
+  auto valueOf = [&](OpFoldResult index) {
+    auto value = dyn_cast<Value>(index);
+    return b.indexOf(value ? known.lookupOrDefault(value) : index);
+  };
+  auto check = [&](OffsetSizeAndStrideOpInterface slice, Value whole) {
+    if (!isKnown(whole) ||
+        !llvm::all_of(slice->getOperands().drop_front(
+                          slice.getOffsetSizeAndStrideStartOperandIndex()),
+                      isKnown))
+      return;
+    b.setLoc(slice.getLoc());
+    for (auto [offset, size, stride, bound] : llvm::zip_equal(
+             slice.getMixedOffsets(), slice.getMixedSizes(),
+             slice.getMixedStrides(), b.sizesOf(known.lookupOrDefault(whole))))
+      b.require(
+          isIdle | (valueOf(size) <= 0) |
+              (valueOf(offset) + (valueOf(size) - 1) * valueOf(stride) < bound),
+          "a slice in the last trip of a loop reaches past the end of its "
+          "tensor");
+  };
+  for (Operation &each : op.getBody()->without_terminator())
+    if (auto slice = dyn_cast<tensor::ExtractSliceOp>(each))
+      check(slice, slice.getSource());
+    else if (isPure(&each) && each.getNumRegions() == 0 &&
+             each.getNumResults() == 1 && each.getResultTypes()[0].isIndex() &&
+             llvm::all_of(each.getOperands(), isKnown))
+      b.clone(each, known);
+  for (auto slice :
+       op.getTerminator().getRegion().getOps<tensor::ParallelInsertSliceOp>())
+    check(slice, slice.getDest());
+}
+
 /// Returns whether there are any.
 static bool markRoots(func::FuncOp function) {
   bool hasRoots = false;
   function.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    bool needsKernel =
+        isVectorCode(op) || (isa<linalg::LinalgOp>(op) && holds(op, isPrint));
     bool isRoot = isa<scf::ForallOp>(op) ||
-                  (op != function && isVectorCode(op) && isBufferizable(op));
+                  (op != function && needsKernel && isBufferizable(op));
     if (!isRoot)
       return WalkResult::advance();
     op->setAttr(kBufferizedNote, UnitAttr::get(op->getContext()));
@@ -146,9 +201,11 @@ static FailureOr<bool> bufferizeLoops(func::FuncOp function) {
     else if (hasHugeTrips(op))
       runOnHost(op, "each has work for the whole device");
   });
-  if (holds(function, llvm::IsaPred<scf::ForallOp>)) {
+  if (holds<scf::ForallOp>(function)) {
     // Only bufferization can tell which temporaries a trip needs.
     OwningOpRef<func::FuncOp> trial = function.clone();
+    trial->walk<WalkOrder::PreOrder>(
+        [](scf::ForallOp op) { return checkLastTrip(op), WalkResult::skip(); });
     markRoots(*trial);
     if (failed(bufferizeRoots(*trial)))
       return failure();

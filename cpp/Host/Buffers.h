@@ -4,6 +4,7 @@
 #define SPIRV_EXT_HOST_BUFFERS_H
 
 #include "Input/Normalize/TensorBuilder.h"
+#include "Support/Holds.h"
 #include "Target/Spaces.h"
 
 namespace mlir::spirv_ext {
@@ -14,29 +15,28 @@ bool isViewOp(Operation *op);
 Value rootOf(Value memref);
 /// Whether ops on tensors can say what each view on the way there does.
 bool isRaisable(Value memref);
+/// Whether two indices may lead to one element.
+bool repeatsElements(MemRefType type);
 RankedTensorType tensorTypeOf(Value memref);
 
-/// Whether `test` holds for `root` or for an op in it.
-bool holds(Operation *root, function_ref<bool(Operation *)> test);
+/// Whether `op` itself takes or gives any.
 bool touchesMemRefs(Operation *op);
+bool touchesTensors(Operation *op);
 /// Whether a function has memrefs, other than those of a `spirv_ext.update`, or
 /// hints for bufferization.
 bool hasBuffers(func::FuncOp function);
-bool touchesTensors(Operation *op);
+bool isStorableScalar(Value value);
+bool isAllocation(Operation *op);
 /// A loop whose trips are independent, and that gives no result.
 bool isParallelLoop(Operation *op);
 
+/// The most that an index, or a size of a shaped value, can be.
+std::optional<int64_t> boundOf(Value value,
+                               std::optional<int64_t> dim = std::nullopt);
 /// The most elements of a shaped value, and the most points of the linalg ops
 /// in `root`; infinity if that is not known.
 double mostElements(Value shaped);
 double mostPoints(Operation *root);
-
-/// Gives each allocation of a kernel a static size and the default layout.
-LogicalResult flattenAllocations(gpu::GPUFuncOp kernel);
-
-/// Replaces each memref that control flow chooses by a number, and each use of
-/// it by branches on that number.
-LogicalResult resolveChoices(func::FuncOp function);
 
 } // namespace mlir::spirv_ext
 

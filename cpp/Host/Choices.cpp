@@ -1,6 +1,8 @@
 // A loop may swap two buffers, and a branch may give either of two. The host
 // has no memrefs to hand on, only the contents of each array.
 
+#include "Host/Choices.h"
+
 #include "Host/Buffers.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -59,8 +61,7 @@ static LogicalResult hoist(Value value, Operation *op) {
     return success();
   Operation *maker = value.getDefiningOp();
   if (!maker || !op->isAncestor(maker) || maker->getNumRegions() != 0 ||
-      !(isa<memref::AllocOp, memref::AllocaOp>(maker) ||
-        isMemoryEffectFree(maker)))
+      !(isAllocation(maker) || isMemoryEffectFree(maker)))
     return failure();
   for (Operation *around = maker; around != op;)
     if (!isa<scf::IfOp>(around = around->getParentOp()))
@@ -70,6 +71,56 @@ static LogicalResult hoist(Value value, Operation *op) {
     return failure();
   maker->moveBefore(op);
   return success();
+}
+
+/// A memref that each trip hands on as it got it is no choice.
+static void skipKeptMemRefs(scf::ForOp loop) {
+  for (auto [init, own, next, result] :
+       llvm::zip_equal(loop.getInitArgs(), loop.getRegionIterArgs(),
+                       loop.getYieldedValues(), loop.getResults()))
+    if (isMemRef(init) && skipCasts(next) == own) {
+      own.replaceAllUsesWith(init);
+      result.replaceAllUsesWith(init);
+    }
+}
+
+/// Where each trip hands on a new allocation, it copies that to an array from
+/// ahead of the loop, and hands on that. Such a copy costs nothing on the host.
+static void holdNewAllocations(LoopLikeOpInterface loop) {
+  Operation *exit = loop->getRegions().back().front().getTerminator();
+  llvm::MapVector<Value, SmallVector<OpOperand *>> handedOn;
+  for (OpOperand &next : exit->getOpOperands()) {
+    Value given = skipCasts(next.get());
+    if (!isMemRef(given) || loop.isDefinedOutsideOfLoop(rootOf(given)))
+      continue;
+    // Any other memref may be what the last trip made, which must then stay.
+    if (!isAllocation(given.getDefiningOp()) ||
+        !cast<MemRefType>(given.getType()).getLayout().isIdentity() ||
+        !isa<MemRefType>(next.get().getType()))
+      return;
+    handedOn[given].push_back(&next);
+  }
+  for (auto &[made, uses] : handedOn) {
+    TensorBuilder b(loop);
+    auto type = cast<MemRefType>(made.getType());
+    Values sizes(made.getDefiningOp()->getOperands()), heldSizes = sizes;
+    for (int64_t dim : llvm::seq(type.getRank()))
+      if (type.isDynamicDim(dim))
+        if (Value &size = heldSizes[type.getDynamicDimIndex(dim)];
+            !loop.isDefinedOutsideOfLoop(size))
+          size = memref::DimOp::create(
+              b, loop.getInits()[uses.front()->getOperandNumber()],
+              b.valueOf(dim));
+    Value held = memref::AllocOp::create(b, type, heldSizes);
+    b.setInsertionPoint(exit);
+    for (auto [size, heldSize] : llvm::zip_equal(sizes, heldSizes))
+      if (size != heldSize)
+        b.require(Int(b, size) == Int(b, heldSize),
+                  "a loop must hand on memrefs of the size that it began with");
+    memref::CopyOp::create(b, made, held);
+    for (OpOperand *use : uses)
+      use->set(castMemRef(b, held, cast<MemRefType>(use->get().getType())));
+  }
 }
 
 namespace {
@@ -129,10 +180,11 @@ private:
       }
       if (candidates.contains(rootOf(value)) ||
           failed(hoist(value, ownerOf(choice))))
-        return emitError(value.getLoc(),
-                         "the host can hand on only a memref that is there "
-                         "ahead of the loop, "
-                         "or whose sizes are known ahead of the branch");
+        return emitError(
+            value.getLoc(),
+            "the host cannot hand on this memref: a loop can hand on either "
+            "new allocations or arrays from ahead of it, and a branch those "
+            "whose sizes are known ahead of it");
       own.push_back(value);
       all.insert(value);
     }
@@ -203,6 +255,11 @@ private:
 } // namespace
 
 LogicalResult resolveChoices(func::FuncOp function) {
+  function.walk(skipKeptMemRefs);
+  function.walk([](LoopLikeOpInterface loop) {
+    if (isa<scf::ForOp, scf::WhileOp>(loop) && stepAround(loop) == loop)
+      holdNewAllocations(loop);
+  });
   return Choices().run(function);
 }
 

@@ -4,6 +4,7 @@
 #include "Host/Launcher.h"
 
 #include "Dialect/Program.h"
+#include "Host/FlatAllocations.h"
 #include "Host/LowerAffine.h"
 #include "Shapes/Traits.h"
 
@@ -67,9 +68,7 @@ private:
   bool isRepeated(Value value) const {
     Operation *op = value.getDefiningOp();
     if (!op || isMemRef(value))
-      return isViewOp(op) ||
-             (isa_and_present<memref::AllocOp, memref::AllocaOp>(op) &&
-              isOwn(value));
+      return isViewOp(op) || (isAllocation(op) && isOwn(value));
     if (value.getType().isIndex() &&
         !isa<arith::ConstantOp, affine::AffineMinOp>(op))
       return false;
@@ -106,7 +105,7 @@ private:
     if (auto type = dyn_cast<MemRefType>(value.getType()))
       return castMemRef(b, argument(value, inSpace(type, nullptr)), type);
     if (value.getType().isIndex() || isFunctionArgument(value) ||
-        !isStorable(value))
+        !isStorableScalar(value))
       return argument(value, value.getType());
     // Any other scalar may be known only to the device.
     Value held = tensor::FromElementsOp::create(
@@ -160,7 +159,7 @@ LogicalResult Launcher::finish(TensorBuilder &b, gpu::GPUFuncOp kernel,
   for (Value value : given) {
     Type type = value.getType();
     if (isa<VectorType>(isMemRef(value) ? getElementTypeOrSelf(type) : type) ||
-        (!isMemRef(value) && !isStorable(value)))
+        (!isMemRef(value) && !isStorableScalar(value)))
       return emitError(value.getLoc())
              << "the host cannot hand a kernel " << type;
     operands.push_back(isMemRef(value) ? bufferization::ToTensorOp::create(

@@ -2,21 +2,18 @@
 // single loads and stores, and the loops and branches around those. All else
 // moves into kernels.
 
-#include "Host/OutlineLaunches.h"
-
 #include "Dialect/Program.h"
 #include "Emit/Blocks.h"
+#include "Host/FlatAllocations.h"
 #include "Host/Launcher.h"
 #include "Host/LowerAffine.h"
-#include "Host/LowerRegions.h"
+#include "Host/Prepare.h"
+#include "Host/Roles.h"
 #include "Host/Spread.h"
-#include "Input/Normalize/Simplify.h"
 #include "Input/Normalize/Workgroups.h"
 #include "Shapes/Traits.h"
 #include "Support/Explain.h"
 #include "Support/Passes.h"
-#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 #define DEBUG_TYPE "spirv-ext-outline-launches"
 
@@ -25,92 +22,8 @@ namespace mlir::spirv_ext {
 #define GEN_PASS_DEF_OUTLINELAUNCHES
 #include "Support/Passes.h.inc"
 
-/// In points of a linalg op: the most for one workgroup, and for one thread.
-constexpr double kWorkgroupWork = 1 << 24, kThreadWork = 1 << 12;
+/// Of a workgroup, where each trip of a loop gets a thread.
 constexpr int64_t kLoopThreads = 64;
-
-bool hasHugeTrips(Operation *loop) {
-  double points = mostPoints(loop);
-  return !holds(loop, [](Operation *op) { return op->hasAttr("mapping"); }) &&
-         std::isfinite(points) && points > kWorkgroupWork;
-}
-
-bool isVectorCode(Operation *root) {
-  return mostPoints(root) <= kThreadWork &&
-         !holds(root,
-                [](Operation *op) {
-                  return isa<gpu::LaunchOp, scf::ForallOp>(op) ||
-                         isParallelLoop(op);
-                }) &&
-         holds(root, [](Operation *op) {
-           return isa_and_present<vector::VectorDialect>(op->getDialect()) &&
-                  llvm::any_of(op->getOperandTypes(),
-                               llvm::IsaPred<TensorType, MemRefType>);
-         });
-}
-
-/// Whether `op` itself can become an op on tensors.
-static bool staysOnHost(Operation *op) {
-  if (isViewOp(op) || isa<memref::AllocOp, memref::AllocaOp, DataOp>(op) ||
-      touchesTensors(op))
-    return true;
-  auto structured = dyn_cast<linalg::LinalgOp>(op);
-  return (structured ? hasOwnResults(structured)
-                     : isa<linalg::SoftmaxOp, memref::CopyOp, memref::LoadOp,
-                           memref::StoreOp, memref::DimOp, affine::AffineLoadOp,
-                           affine::AffineStoreOp>(op)) &&
-         llvm::all_of(llvm::make_filter_range(op->getOperands(), isMemRef),
-                      isRaisable);
-}
-
-namespace {
-enum class Role {
-  /// It touches no memory, and can run anywhere.
-  Pure,
-  Host,
-  /// A loop or a branch of the host.
-  Flow,
-  /// For one workgroup, together with its neighbours.
-  Serial,
-  /// For a grid.
-  Launch
-};
-} // namespace
-
-static Role roleOf(Operation *op) {
-  if (isa<gpu::LaunchOp>(op) || isParallelLoop(op))
-    return Role::Launch;
-  bool isFlow =
-      isControlFlow(op) || isa<affine::AffineForOp, affine::AffineIfOp>(op);
-  if (!isFlow && (staysOnHost(op) || isa<cf::AssertOp>(op)))
-    return Role::Host;
-  if (isFlow && (holds(op, touchesTensors) ||
-                 (!isVectorCode(op) && holds(op, [](Operation *each) {
-                   return isa<gpu::LaunchOp, linalg::LinalgOp,
-                              linalg::SoftmaxOp, memref::CopyOp>(each) ||
-                          isParallelLoop(each);
-                 }))))
-    return Role::Flow;
-  return holds(op,
-               [](Operation *each) {
-                 return touchesMemRefs(each) || isPrint(each);
-               })
-             ? Role::Serial
-             : Role::Pure;
-}
-
-/// So that threads can share it, as they do any other linalg op.
-static void restateCopies(Operation *root) {
-  root->walk([](memref::CopyOp op) {
-    ImplicitLocOpBuilder b(op.getLoc(), op);
-    if (isa<VectorType>(
-            cast<ShapedType>(op.getSource().getType()).getElementType()))
-      return;
-    if (op.getSource() != op.getTarget())
-      linalg::CopyOp::create(b, op.getSource(), op.getTarget());
-    op.erase();
-  });
-}
 
 namespace {
 class LaunchOutliner {
@@ -132,10 +45,9 @@ public:
         continue;
       }
       // The kernel runs where its last op stood, so these may come first.
-      bool isIdle =
-          next && !follows &&
-          (role == Role::Pure || isViewOp(op) ||
-           isa<memref::AllocOp, memref::AllocaOp, memref::DimOp, DataOp>(op));
+      bool isIdle = next && !follows &&
+                    (role == Role::Pure || isViewOp(op) || isAllocation(op) ||
+                     isa<memref::DimOp, DataOp>(op));
       if (!isIdle && !run.empty()) {
         if (failed(outlineSerial(std::exchange(run, {}).getArrayRef(), op)))
           return failure();
@@ -163,13 +75,18 @@ private:
   }
 
   /// Gives later ops the result `value` of a kernel, through memory.
-  void handOn(TensorBuilder &host, Value value, gpu::GPUFuncOp kernel) {
+  LogicalResult handOn(TensorBuilder &host, Value value,
+                       gpu::GPUFuncOp kernel) {
     SmallVector<OpOperand *> uses;
     for (OpOperand &use : value.getUses())
       if (!kernel->isAncestor(use.getOwner()))
         uses.push_back(&use);
     if (uses.empty())
-      return;
+      return success();
+    if (!isa<VectorType>(value.getType()) && !isStorableScalar(value))
+      return value.getDefiningOp()->emitOpError()
+             << "must run in a kernel, which cannot hand " << value.getType()
+             << " back to the host";
     auto vector = dyn_cast<VectorType>(value.getType());
     ArrayRef<int64_t> shape = vector ? vector.getShape() : ArrayRef<int64_t>();
     Value memory = memref::AllocOp::create(
@@ -187,6 +104,7 @@ private:
                             b, vector, memory, origin, std::nullopt))
                       : memref::LoadOp::create(b, memory, origin));
     }
+    return success();
   }
 
   LogicalResult outlineSerial(ArrayRef<Operation *> ops, Operation *next) {
@@ -201,14 +119,15 @@ private:
       op->moveBefore(kernel.front().getTerminator());
     for (Operation *op : ops)
       for (Value result : op->getResults())
-        handOn(b, result, kernel);
+        if (failed(handOn(b, result, kernel)))
+          return failure();
     std::function<bool(Value)> isOnlyUsedInside = [&](Value memory) {
       return llvm::all_of(memory.getUsers(), [&](Operation *user) {
         return kernel->isAncestor(user) ||
                (isViewOp(user) && isOnlyUsedInside(user->getResult(0)));
       });
     };
-    int32_t threads = share(kernel, threadsFor(kernel.front()));
+    int32_t threads = share(kernel);
     explain(kernel.getLoc(), "launch",
             "this code has no parallel loop around it, so it runs in one "
             "workgroup of " +
@@ -216,16 +135,13 @@ private:
     return launcher.finish(
         b, kernel, Int(1), {threads, 1, 1}, [&](Value memory) {
           return threads == 1 && memory.getParentBlock() == home &&
-                 mostElements(memory) <= kThreadWork &&
-                 isOnlyUsedInside(memory);
+                 suitsOneThread(memory) && isOnlyUsedInside(memory);
         });
   }
 
-  int64_t threadsFor(Block &code) {
-    restateCopies(code.getParentOp());
-    return threadsToShare(code, target);
-  }
-  int32_t share(gpu::GPUFuncOp kernel, int64_t threads) {
+  /// Returns how many threads share it.
+  int32_t share(gpu::GPUFuncOp kernel) {
+    int64_t threads = prepareToShare(kernel.front(), target);
     shareAmongThreads(kernel.front(), threads, sumsInTree);
     return threads;
   }
@@ -294,7 +210,7 @@ private:
       return failure();
     spliceBlock(b, op.getBody().front(), arguments);
     if (isUnmapped)
-      threads[0] = share(kernel, threadsFor(kernel.front()));
+      threads[0] = share(kernel);
     return launcher.finish(host, kernel,
                            {host.indexOf(op.getGridSizeX()),
                             host.indexOf(op.getGridSizeY()),
@@ -327,10 +243,10 @@ private:
     bool isOnBlocks =
         mapping &&
         llvm::any_of(mapping, llvm::IsaPred<gpu::GPUBlockMappingAttr>);
-    int64_t sharing = threadsFor(op->getRegion(0).front());
+    int64_t sharing = prepareToShare(op->getRegion(0).front(), target);
     bool isWhole =
         isOnBlocks || sharing > 1 || holds(op, [](Operation *each) {
-          return isa<memref::AllocOp, memref::AllocaOp>(each) &&
+          return isAllocation(each) &&
                  spaceOf(each->getResultTypes()[0]) == Space::Workgroup;
         });
     Int count = Trips(host, op).count();
@@ -372,64 +288,6 @@ private:
 };
 } // namespace
 
-/// The arrays of a host function are contiguous, whatever their types allow.
-static void resolveMetadata(func::FuncOp function) {
-  SmallVector<Operation *> ops;
-  function.walk(
-      [&](memref::ExtractStridedMetadataOp op) { ops.push_back(op); });
-  if (ops.empty())
-    return;
-  RewritePatternSet patterns(function.getContext());
-  memref::populateResolveExtractStridedMetadataPatterns(patterns);
-  (void)applyOpPatternsGreedily(
-      ops, std::move(patterns),
-      GreedyRewriteConfig().enableFolding(false).setStrictness(
-          GreedyRewriteStrictness::ExistingAndNewOps));
-  function.walk([](memref::ExtractStridedMetadataOp op) {
-    if (!isFunctionArgument(op.getSource()) &&
-        !op.getSource().getDefiningOp<bufferization::ToBufferOp>())
-      return;
-    TensorBuilder b(op);
-    Int stride = 1;
-    op.getOffset().replaceAllUsesWith(b.valueOf(0));
-    for (int64_t dim :
-         llvm::reverse(llvm::seq<int64_t>(op.getSizes().size()))) {
-      Int size =
-          b.indexOf(memref::getMixedSize(b, b.getLoc(), op.getSource(), dim));
-      op.getSizes()[dim].replaceAllUsesWith(b.valueOf(size));
-      op.getStrides()[dim].replaceAllUsesWith(
-          b.valueOf(std::exchange(stride, stride * size)));
-    }
-  });
-}
-
-static LogicalResult prepare(func::FuncOp function) {
-  lowerBranchOps(function);
-  restateAffineParallel(function);
-  function.walk([&](Operation *op) {
-    if (!isParallelLoop(op) || op->getParentOfType<gpu::LaunchOp>() ||
-        !hasHugeTrips(op))
-      return;
-    TensorBuilder b(op);
-    Trips trips(b, op);
-    stridedLoop(b, 0, trips.count(), 1, {}, [&](Int trip, ValueRange) {
-      return trips.take(trip), Values();
-    });
-    b.replace(op, {});
-  });
-  Operation *exit = function.front().getTerminator();
-  ImplicitLocOpBuilder b(exit->getLoc(), exit);
-  for (OpOperand &result : exit->getOpOperands())
-    if (isMemRef(result.get()))
-      result.set(bufferization::ToTensorOp::create(
-          b, tensorTypeOf(result.get()), result.get()));
-  function.setType(
-      b.getFunctionType(function.getArgumentTypes(), exit->getOperandTypes()));
-  simplify(function);
-  resolveMetadata(function);
-  return resolveChoices(function);
-}
-
 namespace {
 struct OutlineLaunchesPass final
     : impl::OutlineLaunchesBase<OutlineLaunchesPass> {
@@ -446,7 +304,7 @@ struct OutlineLaunchesPass final
           }))
         continue;
       LaunchOutliner outliner(function, kernels, sums != "sequential");
-      if (failed(prepare(function)) ||
+      if (failed(prepareHostFunction(function)) ||
           failed(outliner.outline(function.front())) ||
           failed(lowerAffine(function)))
         return failure();

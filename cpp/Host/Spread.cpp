@@ -1,6 +1,7 @@
 #include "Host/Spread.h"
 
 #include "Emit/Blocks.h"
+#include "Host/Softmax.h"
 #include "Input/Normalize/Workgroups.h"
 #include "Target/Layout.h"
 
@@ -54,6 +55,20 @@ Values stridedLoop(TensorBuilder &b, Int first, Int end, Int stride,
   return op.getResults();
 }
 
+/// Those from `first` on, in strides of `stride`.
+static void takeTrips(TensorBuilder &b, Operation *loop, Int first,
+                      int64_t stride) {
+  Trips trips(b, loop);
+  stridedLoop(b, first, trips.count(), stride, {},
+              [&](Int trip, ValueRange) { return trips.take(trip), Values(); });
+}
+
+void takeTripsInOrder(Operation *loop) {
+  TensorBuilder b(loop);
+  takeTrips(b, loop, 0, 1);
+  b.replace(loop, {});
+}
+
 static bool isShareable(Operation *op) {
   auto structured = dyn_cast<linalg::LinalgOp>(op);
   return isParallelLoop(op) || (structured && hasOwnResults(structured));
@@ -77,10 +92,6 @@ static SmallVector<Operation *> stepsOf(Block &code) {
   return steps;
 }
 
-static bool isAllocation(Operation *op) {
-  return isa<memref::AllocOp, memref::AllocaOp>(op);
-}
-
 /// Whether only one thread may run `op`.
 static bool changesSomething(Operation *op) {
   std::optional<SmallVector<MemoryEffects::EffectInstance>> effects =
@@ -93,7 +104,20 @@ static bool changesSomething(Operation *op) {
                        }));
 }
 
-int64_t threadsToShare(Block &code, const Target &target) {
+/// So that threads can share it, as they do any other linalg op.
+static void restateCopy(memref::CopyOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  if (isa<VectorType>(
+          cast<ShapedType>(op.getSource().getType()).getElementType()))
+    return;
+  if (op.getSource() != op.getTarget())
+    linalg::CopyOp::create(b, op.getSource(), op.getTarget());
+  op.erase();
+}
+
+int64_t prepareToShare(Block &code, const Target &target) {
+  code.walk(restateCopy);
+  code.walk(restateSoftmax);
   WorkgroupLimits limits(target);
   double threads = 1, bits = 0;
   for (Operation *op : stepsOf(code)) {
@@ -142,10 +166,7 @@ static void shareStep(Operation *op, int64_t threads, bool sumsInTree) {
   // The first keeps it from changing what other threads have yet to read.
   barrier(b);
   if (isParallelLoop(op)) {
-    Trips trips(b, op);
-    stridedLoop(
-        b, thread, trips.count(), threads, {},
-        [&](Int trip, ValueRange) { return trips.take(trip), Values(); });
+    takeTrips(b, op, thread, threads);
   } else if (isShareable(op)) {
     emitLinalgLoops(b, cast<linalg::LinalgOp>(op), thread, threads, sumsInTree);
   } else {
@@ -189,12 +210,7 @@ void shareAmongThreads(Block &code, int64_t threads, bool sumsInTree) {
   // What is left runs in one thread.
   code.walk([&](Operation *op) {
     if (isParallelLoop(op)) {
-      TensorBuilder b(op);
-      Trips trips(b, op);
-      stridedLoop(b, 0, trips.count(), 1, {}, [&](Int trip, ValueRange) {
-        return trips.take(trip), Values();
-      });
-      b.replace(op, {});
+      takeTripsInOrder(op);
     } else if (isShareable(op)) {
       TensorBuilder b(op);
       emitLinalgLoops(b, cast<linalg::LinalgOp>(op), 0, 1, sumsInTree);

@@ -25,9 +25,12 @@ private:
   Indices firsts, steps, counts;
 };
 
-/// The threads that can share the code of one workgroup; 1 if it is best left
-/// to a single thread.
-int64_t threadsToShare(Block &code, const Target &target);
+/// Replaces a parallel loop by an `scf.for`.
+void takeTripsInOrder(Operation *loop);
+
+/// Restates the code of one workgroup in ops that threads can share. Returns
+/// how many should; 1 if it is best left to a single thread.
+int64_t prepareToShare(Block &code, const Target &target);
 /// Lets `threads` threads run `code` as if they were one: they share its
 /// parallel loops and linalg ops, and its allocations.
 void shareAmongThreads(Block &code, int64_t threads, bool sumsInTree);

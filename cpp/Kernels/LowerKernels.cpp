@@ -4,6 +4,7 @@
 #include "Kernels/Matrices.h"
 #include "Kernels/Threads.h"
 #include "Kernels/Views.h"
+#include "Support/Holds.h"
 #include "Support/Passes.h"
 #include "Target/Layout.h"
 
@@ -65,9 +66,7 @@ public:
 
   LogicalResult run() {
     FailureOr<WorkgroupSize> size = workgroupSizeOf(kernel);
-    bool hasBarrier =
-        kernel.walk([](gpu::BarrierOp) { return WalkResult::interrupt(); })
-            .wasInterrupted();
+    bool hasBarrier = holds<gpu::BarrierOp>(kernel);
     int64_t lanes = widestCluster(kernel);
     if (failed(size) || failed(lowerCollectives(kernel, target, *size)) ||
         failed(lowerMatrices(kernel, target)))
@@ -287,9 +286,7 @@ private:
   SmallVector<std::string> parameters, bindings;
   llvm::MapVector<Attribute, unsigned> constants;
 };
-} // namespace
 
-namespace {
 struct LowerKernelsPass final : impl::LowerKernelsBase<LowerKernelsPass> {
   using Base::Base;
 

@@ -2,6 +2,7 @@
 #include "Emit/Blocks.h"
 #include "Host/LowerAffine.h"
 #include "Host/LowerRegions.h"
+#include "Host/Softmax.h"
 #include "Input/Verify.h"
 #include "Shapes/Traits.h"
 #include "Support/Passes.h"
@@ -122,6 +123,7 @@ struct LowerToLoopsPass final : impl::LowerToLoopsBase<LowerToLoopsPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     lowerBranchOps(module);
+    module.walk(restateSoftmax);
     lowerRegionOps(module);
     if (failed(lowerAffine(module)) || failed(lowerMasksAndScans(module)) ||
         failed(verifyAfterUpstream(module)) ||

@@ -42,6 +42,8 @@ static Type withOwnBlock(Type pointer, const NamedAttrList &decorations) {
       cast<spirv::PointerType>(pointer).getPointeeType());
   auto array = cast<spirv::RuntimeArrayType>(block.getElementType(0));
   std::string name = "spirv_ext_" + std::to_string(8 * array.getArrayStride());
+  if (array.getElementType().isInteger(64))
+    name += "_whole";
   for (NamedAttribute decoration : decorations)
     if (isa<UnitAttr>(decoration.getValue()))
       name += "_" + decoration.getName().str();

@@ -2,6 +2,7 @@
 
 #include "Dialect/Program.h"
 #include "Emit/Blocks.h"
+#include "Host/Buffers.h"
 #include "Kernels/Threads.h"
 #include "Target/Layout.h"
 
@@ -60,23 +61,6 @@ static bool admitsLayout(MemRefType type, const View &view) {
           admits(offset, view.offset) &&
           llvm::all_of(llvm::zip_equal(strides, view.strides),
                        [&](auto pair) { return std::apply(admits, pair); }));
-}
-
-/// Whether two indices may lead to one element.
-static bool repeatsElements(MemRefType type) {
-  SmallVector<int64_t> strides;
-  int64_t offset, reach = 0;
-  if (failed(type.getStridesAndOffset(strides, offset)))
-    return true;
-  SmallVector<std::pair<int64_t, int64_t>> dims;
-  for (auto [stride, size] : llvm::zip_equal(strides, type.getShape()))
-    if (ShapedType::isStatic(stride) && size != 1)
-      dims.push_back({std::abs(stride), std::max<int64_t>(size, 1)});
-  llvm::sort(dims);
-  return llvm::any_of(dims, [&](auto dim) {
-    return dim.first <=
-           std::exchange(reach, reach + dim.first * (dim.second - 1));
-  });
 }
 
 /// `root`, and every memref that may be a view of it.

@@ -91,14 +91,16 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     return run();
   }
 
-  /// Makes private each host function that fails by itself, with a warning.
-  bool dropFailingFunctions(ModuleOp module) {
+  /// Hides each of `optional` that fails by itself, with a warning.
+  bool dropFailing(ModuleOp module, ArrayRef<FunctionOpInterface> optional) {
     bool hasDropped = false;
-    for (func::FuncOp function : optionalFunctions(module)) {
+    for (FunctionOpInterface function : optional) {
       IRMapping copies;
       OwningOpRef<Operation *> trial = module->clone(copies);
-      hideOtherEntryPoints(
-          cast<func::FuncOp>(copies.lookup(function.getOperation())));
+      trial->walk([&](FunctionOpInterface other) {
+        if (other != copies.lookup(function.getOperation()))
+          hideEntryPoint(other);
+      });
       PassManager passes(&getContext());
       static_cast<OpPassManager &>(passes) = stages();
       passes.enableVerifier(false);
@@ -106,14 +108,17 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
       if (succeeded(runQuietly(&getContext(), said,
                                [&] { return passes.run(*trial); })))
         continue;
-      InFlightDiagnostic warning = emitWarning(function.getLoc())
-                                   << "the host function '"
-                                   << function.getName()
-                                   << "' is left out of the program";
+      bool isKernel = isa<gpu::GPUFuncOp>(*function);
+      InFlightDiagnostic warning =
+          emitWarning(function.getLoc())
+          << (isKernel ? "the kernel '" : "the host function '")
+          << function.getName()
+          << (isKernel ? "' can run only through its launches"
+                       : "' is left out of the program");
       for (Diagnostic &cause : said)
         if (cause.getSeverity() == DiagnosticSeverity::Error)
           warning.attachNote(cause.getLocation()) << cause.str();
-      function.setPrivate();
+      hideEntryPoint(function);
       hasDropped = true;
     }
     return hasDropped;
@@ -128,7 +133,9 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     LogicalResult outcome = runQuietly(
         &getContext(), said, [&] { return runPipeline(passes, module); });
     if (failed(outcome) && succeeded(runQuietly(&getContext(), saidAgain, [&] {
-          if (!dropFailingFunctions(*original))
+          // A kernel whose launches fail too is at fault itself.
+          if (!dropFailing(*original, optionalFunctions(*original)) &&
+              !dropFailing(*original, optionalKernels(*original)))
             return failure();
           module.getBodyRegion().takeBody(original->getBodyRegion());
           module->setAttrs((*original)->getAttrDictionary());

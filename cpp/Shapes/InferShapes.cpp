@@ -10,7 +10,7 @@ namespace mlir::spirv_ext {
 /// As docs/calling-convention.md promises a host.
 constexpr int kMaxHostNesting = 64;
 
-static bool touchesTensors(Operation *op) {
+static bool worksOnTensors(Operation *op) {
   return !isa<tensor::ExtractOp, tensor::DimOp>(op) &&
          (llvm::any_of(op->getOperands(), isTensor) ||
           llvm::any_of(op->getResults(), isTensor) || isa<RunOp>(op));
@@ -36,7 +36,7 @@ static LogicalResult checkKind(Operation *op) {
 /// The body of a tensor op, which is for scalars.
 static LogicalResult checkBody(Operation *root) {
   WalkResult walk = root->walk([&](Operation *op) -> WalkResult {
-    if (op != root && touchesTensors(op))
+    if (op != root && worksOnTensors(op))
       return op->emitOpError(
           "is not supported on tensors in the body of another tensor op");
     return success();
@@ -56,7 +56,7 @@ static bool staysElementwise(Operation *op, Operation *root) {
              return !isTensor(operand.get()) ||
                     structured.getMatchingIndexingMap(&operand).isIdentity();
            });
-  return !touchesTensors(op) || isControlFlow(op) ||
+  return !worksOnTensors(op) || isControlFlow(op) ||
          op->hasTrait<OpTrait::Scalarizable>() ||
          op->hasTrait<OpTrait::IsTerminator>() ||
          isa<tensor::EmptyOp, tensor::SplatOp, tensor::CastOp, ub::PoisonOp>(
@@ -128,7 +128,7 @@ private:
     SmallVector<Value> tensors;
     int nestedFlow = 0;
     WalkResult walk = root->walk([&](Operation *op) {
-      nestedFlow += op != root && isControlFlow(op) && touchesTensors(op);
+      nestedFlow += op != root && isControlFlow(op) && worksOnTensors(op);
       llvm::append_range(tensors,
                          llvm::make_filter_range(op->getResults(), isTensor));
       return staysElementwise(op, root) && !isa<cf::AssertOp>(op)
@@ -192,7 +192,7 @@ private:
 
   LogicalResult inferControlFlow(Operation *root) {
     if (!root->walk([](Operation *op) {
-               return touchesTensors(op) ? WalkResult::interrupt()
+               return worksOnTensors(op) ? WalkResult::interrupt()
                                          : WalkResult::advance();
              })
              .wasInterrupted())
@@ -472,7 +472,7 @@ private:
       return failure();
     if (auto assertion = dyn_cast<cf::AssertOp>(op))
       return inferAssertion(assertion);
-    if (!touchesTensors(op)) {
+    if (!worksOnTensors(op)) {
       shapes.inferSize(op);
       return success();
     }

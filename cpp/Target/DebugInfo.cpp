@@ -4,6 +4,8 @@ namespace mlir::spirv_ext {
 
 /// Far less than an instruction can hold.
 constexpr size_t kLongestName = 4096;
+/// The serializer asks for it before it writes lines, which do not need it.
+constexpr auto kNeedlessExtension = spirv::Extension::SPV_KHR_non_semantic_info;
 
 DebugInfo::DebugInfo(spirv::ModuleOp module) {
   for (Operation &op : *module.getBody())
@@ -12,6 +14,13 @@ DebugInfo::DebugInfo(spirv::ModuleOp module) {
       names[SymbolTable::getSymbolName(&op)] = own;
   if (!isWanted())
     return;
+  if (spirv::VerCapExtAttr triple = module.getVceTripleAttr()) {
+    auto extensions = llvm::to_vector(triple.getExtensions());
+    extensions.push_back(kNeedlessExtension);
+    module.setVceTripleAttr(spirv::VerCapExtAttr::get(
+        triple.getVersion(), llvm::to_vector(triple.getCapabilities()),
+        extensions, module.getContext()));
+  }
   module.walk([&](Operation *op) {
     Location loc = UnknownLoc::get(op->getContext());
     auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
@@ -76,7 +85,8 @@ Words DebugInfo::complete(ArrayRef<uint32_t> binary) const {
           Opcode::OpLine,
           {files.at(place.getFilename()), place.getLine(), place.getColumn()}}
           .appendTo(words);
-    } else {
+    } else if (!instruction.is(Opcode::OpExtension) ||
+               instruction.text(0) != stringifyExtension(kNeedlessExtension)) {
       instruction.appendTo(words);
     }
   }

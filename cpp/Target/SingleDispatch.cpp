@@ -1,5 +1,7 @@
 #include "Target/SingleDispatch.h"
 
+#include "Support/Holds.h"
+
 namespace mlir::spirv_ext {
 
 /// Small devices bind 16, and the parameters may need one.
@@ -19,12 +21,9 @@ static llvm::SetVector<Value> buffersOf(ProgramOp program) {
 }
 
 bool isHostFunction(ProgramOp program) {
-  return program->hasAttr(kChangedNote) ||
-         program
-             .walk([](DispatchOp op) {
-               return WalkResult(failure(op->hasAttr(kLaunchedNote)));
-             })
-             .wasInterrupted();
+  return program->hasAttr(kChangedNote) || holds(program, [](Operation *op) {
+           return op->hasAttr(kLaunchedNote);
+         });
 }
 
 bool isSingleDispatch(ProgramOp program) {

@@ -1,5 +1,6 @@
 // Replaces the programs, and the notes on kernels, by the launch description.
 
+#include "Support/Holds.h"
 #include "Support/Passes.h"
 #include "Target/Layout.h"
 #include "Target/SingleDispatch.h"
@@ -90,14 +91,9 @@ static bool countsOnSubnormals(ModuleOp module) {
   Target target = Target::of(module);
   return target.keepsSubnormalsInBasicOps() &&
          !target.has(Fact::DenormPreserveF32) &&
-         module
-             .walk([](Operation *op) {
-               return WalkResult(
-                   failure(isa<arith::AddFOp, arith::SubFOp, arith::MulFOp,
-                               arith::ScalingExtFOp, arith::ScalingTruncFOp,
-                               math::FmaOp>(op)));
-             })
-             .wasInterrupted();
+         holds<arith::AddFOp, arith::SubFOp, arith::MulFOp,
+               arith::ScalingExtFOp, arith::ScalingTruncFOp, math::FmaOp>(
+             module);
 }
 
 static LogicalResult writeDescription(ModuleOp module, bool externalWeights,

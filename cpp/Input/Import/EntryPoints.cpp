@@ -1,19 +1,12 @@
 #include "Input/Import/EntryPoints.h"
 
 #include "Dialect/Program.h"
-#include "Target/Spaces.h"
+#include "Support/Holds.h"
 
 namespace mlir::spirv_ext {
 
 /// On a kernel that only its launches may run.
 constexpr StringLiteral kHiddenNote = "spirv_ext.note.hidden";
-
-template <typename... Ops>
-static bool holds(Operation *root) {
-  return root
-      ->walk([](Operation *op) { return WalkResult(failure(isa<Ops...>(op))); })
-      .wasInterrupted();
-}
 
 static DenseSet<Attribute> calledNames(ModuleOp module) {
   DenseSet<Attribute> called;
@@ -35,9 +28,9 @@ static bool hasInSignature(FunctionOpInterface function) {
                       llvm::IsaPred<Types...>);
 }
 
-SmallVector<func::FuncOp> optionalFunctions(ModuleOp module) {
+SmallVector<FunctionOpInterface> optionalFunctions(ModuleOp module) {
   DenseSet<Attribute> called = calledNames(module);
-  SmallVector<func::FuncOp> optional;
+  SmallVector<FunctionOpInterface> optional;
   module.walk([&](func::FuncOp function) {
     bool hasBuffers =
         hasInSignature<BaseMemRefType>(function) ||
@@ -51,23 +44,40 @@ SmallVector<func::FuncOp> optionalFunctions(ModuleOp module) {
   return optional;
 }
 
-void hideOtherEntryPoints(func::FuncOp kept) {
-  Operation *root = kept;
-  while (root->getParentOp())
-    root = root->getParentOp();
-  root->walk([&](FunctionOpInterface function) {
-    if (isa<gpu::GPUFuncOp>(*function))
-      function->setAttr(kHiddenNote, UnitAttr::get(kept.getContext()));
-    else if (function.getOperation() != kept.getOperation())
-      function.setPrivate();
+using Launches = llvm::MapVector<Operation *, SmallVector<gpu::LaunchFuncOp>>;
+
+static Launches launchesByKernel(ModuleOp module) {
+  SymbolTableCollection symbols;
+  Launches launches;
+  module.walk([&](gpu::LaunchFuncOp launch) {
+    if (auto kernel = symbols.lookupNearestSymbolFrom<gpu::GPUFuncOp>(
+            launch, launch.getKernel()))
+      launches[kernel].push_back(launch);
   });
+  return launches;
 }
 
 /// Whether a launched kernel can also run without its launch.
 static bool standsAlone(gpu::GPUFuncOp kernel) {
   return (kernel.getKnownBlockSizeAttr() ||
           spirv::lookupLocalWorkGroupSize(kernel)) &&
+         !hasInSignature<VectorType>(kernel) &&
          !holds<gpu::DynamicSharedMemoryOp>(kernel);
+}
+
+SmallVector<FunctionOpInterface> optionalKernels(ModuleOp module) {
+  SmallVector<FunctionOpInterface> optional;
+  for (auto &[kernel, launches] : launchesByKernel(module))
+    if (standsAlone(cast<gpu::GPUFuncOp>(kernel)))
+      optional.push_back(cast<FunctionOpInterface>(kernel));
+  return optional;
+}
+
+void hideEntryPoint(FunctionOpInterface function) {
+  if (isa<gpu::GPUFuncOp>(*function))
+    function->setAttr(kHiddenNote, UnitAttr::get(function.getContext()));
+  else
+    function.setPrivate();
 }
 
 static LogicalResult checkName(FunctionOpInterface function) {
@@ -84,12 +94,7 @@ static LogicalResult checkName(FunctionOpInterface function) {
 
 FailureOr<SmallVector<FunctionOpInterface>> findEntryPoints(ModuleOp module) {
   DenseSet<Attribute> called = calledNames(module);
-  SymbolTableCollection symbols;
-  DenseMap<Operation *, SmallVector<gpu::LaunchFuncOp>> launches;
-  module.walk([&](gpu::LaunchFuncOp launch) {
-    launches[symbols.lookupNearestSymbolFrom(launch, launch.getKernel())]
-        .push_back(launch);
-  });
+  Launches launches = launchesByKernel(module);
 
   SmallVector<FunctionOpInterface> entries;
   DenseMap<Attribute, Operation *> byName;

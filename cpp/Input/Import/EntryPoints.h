@@ -11,9 +11,12 @@ FailureOr<SmallVector<FunctionOpInterface>> findEntryPoints(ModuleOp module);
 
 /// The host functions that a program can do without: those that launch kernels,
 /// call others or are called.
-SmallVector<func::FuncOp> optionalFunctions(ModuleOp module);
-/// Leaves `function` as the only entry point of its module.
-void hideOtherEntryPoints(func::FuncOp function);
+SmallVector<FunctionOpInterface> optionalFunctions(ModuleOp module);
+/// The kernels that need no name of their own, since a host function launches
+/// them.
+SmallVector<FunctionOpInterface> optionalKernels(ModuleOp module);
+/// Leaves `function` to those that call or launch it.
+void hideEntryPoint(FunctionOpInterface function);
 
 } // namespace mlir::spirv_ext
 

@@ -3,12 +3,24 @@
 
 namespace mlir::spirv_ext {
 
+/// The host knows only the widths that memory has.
+static void widenOddInteger(OpOperand &value, bool isSigned) {
+  auto type = dyn_cast<IntegerType>(value.get().getType());
+  if (!type || !type.isSignless() || type.getWidth() > 64 ||
+      llvm::isPowerOf2_32(type.getWidth()))
+    return;
+  ImplicitLocOpBuilder b(value.getOwner()->getLoc(), value.getOwner());
+  Type wide = b.getIntegerType(llvm::bit_ceil(type.getWidth()));
+  value.set(isSigned ? Value(arith::ExtSIOp::create(b, wide, value.get()))
+                     : arith::ExtUIOp::create(b, wide, value.get()));
+}
+
 /// The host fills the format in, so each conversion must suit its value.
-static LogicalResult checkFormat(gpu::PrintfOp op) {
+static LogicalResult fitToFormat(gpu::PrintfOp op) {
   static const llvm::Regex kConversion(
       "^%[-+ "
       "#0]*[0-9]{0,3}(\\.[0-9]{0,3})?(hh|h|ll|l|z|j|t)?([diuoxXcfFeEgG])");
-  ValueRange values = op.getArgs();
+  MutableArrayRef<OpOperand> values = op->getOpOperands();
   StringRef rest = op.getFormat();
   while (!(rest = rest.drop_until([](char c) { return c == '%'; })).empty()) {
     if (rest.consume_front("%%"))
@@ -20,10 +32,11 @@ static LogicalResult checkFormat(gpu::PrintfOp op) {
           "and g, with widths of at most three digits");
     bool isForFloat = StringRef("feg").contains_insensitive(parts.back());
     if (values.empty() ||
-        isa<FloatType>(values.front().getType()) != isForFloat)
+        isa<FloatType>(values.front().get().getType()) != isForFloat)
       return op.emitOpError()
              << "needs " << (isForFloat ? "a float" : "an integer") << " for '"
              << parts.front() << "'";
+    widenOddInteger(values.front(), StringRef("di").contains(parts.back()));
     values = values.drop_front();
     rest = rest.drop_front(parts.front().size());
   }
@@ -49,7 +62,7 @@ static std::string formatFor(Type element, ArrayRef<int64_t> shape) {
 LogicalResult restatePrint(Operation *op) {
   auto print = dyn_cast<vector::PrintOp>(op);
   if (!print)
-    return checkFormat(cast<gpu::PrintfOp>(op));
+    return fitToFormat(cast<gpu::PrintfOp>(op));
   ImplicitLocOpBuilder b(op->getLoc(), op);
   std::string format;
   SmallVector<Value> values;
@@ -77,9 +90,9 @@ LogicalResult restatePrint(Operation *op) {
             : mark == Mark::Open  ? "( "
             : mark == Mark::Close ? " )"
                                   : "";
-  gpu::PrintfOp::create(b, format, values);
+  auto restated = gpu::PrintfOp::create(b, format, values);
   op->erase();
-  return success();
+  return fitToFormat(restated);
 }
 
 } // namespace mlir::spirv_ext

@@ -53,7 +53,7 @@ def _convert(conversion: re.Match[str], value: float, element: Element) -> str:
         bits = min(element.bits, _NARROW_LENGTHS.get(length, 64))
         value %= 1 << bits
         is_signed = letter in "di"
-        if is_signed and bits > 1 and not element.name.startswith("u"):
+        if is_signed and bits > 1:
             value -= value >> bits - 1 << bits
         prefix = ("-" if value < 0 else positive) * is_signed
         digits = format(abs(value), letter if letter in "oxX" else "d").lstrip("0")
