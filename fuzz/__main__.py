@@ -43,6 +43,12 @@ def main(arguments: list[str] | None = None) -> int:
         "--no-stock-passes", action="store_true", help="for a machine without the `mlir` package"
     )
     parser.add_argument(
+        "--host-share",
+        type=float,
+        default=0.2,
+        help="which part of the programs are host functions (default: %(default)s)",
+    )
+    parser.add_argument(
         "--faults",
         type=Path,
         default=Path("build/fuzz"),
@@ -63,6 +69,7 @@ def main(arguments: list[str] | None = None) -> int:
         options.target or TARGETS,
         compiles_for_all=not options.spread,
         uses_stock_passes=not options.no_stock_passes,
+        host_share=options.host_share,
     )
     campaign = begin()
     for _, share in run_tasks(partial(check_share, begin, worker), shares, options.jobs):

@@ -5,16 +5,21 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from random import Random
 
 from conformance.sweeps import TARGETS
 
 from .generator import BATCH, generate
+from .host_program import HostProgram
+from .hosts import generate_host
 from .program import Program, Verdict
 from .shrink import shrink
 from .worker import Call, Fault, Job, Outcome, Worker
 
+AnyProgram = Program | HostProgram
 
-def _suits(target: str, program: Program) -> bool:
+
+def _suits(target: str, program: AnyProgram) -> bool:
     """`vulkan1.1` has no f64; neither it nor `opencl` has subgroup arithmetic."""
     if "gpu.subgroup_reduce" in program.mlir:
         return target not in ("vulkan1.1", "opencl")
@@ -32,6 +37,7 @@ class Campaign:
     targets: Sequence[str] = TARGETS
     compiles_for_all: bool = True
     uses_stock_passes: bool = True
+    host_share: float = 0  # Of the batches.
     programs: Counter[str] = field(default_factory=Counter)
     compiled: Counter[str] = field(default_factory=Counter)
     ran: Counter[str] = field(default_factory=Counter)
@@ -42,8 +48,10 @@ class Campaign:
     def check(self, numbers: range) -> None:
         for batch in range(numbers.start // BATCH, -(-numbers.stop // BATCH)):
             first, last = max(batch * BATCH, numbers.start), min((batch + 1) * BATCH, numbers.stop)
+            is_host = Random(f"{self.seed} kind {batch}").random() < self.host_share
+            make = generate_host if is_host else generate
             self._check_batch(
-                batch, [generate(self.seed, n, self.uses_stock_passes) for n in range(first, last)]
+                batch, [make(self.seed, n, self.uses_stock_passes) for n in range(first, last)]
             )
 
     def add(self, other: "Campaign") -> None:
@@ -51,7 +59,7 @@ class Campaign:
         for name in "programs", "compiled", "ran", "elements", "compared", "faults":
             getattr(self, name).update(getattr(other, name))
 
-    def _check_batch(self, batch: int, programs: Sequence[Program]) -> None:
+    def _check_batch(self, batch: int, programs: Sequence[AnyProgram]) -> None:
         """A whole batch runs on the same targets, since PoCL is slow to load a module."""
         common = [x for x in self.targets if all(_suits(x, program) for program in programs)]
         if not common:
@@ -66,7 +74,7 @@ class Campaign:
                 group = [program for program in programs if _suits(target, program)]
                 self._check_group(group, target, target in chosen)
 
-    def _check_group(self, group: Sequence[Program], target: str, runs: bool) -> None:
+    def _check_group(self, group: Sequence[AnyProgram], target: str, runs: bool) -> None:
         if not group:
             return
         outcome = self._try(group, target, runs)
@@ -89,18 +97,18 @@ class Campaign:
                     self._report(program, target, runs, Fault("wrong", verdict.mismatch))
 
     def _try(
-        self, group: Sequence[Program], target: str, runs: bool
-    ) -> Fault | list[tuple[Program, Verdict]]:
+        self, group: Sequence[AnyProgram], target: str, runs: bool
+    ) -> Fault | list[tuple[AnyProgram, Verdict]]:
         running = group if runs else []
         source = "".join(program.mlir for program in group)
         calls = [Call(x.name, x.kind, x.workgroups, x.arguments()) for x in running]
-        outcome = self.perform(Job(source, target, group[0].options, calls, group[0].passes))
+        outcome = self.perform(Job(source, target, group[0].options, calls, group[0].pipeline))
         if isinstance(outcome, Fault):
             return outcome
         return [(x, x.judge(arrays, target)) for x, arrays in zip(running, outcome, strict=True)]
 
-    def _report(self, program: Program, target: str, runs: bool, fault: Fault) -> None:
-        def fails(candidate: Program) -> bool:
+    def _report(self, program: AnyProgram, target: str, runs: bool, fault: Fault) -> None:
+        def fails(candidate: AnyProgram) -> bool:
             nonlocal fault
             found = self._try([candidate], target, runs)
             if not isinstance(found, Fault):
@@ -112,10 +120,11 @@ class Campaign:
         smallest = shrink(program, fails)
         self._save([smallest], target, fault)
 
-    def _save(self, programs: Sequence[Program], target: str, fault: Fault) -> None:
+    def _save(self, programs: Sequence[AnyProgram], target: str, fault: Fault) -> None:
         first, last = programs[0].number, programs[-1].number
         path = self.directory / f"{fault.kind}-{self.seed}-{first}-{target}.mlir"
         again = f"--seed {self.seed} --first {first} --count {last - first + 1} --target {target}"
+        again += f" --host-share {int(programs[0].kind == 'host')}"
         again += "" if self.uses_stock_passes else " --no-stock-passes"
         notes = [f"python -m fuzz {again}", f"{target}, {programs[0].options} {programs[0].passes}"]
         lines = [f"// {note}\n" for note in (*notes, *fault.message.splitlines())]
@@ -125,6 +134,7 @@ class Campaign:
 
     def summary(self) -> str:
         kinds = f"{self.programs['tensor']} tensor functions, {self.programs['gpu']} gpu.funcs"
+        kinds += f", {self.programs['host']} host functions"
         lines = [f"seed {self.seed}: {self.programs.total()} programs ({kinds})"]
         lines += [
             f"{target}: {self.compiled[target]} compiled and validated, {self.ran[target]} run, "

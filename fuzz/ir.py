@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 
 
 class UndefinedBehaviourError(Exception):
-    """A program divides by zero. Only shrinking can make one that does."""
+    """A program divides by zero, or writes what another trip of a parallel loop uses."""
 
 
 @dataclass(frozen=True)

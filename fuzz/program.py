@@ -46,6 +46,10 @@ class Program:
     def name(self) -> str:
         return f"p{self.number}"
 
+    @property
+    def pipeline(self) -> str:
+        return self.passes and f"gpu.module({self.passes})"
+
     def pruned(self) -> "Program":
         """Without the statements and inputs that no result needs."""
         body = self.body.pruned()

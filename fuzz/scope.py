@@ -15,7 +15,7 @@ from conformance.oracle import Value
 from .data import elements, literal
 from .ir import Frame, Region, Shape, Statement, Variable
 
-Kind = Literal["tensor", "gpu"]
+Kind = Literal["tensor", "gpu", "host"]
 BLOCK, THREADS = 12, 96
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from conformance.formats import Array
 
+from .host_program import HostProgram
 from .ir import Region, UndefinedBehaviourError, Variable
 from .program import Program
 
@@ -51,13 +52,17 @@ def _candidates(program: Program) -> Iterator[Program]:
 
 
 def shrink(
-    program: Program, fails: Callable[[Program], bool], seen: frozenset[str] = frozenset()
-) -> Program:
+    program: Program | HostProgram,
+    fails: Callable[[Program | HostProgram], bool],
+    seen: frozenset[str] = frozenset(),
+) -> Program | HostProgram:
     # Two results of one statement would take each other's place for ever.
     seen |= {program.mlir}
-    for candidate in _candidates(program):
+    for candidate in (
+        program.simpler() if isinstance(program, HostProgram) else _candidates(program)
+    ):
         with suppress(UndefinedBehaviourError):
-            # Computing the frame raises if the candidate divides by zero, before it can run.
+            # Computing the frame raises if the candidate is undefined, before it can run.
             if candidate.frame and candidate.mlir not in seen and fails(candidate):
                 return shrink(candidate, fails, seen)
     return program

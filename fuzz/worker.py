@@ -33,7 +33,7 @@ class Call(NamedTuple):
 class Job(NamedTuple):
     """All of `source` is compiled and validated; only `calls` are run.
 
-    Its `gpu.module`s first go through the stock `passes`.
+    It first goes through the stock `passes`.
     """
 
     source: str
@@ -59,7 +59,7 @@ def _after_stock_passes(job: Job) -> Any:
 
     with ir.Context():
         module = ir.Module.parse(job.source)
-        PassManager.parse(f"builtin.module(gpu.module({job.passes}))").run(module.operation)
+        PassManager.parse(f"builtin.module({job.passes})").run(module.operation)
         return module
 
 
@@ -67,7 +67,7 @@ def _perform(job: Job) -> Outcome:
     source, target = _after_stock_passes(job), spell_target(job.target)
     try:
         program = mlir_spirv_ext.compile(source, target=target, **asdict(job.options))
-    except mlir_spirv_ext.CompileError as error:
+    except (mlir_spirv_ext.CompileError, UserWarning) as error:
         # Stock passes fold `index` in 64 bits, and a constant past 32 is rightly refused.
         if job.passes and "does not fit the 32 bits of 'index'" in str(error):
             return _perform(job._replace(passes=""))
@@ -83,11 +83,10 @@ def _perform(job: Job) -> Outcome:
         kernels = open_device(api_of(job.target)).load(program)
         outcome = []
         for name, kind, workgroups, arguments in job.calls:
-            if kind == "gpu":
-                kernels[name](*arguments, grid=(workgroups, 1, 1))
-            results = arguments if kind == "gpu" else kernels[name](*arguments)
-            several = results if isinstance(results, tuple | list) else [results]
-            outcome.append([np.asarray(result) for result in several])
+            results = kernels[name](*arguments, grid=workgroups if kind == "gpu" else None)
+            several = results if isinstance(results, tuple) else [results] * (results is not None)
+            changed = () if kind == "tensor" else arguments
+            outcome.append([np.asarray(each) for each in (*several, *changed)])
     except Error as error:
         return Fault("launch", str(error))
     return outcome
@@ -95,6 +94,7 @@ def _perform(job: Job) -> Outcome:
 
 def _serve(connection: Connection) -> None:
     warnings.filterwarnings("ignore", ".*drops the mantissa")
+    warnings.filterwarnings("error", ".*(is left out of the program|only through its launches)")
     while True:
         connection.send(_perform(connection.recv()))
 

@@ -12,6 +12,7 @@ from conformance.oracle import Options
 from fuzz.__main__ import main
 from fuzz.campaign import TARGETS, Campaign
 from fuzz.generator import BATCH, generate
+from fuzz.hosts import generate_host
 from fuzz.shrink import shrink
 from fuzz.worker import Job, Worker
 
@@ -29,6 +30,39 @@ def test_random_programs_agree_with_numpy(worker, tmp_path):
     assert campaign.ran.total() == 80
     assert all(campaign.compiled[target] for target in TARGETS)
     assert campaign.compared.total() > campaign.elements.total() / 2
+
+
+@pytest.mark.parametrize(("target", "count"), [("vulkan1.1", 40), ("opencl", 4)])
+def test_random_host_functions_agree_with_numpy(worker, tmp_path, target, count):
+    campaign = Campaign(0, worker.perform, tmp_path, targets=[target], host_share=1)
+    campaign.check(range(count))
+    assert not campaign.faults, "".join(path.read_text() for path in campaign.faults)
+    assert campaign.ran[target] == campaign.programs["host"] == count
+
+
+def test_host_functions_reach_each_kind_of_step():
+    text = "".join(generate_host(0, number).mlir for number in range(100))
+    wanted = """linalg.matmul memref.copy gpu.memcpy gpu.alloc scf.parallel affine.parallel scf.while
+        scf.if arith.select #gpu.block gpu.launch_func threads( shared_outs vector.transfer_write
+        memref.transpose memref.expand_shape memref.reinterpret_cast ?x?x"""
+    assert [name for name in wanted.split() if name not in text] == []
+
+
+def test_a_fault_in_a_host_function_shrinks_to_its_step(worker, tmp_path):
+    def perform(job):
+        return worker.perform(job._replace(source=job.source.replace("arith.subi", "arith.muli")))
+
+    def is_suitable(program):
+        return len(program.steps) == 3 and "arith.subi" in program.steps[-1].text
+
+    number = next(n for n in range(1000) if is_suitable(generate_host(0, n)))
+    campaign = Campaign(0, perform, tmp_path, targets=["vulkan1.2"], host_share=1)
+    campaign.check(range(number, number + 1))
+    ((path, fault),) = campaign.faults.items()
+    assert fault.kind == "wrong"
+    code = path.read_text().partition("module")[2]
+    assert code.count("arith.subi") == 1
+    assert len(code) < len(generate_host(0, number).mlir) * 0.7
 
 
 def test_a_seed_and_a_number_decide_a_program():
