@@ -1,4 +1,4 @@
-"""Adds the scans, scatters and sorts of `tm_tensor` and `iree_linalg_ext`, and argmax."""
+"""Adds the scans, scatters and sorts of `tm_tensor` and `iree_linalg_ext`, argmax and attention."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from conformance.inputs import nearest
 from conformance.oracle import Op, Value
 
 from .arithmetic import apply
+from .attention import add_attention
 from .control import mask_below
 from .exports import indices, pick
 from .ir import Frame, Region, Shape, Statement, Variable, declarations, names, types
@@ -177,4 +178,4 @@ def _argmax(scope: Scope, x: Variable, shape: Shape) -> Variable:
     return random.choice(results)
 
 
-FOREIGN_OPS: Sequence[Move] = (_scan, _scatter, _sort, _argmax)
+FOREIGN_OPS: Sequence[Move] = (_scan, _scatter, _sort, _argmax, add_attention)

@@ -1,7 +1,9 @@
 """`scaled_dot_product_attention` is the compiler's op, by each way in."""
 
 import pytest
+import token_bits
 import torch
+import transformers
 from torch.nn import functional as F
 
 from mlir_spirv_ext._torch import _runtime
@@ -152,3 +154,27 @@ def test_a_backward_pass_that_takes_heads_in_turns_has_the_same_bits(vulkan, sou
     assert "2x6x5x7xf32" in sources[1] and "2x6x5x7xf32" not in sources[3]
     assert_close(results[0], gradients(function, inputs))
     assert_close(*results, 0)
+
+
+@pytest.mark.parametrize(("api", "dtype"), [("vulkan", "float32"), ("opencl", "bfloat16")])
+def test_a_token_has_the_same_bits_in_a_prompt_decoded_and_in_a_batch(spirv, run_on, api, dtype):
+    torch.spirv.set_device(run_on(api))
+    digests = {way: token_bits.digest(x) for way, x in token_bits.logits(dtype).items()}
+    assert digests == dict.fromkeys(digests, token_bits.HASHES[dtype])
+
+
+@torch.no_grad()
+def test_a_llama_of_transformers_has_the_same_bits_with_and_without_a_cache(spirv):
+    sizes = {"vocab_size": 50, "hidden_size": 64, "intermediate_size": 72, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(
+        **sizes, num_attention_heads=4, num_key_value_heads=2, initializer_range=0.2
+    )
+    model, tokens = transformers.LlamaForCausalLM(config).eval(), torch.randint(50, (1, 40))
+    expected = model(tokens).logits
+    run = torch.compile(model.to("spirv"), backend="spirv_ext", fullgraph=True, dynamic=False)
+    prompt = run(spirv(tokens), use_cache=False).logits.cpu()
+    assert_close(prompt, expected, 1e-4)
+    cache = transformers.StaticCache(config, max_cache_len=64)
+    cache.early_initialization(1, 2, 16, torch.float32, torch.device("spirv"))
+    steps = [run(spirv(x.clone()), past_key_values=cache).logits.cpu() for x in tokens.split(1, 1)]
+    assert_close(torch.cat(steps, 1), prompt, 0)

@@ -55,25 +55,31 @@ static bool suit(ArrayRef<AffineMap> maps, ValueRange tensors) {
          });
 }
 
+namespace {
 /// The loops of the maps are the axes. Each takes its size from the first
 /// tensor that runs along it.
-static AlongAxes place(TensorBuilder &b, Value tensor, AffineMap map,
-                       MutableArrayRef<std::optional<Int>> sizes,
-                       bool mayRepeat = false) {
-  AlongAxes placed{tensor};
-  for (auto [dim, size] : llvm::enumerate(b.sizesOf(tensor))) {
-    Axes &axes = placed.dims.emplace_back();
-    if (mayRepeat && size.is(1))
-      continue;
-    axes.push_back(map.getDimPosition(dim));
-    if (std::optional<Int> &known = sizes[axes.back()])
-      b.require(*known == size,
-                "the operands of attention must agree in their sizes");
-    else
-      known = size;
+struct Placer {
+  AlongAxes place(Value tensor, AffineMap map, bool mayRepeat = false) {
+    AlongAxes placed{tensor};
+    sizes.resize(map.getNumDims());
+    for (auto [dim, size] : llvm::enumerate(b.sizesOf(tensor))) {
+      Axes &axes = placed.dims.emplace_back();
+      if (mayRepeat && size.is(1))
+        continue;
+      axes.push_back(map.getDimPosition(dim));
+      if (std::optional<Int> &known = sizes[axes.back()])
+        agreements.push_back(*known == size);
+      else
+        known = size;
+    }
+    return placed;
   }
-  return placed;
-}
+
+  TensorBuilder &b;
+  SmallVector<std::optional<Int>> sizes = {};
+  SmallVector<Bool> agreements = {};
+};
+} // namespace
 
 static Value toBooleans(TensorBuilder &b, Value integers) {
   if (getElementTypeOrSelf(integers).isInteger(1))
@@ -131,19 +137,23 @@ FailureOr<Values> lowerForeignAttention(ForeignOp &foreign) {
     return failure();
 
   AttentionAlongAxes found;
-  SmallVector<std::optional<Int>> sizes(maps[0].getNumDims());
-  found.query = place(b, tensors[0], maps[0], sizes);
-  found.key = place(b, tensors[1], maps[1], sizes);
-  found.value = place(b, tensors[2], maps[2], sizes);
-  found.output = place(b, tensors.back(), maps.back(), sizes);
+  Placer placer{b};
+  found.query = placer.place(tensors[0], maps[0]);
+  found.key = placer.place(tensors[1], maps[1]);
+  found.value = placer.place(tensors[2], maps[2]);
+  found.output = placer.place(tensors.back(), maps.back());
   if (mask)
-    (isBoolean ? found.mask : found.bias) =
-        place(b, isBoolean ? toBooleans(b, mask) : mask, maps[3], sizes,
-              /*mayRepeat=*/true);
-  for (std::optional<Int> size : sizes)
+    (isBoolean ? found.mask : found.bias) = placer.place(
+        isBoolean ? toBooleans(b, mask) : mask, maps[3], /*mayRepeat=*/true);
+  for (std::optional<Int> size : placer.sizes)
     found.sizes.push_back(size.value_or(1));
   if (!found.isWellFormed())
     return foreign.needs("the indexing maps of two products in a row");
+  for (Bool agrees : placer.agreements) {
+    if (agrees.is(false))
+      return foreign.needs("operands that agree in their sizes");
+    b.require(agrees, "the operands of attention must agree in their sizes");
+  }
   found.scale = scale ? attention::widen(b, scale).value
                       : usualScale(b, b.sizesOf(tensors[0]).back());
   return Values{found.emit(b)};
