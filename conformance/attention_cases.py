@@ -110,7 +110,7 @@ class Case:
         With "hidden" those keys, and any that only the last causal queries have, are not finite.
         """
         generator, keys = random(sum(sizes)), np.arange(sizes.keys)
-        x = {
+        x: dict[str, Any] = {
             name: generator.standard_normal(sizes.shape(letters))
             for name, (letters, _) in self._operands.items()
         }
@@ -205,7 +205,7 @@ def _cases() -> Iterator[Case]:
     # Few queries among many keys take another path, and more than 4,096 keys another level.
     any_length = _lengths(shared, (1, 1), (1, 70), (3, 200), (17, 600), (65, 33), (0, 5), (5, 0))
     any_length += [shared._replace(batch=0, queries=3, keys=4), Sizes(1, 2, 2, 2, 4130, 16, 16)]
-    any_length += [Sizes(1, 1, 1, 17, 4130, 16, 16)]
+    any_length += [Sizes(1, 1, 1, 17, 4130, 16, 16), Sizes(1, 0, 1, 3, 4, 16, 16)]
     causal = _lengths(shared, (1, 1), (31, 31), (77, 77), (130, 50), (20, 140))
     prompts = [*_lengths(usual, (300, 300)), *_lengths(deep, (256, 256))]
     steps = [*_lengths(usual, (1, 4096), (4, 8300)), *_lengths(deep, (1, 1000))]
@@ -222,7 +222,9 @@ def _cases() -> Iterator[Case]:
         "any-depth", [Sizes(1, 2, 1, 20, 40, d, c) for d, c in ((3, 70), (70, 3))], dynamic="dc"
     )
     yield Case("long", _lengths(plain, (18, 8300)), mask="1hqk", large=_lengths(plain, (17, 20000)))
-    yield Case("empty", _lengths(plain, (0, 5), (5, 0), (1, 0)), mask="11qk")
+    yield Case(
+        "empty", _lengths(plain, (0, 5), (5, 0), (1, 0)) + [Sizes(1, 0, 1, 3, 4, 8, 8)], mask="11qk"
+    )
     yield Case("step", _lengths(shared, (1, 4200)), "bf16", mask="b11k", large=steps)
     yield Case("steps", _lengths(shared, (3, 100)), "f16", mask="1hqk", bias="b1qk")
     yield Case("causal", _lengths(shared, (50, 50)), "bf16", causal=True, large=prompts)

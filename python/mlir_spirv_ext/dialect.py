@@ -183,13 +183,16 @@ class AttentionOp(ir.OpView):
         for x in query, value:
             if not isinstance(x.type, ir.RankedTensorType) or x.type.rank < 3:
                 raise TypeError(f"attention takes tensors of at least 3 dimensions, not {x.type}")
-        f32, rows = ir.F32Type.get(context), query.type.shape[:-1]
+        queries, values = ir.RankedTensorType(query.type), ir.RankedTensorType(value.type)
+        f32, rows = ir.F32Type.get(context), queries.shape[:-1]
         if not isinstance(scale, ir.Value):
             number: dict[str, ir.Attribute] = {"value": ir.FloatAttr.get(f32, float(scale), loc)}
             scale = ir.Operation.create("arith.constant", [f32], [], number, loc=loc, ip=ip).result
-        shape, element = [*rows, value.type.shape[-1]], element or query.type.element_type
         results: list[ir.Type] = [
-            ir.RankedTensorType.get(*each, loc=loc) for each in ((shape, element), (rows, f32))
+            ir.RankedTensorType.get(
+                [*rows, values.shape[-1]], element or queries.element_type, loc=loc
+            ),
+            ir.RankedTensorType.get(rows, f32, loc=loc),
         ]
         given = query, key, value, scale, mask, bias
         counts = ir.DenseI32ArrayAttr.get([int(x is not None) for x in given], context)

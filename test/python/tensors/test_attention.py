@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support.checks import assert_all_same, assert_same, normal
 
 import mlir_spirv_ext
 from conformance import attention_cases
+from conformance.__main__ import main as conformance_command
 from conformance.attention import attention
 from conformance.attention_cases import CASES, Case, Sizes
 from mlir_spirv_ext import CompileError, dialect
@@ -214,3 +216,10 @@ def test_only_a_fast_chain_becomes_attention(build):
     q, k, v = normal("f32", 3, 1, 12, 12)
     result = build(CHAIN, matmul="fast")["f"](q[0], k[0], v[0])
     np.testing.assert_allclose(result, attention(q, k.swapaxes(1, 2), v, 1)[0][0], 0, 1e-5)
+
+
+def test_the_conformance_command(monkeypatch, capsys):
+    flags = "attention --target device --only f32-masked-rows --jobs 1"
+    monkeypatch.setattr(sys, "argv", ["", *flags.split()])
+    assert conformance_command() == 0
+    assert "passed f32-masked-rows on device" in capsys.readouterr().out
