@@ -29,6 +29,10 @@ def _compare(arguments: argparse.Namespace) -> None:
             from . import subnormals
 
             tables = list(subnormals.tables(device, settings, arguments.shrink))
+        elif arguments.command == "work":
+            from . import work
+
+            tables = list(work.tables(device, settings, arguments.folder))
         elif arguments.command == "models":
             from . import whole_models
 
@@ -55,6 +59,8 @@ def _add_comparisons(commands: "argparse._SubParsersAction[argparse.ArgumentPars
     products = commands.add_parser("products", help="time products and norms beside PyTorch")
     polynomial = commands.add_parser("polynomial", help="time what keeping subnormals costs")
     models = commands.add_parser("models", help="time whole models beside CUDA graphs")
+    work = commands.add_parser("work", help="time attention and language models beside PyTorch")
+    work.add_argument("folder", type=Path, help="what `python -m benchmarks.work_sources` wrote")
     hashing = commands.add_parser("hashes", help="hash the outputs of whole models")
     hashing.add_argument("--time", action="store_true", help="also time them beside flushing")
     for command in models, hashing:
@@ -63,7 +69,7 @@ def _add_comparisons(commands: "argparse._SubParsersAction[argparse.ArgumentPars
         command.add_argument("--shrink", type=int, default=1, help="divide the large sizes by this")
     for command in jobs, hashing:
         command.add_argument("--api", choices=("vulkan", "opencl"))
-    for command in jobs, products, models, hashing:
+    for command in jobs, products, work, models, hashing:
         command.add_argument("--profile", action="store_true", help="list the slowest dispatches")
         command.add_argument(
             "--also",
@@ -71,7 +77,7 @@ def _add_comparisons(commands: "argparse._SubParsersAction[argparse.ArgumentPars
             action="append",
             help="add rows with these options of `compile`, as JSON; repeatable",
         )
-    for command in jobs, products, polynomial, models, hashing:
+    for command in jobs, products, polynomial, work, models, hashing:
         command.add_argument("--only", nargs="+", default=["*"], help="patterns for names")
         command.add_argument("--warm-up", type=float, default=WARM_UP_SECONDS, help="in seconds")
         command.add_argument("--json", type=Path, help="also write the results here, for `chart`")

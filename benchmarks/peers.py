@@ -58,7 +58,9 @@ def to_cuda(array: Any) -> Any:
     return torch.from_numpy(array).cuda()
 
 
-def graph_case(work: Callable[[], object], error: float | None = None) -> Case:
+def graph_case(
+    work: Callable[[], object], error: float | None = None, name: str = "PyTorch, CUDA graph"
+) -> Case:
     """`work` as a CUDA graph, by the wall clock. It holds `work`, and so the graph's inputs."""
     graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
@@ -69,7 +71,7 @@ def graph_case(work: Callable[[], object], error: float | None = None) -> Case:
     with torch.cuda.graph(graph):
         work()
     replay = by_the_clock(lambda: (graph.replay(), torch.cuda.synchronize(), work))
-    return Case("PyTorch, CUDA graph", 0, replay, error=error)
+    return Case(name, 0, replay, error=error)
 
 
 def copy(count: int) -> Case:

@@ -66,8 +66,9 @@ static bool dependsOnLoop(const Slice &slice, unsigned loop) {
 static bool isAlongSteps(linalg::LinalgOp op, const Slice &slice) {
   OpOperand *widest = nullptr;
   for (OpOperand *input : slice.inputs)
-    if (op.getRank(input) > (widest ? op.getRank(widest) : 0) ||
-        (widest && op.getRank(input) == op.getRank(widest) &&
+    if (int64_t dims = longDimsOf(input->get());
+        dims > (widest ? longDimsOf(widest->get()) : 0) ||
+        (widest && dims == longDimsOf(widest->get()) &&
          op.getMatchingIndexingMap(input).isProjectedPermutation() &&
          !op.getMatchingIndexingMap(widest).isProjectedPermutation()))
       widest = input;

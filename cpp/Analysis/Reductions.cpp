@@ -80,7 +80,7 @@ bool isAlongMemory(linalg::LinalgOp op) {
   // The operands that span the most loops are the ones worth streaming.
   OpOperand *widest = nullptr;
   for (OpOperand *input : op.getDpsInputOperands())
-    if (op.getRank(input) >= (widest ? op.getRank(widest) : 1))
+    if (longDimsOf(input->get()) >= (widest ? longDimsOf(widest->get()) : 1))
       widest = input;
   return widest && dependsOn(op, contiguousIndex(*widest),
                              utils::IteratorType::reduction);

@@ -16,6 +16,13 @@ static int64_t rankOf(Value value) {
   return isTensor(value) ? cast<ShapedType>(value.getType()).getRank() : 0;
 }
 
+int64_t longDimsOf(Value value) {
+  if (!isTensor(value))
+    return 0;
+  return rankOf(value) -
+         llvm::count(cast<ShapedType>(value.getType()).getShape(), 1);
+}
+
 unsigned innermostDim(Value tensor) {
   return lastLongDim(tensor, llvm::to_vector(llvm::seq(rankOf(tensor))));
 }
@@ -27,9 +34,10 @@ static unsigned contiguousDim(Value tensor, int depth) {
       structured && !isReduction(op)) {
     OpOperand *widest = nullptr;
     for (OpOperand *input : structured.getDpsInputOperands())
-      if (rankOf(input->get()) > (widest ? rankOf(widest->get()) : 0))
+      if (longDimsOf(input->get()) > (widest ? longDimsOf(widest->get()) : 0))
         widest = input;
-    if (!widest)
+    // The inputs of a gather are its indices, and not what it streams.
+    if (!widest || !structured.getBlock()->getOps<tensor::ExtractOp>().empty())
       return innermostDim(tensor);
     AffineExpr index =
         structured.getMatchingIndexingMap(widest).getResult(of(widest->get()));

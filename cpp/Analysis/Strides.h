@@ -10,6 +10,8 @@ namespace mlir::spirv_ext {
 /// The last dimension whose size is not 1. The tensor must have one dimension
 /// or more, here and below.
 unsigned innermostDim(Value tensor);
+/// The count of dimensions whose size is not 1; 0 for a scalar.
+int64_t longDimsOf(Value value);
 /// The dimension along which its elements come from neighbours in memory.
 unsigned contiguousDim(Value tensor);
 /// The index that an operand of a linalg op has in that dimension.

@@ -352,6 +352,22 @@ Int Evaluator::positionOf(Value tensor, ValueRange indices,
       local.clamp(local.fromValue(position), local.evaluate(countOf(tensor))));
 }
 
+/// The value of `op` if it is integer arithmetic on constants; or else null.
+static IntegerAttr foldIntegers(Operation *op) {
+  SmallVector<Attribute> operands;
+  for (Value operand : op->getOperands()) {
+    IntegerAttr constant;
+    if (!matchPattern(operand, m_Constant(&constant)))
+      return nullptr;
+    operands.push_back(constant);
+  }
+  SmallVector<OpFoldResult> results;
+  if (!isa<arith::AddIOp, arith::MulIOp, arith::IndexCastOp>(op) ||
+      failed(op->fold(operands, results)) || results.empty())
+    return nullptr;
+  return dyn_cast_if_present<IntegerAttr>(dyn_cast<Attribute>(results[0]));
+}
+
 void Evaluator::cloneAsScalar(Operation *op, IRMapping &mapping,
                               ArrayRef<Index> point) {
   ++context.work;
@@ -424,6 +440,9 @@ void Evaluator::cloneAsScalar(Operation *op, IRMapping &mapping,
   removeNotes(copy);
   for (Value value : copy->getResults())
     value.setType(asScalar(value.getType()));
+  // An unrolled index often makes a shift or a choice constant.
+  if (IntegerAttr constant = foldIntegers(copy))
+    return define(e.constant(constant));
   OpBuilder::InsertionGuard guard(e);
   for (auto [region, copiedRegion] :
        llvm::zip(op->getRegions(), copy->getRegions()))

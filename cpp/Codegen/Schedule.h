@@ -7,9 +7,6 @@
 #include "Codegen/Evaluator.h"
 #include "Target/Layout.h"
 
-#define TUNE(name, value)                                                      \
-  (getenv("T_" #name) ? int64_t(atoi(getenv("T_" #name))) : int64_t(value))
-
 namespace mlir::spirv_ext {
 
 /// A value, and the flat memref that receives it.

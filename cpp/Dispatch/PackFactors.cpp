@@ -41,9 +41,7 @@ public:
     if (!llvm::all_of(contraction.sides, isCastOfInput) ||
         op.getNumDpsInputs() != 2 || !chooseLoop())
       return false;
-    Int work = 1;
-    for (Int count : counts)
-      work = min(work * count, kLeastWork);
+    Int work = product(counts);
     std::array<Bool, 2> pays;
     for (unsigned side : {0, 1})
       pays[side] = (work >= kLeastWork) & paysFor(side);
@@ -115,7 +113,7 @@ private:
                .getResultPosition(b.getAffineDimExpr(each)) &&
           (llvm::is_contained(contraction.sides[1 - side].loops, each) ||
            op.getIteratorTypesArray()[each] == utils::IteratorType::reduction))
-        uses = min(uses * count, kUsesToDecode);
+        uses = uses * count;
     // Where only the count of uses is open, it is not worth a branch.
     Bool isMisaligned = !isAligned(side, lastStep);
     if (uses.value && !isMisaligned.value)

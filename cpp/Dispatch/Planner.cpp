@@ -199,6 +199,9 @@ private:
       reason = reasonToStore(op, live);
     else if (reason.empty() && !(live.size() == 1 && joinOutputs(live.front())))
       reason = "it is a result";
+    if (!reason.empty() && !isNeeded && !isYielded && live.size() == 1 &&
+        joinItsReduction(live.front()))
+      return fuse(op, live);
     return reason.empty() ? fuse(op, live) : store(op, live, reason);
   }
 
@@ -478,6 +481,39 @@ private:
     return false;
   }
 
+  /// A kernel that does nothing but reduce the rows of `value` can just as well
+  /// compute and store it, which saves a dispatch. It then runs that early.
+  bool joinItsReduction(Value value) {
+    Operation *op = value.getDefiningOp();
+    if (estimates.of(value).longReduction ||
+        !estimates.of(value).spreadsTotals || op->hasAttr(kStoredNote) ||
+        isa<AttentionOp>(op) || holdsAssertion(op))
+      return false;
+    for (auto [key, use] : uses.lookup(value)) {
+      Kernel *kernel = key.first;
+      if (kernel->loopCount != 1 || kernel->isTiled ||
+          !kernel->areLoopsShared || !kernel->takesLoops ||
+          kernel->rows != kernel->count || !kernel->count.divides(use.rows) ||
+          !use.isInLoop || use.evaluations != countOf(value).estimate() ||
+          kernel->inputs.size() != 1 ||
+          kernel->place->getBlock() != op->getBlock() ||
+          llvm::any_of(kernel->ops, [](Operation *each) {
+            return each->hasAttr(kPartNote);
+          }))
+        continue;
+      uses[value].remove_if(
+          [&](auto &other) { return other.first.first != kernel; });
+      kernel->outputs.insert(kernel->outputs.begin(), value);
+      kernel->place = op;
+      kernel->count = countOf(value);
+      kernel->reason = "several kernels read it; this one also reduces it";
+      llvm::erase(open, kernel);
+      addUse(value, kernel, ++positionCount, Use::ofOutput(kernel->count));
+      return true;
+    }
+    return false;
+  }
+
   // The outcomes.
 
   /// One kernel can make the results of an op that agree in this.
@@ -537,12 +573,17 @@ private:
       updated.insert(array);
       overwriters[array] = op;
       // Or else the whole destination would have to be copied.
-      if (!isa<UpdateOp>(op) && comesFrom(op->getOperand(0), array))
-        needed.insert(skipReshapes(op->getOperand(0)));
+      for (const Read &read : readsOf(op->getResult(0), shapes))
+        if ((isa<UpdateOp>(op) ? read.isIndexed && isStorable(read.value)
+                               : read.value == op->getOperand(0)) &&
+            comesFrom(read.value, array))
+          needed.insert(skipReshapes(read.value));
     }
-    if (!isa<UpdateOp>(op))
+    AffineExpr lanes =
+        isa<UpdateOp>(op) ? shapes.sizeOf(op->getOperand(0)) : nullptr;
+    if (lanes || !isa<UpdateOp>(op))
       uses[results.front()].front().second.evaluations =
-          countOf(op->getOperand(0)).estimate();
+          (lanes ? SizeProduct(lanes) : countOf(op->getOperand(0))).estimate();
     for (Value other : ArrayRef(results).drop_front())
       uses.erase(other);
     return fuse(op, results.front());

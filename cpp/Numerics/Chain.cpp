@@ -1,5 +1,7 @@
 #include "Numerics/Chain.h"
 
+#include "Numerics/Formats/SmallArithmetic.h"
+
 namespace mlir::spirv_ext {
 
 /// The bounds of zero, an infinity and NaN.
@@ -118,6 +120,19 @@ Chain::Floor Chain::addFma(math::FmaOp op) {
   return {quantum, quantum};
 }
 
+/// One test of a scale serves a whole block, whose elements then need none.
+std::optional<Chain::Floor> Chain::addScaling(arith::ScalingExtFOp op) {
+  const Format &format = *Format::of(op.getIn().getType());
+  if (!isa<Float8E8M0FNUType>(op.getScale().getType()) || format.width() > 8 ||
+      format.isWideRange() || !rule.target.hasIeeeArithmetic() ||
+      flagsOf(op) != arith::FastMathFlags::none)
+    return std::nullopt;
+  natives.push_back(op);
+  int &least = leastScales.try_emplace(op.getScale(), INT_MIN).first->second;
+  least = std::max(least, kLeastSafeFactor - format.leastExponent());
+  return Floor{kLeastSafeFactor, kLeastSafeFactor};
+}
+
 /// A subnormal and zero compare alike with any normal number.
 bool Chain::isSafe(arith::CmpFOp op) const {
   Floor a = floorOf(op.getLhs()), b = floorOf(op.getRhs());
@@ -136,6 +151,8 @@ void Chain::add(Operation *op) {
     return;
   } else if (isa<arith::NegFOp>(op)) {
     floor = floorOf(op->getOperand(0));
+  } else if (auto scaling = dyn_cast<arith::ScalingExtFOp>(op)) {
+    floor = addScaling(scaling);
   } else if (auto choice = dyn_cast<arith::SelectOp>(op)) {
     Floor a = floorOf(choice.getTrueValue()),
           b = floorOf(choice.getFalseValue());
@@ -179,6 +196,10 @@ Bool Chain::emitSuspicion(Emitter &e) const {
     if (floor.isNonzero)
       isSuspect = isSuspect | (bitsOf(e, value) << 1 == 0);
   }
+  for (auto [scale, least] : leastScales)
+    isSuspect =
+        isSuspect | !unsignedLess(bitsOf(e, scale) - (least + kScaleBias),
+                                  kGreatestNativeScale - least + 1);
   return isSuspect;
 }
 

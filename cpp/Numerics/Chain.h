@@ -20,7 +20,9 @@ public:
   /// cover the loop's initial values.
   bool holdsForEveryTrip();
 
-  bool needsTest() const { return !tests.empty() || needsFusedFma; }
+  bool needsTest() const {
+    return !tests.empty() || !leastScales.empty() || needsFusedFma;
+  }
   /// Whether the device's instructions may have gone wrong.
   Bool emitSuspicion(Emitter &emitter) const;
 
@@ -42,12 +44,15 @@ private:
   Floor addSum(Operation *op);
   Floor addProduct(Operation *op);
   Floor addFma(math::FmaOp op);
+  std::optional<Floor> addScaling(arith::ScalingExtFOp op);
   bool isSafe(arith::CmpFOp op) const;
 
   const SubnormalRule &rule;
   scf::ForOp loop;
   DenseMap<Value, Floor> floors;
   llvm::MapVector<Value, Floor> tests;
+  /// The least exponent that each scale of a native scaling may have.
+  llvm::MapVector<Value, int> leastScales;
   bool needsFusedFma = false;
 };
 

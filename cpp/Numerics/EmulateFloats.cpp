@@ -37,7 +37,7 @@ bool computesWithSmallFloat(Operation *op) {
 static bool feedsOnlyFlushing(Value value, const SubnormalRule &rule) {
   if (rule.mode == Denormals::Exact)
     return false;
-  if (isNative(value.getDefiningOp()))
+  if (value.getDefiningOp()->hasAttr(kMayFlushNote))
     return true;
   return value.getType().isF32() && !value.use_empty() &&
          llvm::all_of(value.getUsers(), [&](Operation *user) {
@@ -322,7 +322,20 @@ private:
            Format::of(type)->isSigned();
   }
 
+  /// A test has shown that the scale is a moderate one.
+  Real scaleUpNatively(Value in, Int scale) {
+    std::optional<Real> shrunk;
+    if (decodesPairs && hasHalves)
+      shrunk = pairs.decodeShrunk(in, policy);
+    if (shrunk)
+      scale = scale + PairDecoder::shrinkage(*Format::of(in.getType()));
+    return (shrunk ? *shrunk : widen(in)) * real(scale << 23);
+  }
+
   Value scaleUp(Operation *op) {
+    if (isNative(op))
+      return scaleUpNatively(op->getOperand(0), bitsOf(e, op->getOperand(1)))
+          .value;
     Value in = op->getOperand(0), scale = scaleOf(op);
     Type type = op->getResult(0).getType();
     if (bitWidth(type) == 64)

@@ -14,6 +14,9 @@ namespace mlir::spirv_ext {
 /// values in less code, and runs where the `then` side would need care.
 constexpr StringLiteral kSpeculativeNote = "spirv_ext.note.speculative";
 
+/// On an `arith.scaling_extf` whose subnormal results nothing would keep.
+constexpr StringLiteral kMayFlushNote = "spirv_ext.note.may_flush";
+
 /// The exponent of the least normal f32.
 constexpr int kLeastNormal = -126;
 /// An f32 that is zero or at least 2 to this power is a multiple of the least
@@ -21,6 +24,10 @@ constexpr int kLeastNormal = -126;
 constexpr int kLeastSafeTerm = kLeastNormal + 23;
 /// So is the exact product of two that are zero or at least 2 to this power.
 constexpr int kLeastSafeFactor = kLeastNormal / 2 + 23;
+
+/// The greatest exponent of the scale of a native `arith.scaling_extf`. It
+/// leaves room for a factor that the decoding has put off.
+constexpr int kGreatestNativeScale = 100;
 
 /// What the option `denormals` asks of an op, against what a target gives.
 struct SubnormalRule {

@@ -50,7 +50,7 @@ FragmentElements::FragmentElements(Emitter &e, Fragments &fragments,
         differs | (Int(e, spirv::BitcastOp::create(e, e.getI32Type(), pair)) !=
                    Int(e, roundPair(numbers[i], numbers[i + 1])));
   }
-  isFactorAlike = TUNE(ALIKE, 1) ? !holdsForAny(differs) : Bool(false);
+  isFactorAlike = !holdsForAny(differs);
 }
 
 Value FragmentElements::lengthOf(Use use) {

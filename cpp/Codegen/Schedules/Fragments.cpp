@@ -1,5 +1,7 @@
 #include "Codegen/Schedules/Fragments.h"
 
+#include "Numerics/Subnormals.h"
+
 namespace mlir::spirv_ext {
 
 using Order = spirv::CooperativeMatrixLayoutKHR;
@@ -122,7 +124,7 @@ Value Fragments::packPair(Value low, Value high) {
   auto widen = [&](Value value) -> Value {
     // The units promise nothing for a subnormal, so it need not be made.
     if (auto scaled = value.getDefiningOp<arith::ScalingExtFOp>())
-      markNative(scaled);
+      scaled->setAttr(kMayFlushNote, e.getUnitAttr());
     return value.getType().isF32()
                ? value
                : arith::ExtFOp::create(e, e.getF32Type(), value);
@@ -189,8 +191,7 @@ Value Fragments::zeroUnless(Bool condition, Value value) {
   auto cast = value.getDefiningOp<arith::ExtFOp>();
   if (cast && cast.getIn().getType() == element)
     value = cast.getIn();
-  return arith::SelectOp::create(e, condition.value, value,
-                                 fromBits(e, 0, value.getType()));
+  return selectValue(condition, value, fromBits(e, 0, value.getType()));
 }
 
 } // namespace mlir::spirv_ext

@@ -43,9 +43,8 @@ struct AttentionLayout : FragmentLayout {
     tile[0] = queries.depth = padded(op.getKey(), 2 * kDeepestHead);
     tile[1] = std::min<int64_t>(padded(op.getValue(), 64), kMostColumns);
     // Two fragments of rows share each load of keys, if the registers last.
-    bands = TUNE(AB, tile[0] + tile[1] <= 128 ? 2 : 1);
-    subgroups =
-        threadsFor(target, TUNE(AW, kMostSubgroups / bands) * lanes) / lanes;
+    bands = tile[0] + tile[1] <= 128 ? 2 : 1;
+    subgroups = threadsFor(target, kMostSubgroups / bands * lanes) / lanes;
     for (int64_t wanted = fitRows(rows(), 2 * fragment[0]); rows() > wanted;)
       (bands > 1 ? bands : subgroups) /= 2;
     int64_t room = target.limits().getMaxComputeSharedMemorySize() / 16;
@@ -53,11 +52,10 @@ struct AttentionLayout : FragmentLayout {
       threads = queries.threads = lanes * subgroups;
       queries.tile[0] = rows(), queries.slots = 1;
       // Some words for the marks of keys, and for `findKeys`.
-      depth = TUNE(AK, 2 * fragment[1]);
+      depth = 2 * fragment[1];
       int64_t left = room - FragmentElements::quadsFor(units, subgroups) -
                      (2 * depth + threads) / kQuad - 1;
       fit(left, fragment[1], [&] { return quads(); });
-      slots = std::min<int64_t>(slots, TUNE(AS, 2));
       if (sharedQuads() <= left)
         break;
       (bands > 1 ? bands : subgroups) /= 2;

@@ -6,7 +6,7 @@
 
 namespace mlir::spirv_ext {
 
-constexpr int64_t kMaxSubgroups = 8, kMaxFragments = 8;
+constexpr int64_t kMaxSubgroups = 4, kMaxFragments = 16;
 /// What a thread has under way, which hides the latency of memory.
 constexpr int64_t kQuadsInFlight = 8;
 constexpr double kLoadCost = 128;
@@ -21,12 +21,10 @@ struct MatrixLayout : FragmentLayout {
         fragment{units.getMSize(), units.getNSize()},
         fragmentDepth(units.getKSize()) {
     int64_t lanes = target.limits().getSubgroupSize();
-    int64_t most = threadsFor(target, TUNE(MS, kMaxSubgroups) * lanes) / lanes;
+    int64_t most = threadsFor(target, kMaxSubgroups * lanes) / lanes;
     block = {tile[0] / fragment[0], tile[1] / fragment[1]};
     // Fewer subgroups share more loads, but a GPU needs some to switch between.
-    while (grid[0] * grid[1] < most &&
-           block[0] * block[1] >
-               (grid[0] * grid[1] < 4 ? 1 : TUNE(MF, kMaxFragments))) {
+    while (grid[0] * grid[1] < most && block[0] * block[1] > 1) {
       unsigned side = block[1] >= block[0];
       block[side] /= 2, grid[side] *= 2;
     }
@@ -38,8 +36,8 @@ struct MatrixLayout : FragmentLayout {
     // It takes deeper chunks, in one slot, so that as many workgroups fit.
     bool isSplit = partStepsOf(op);
     depth = std::max<int64_t>(
-        llvm::bit_floor(uint64_t((TUNE(MQ, kQuadsInFlight) << isSplit) *
-                                 perQuad * threads / (tile[0] + tile[1]))),
+        llvm::bit_floor(uint64_t((kQuadsInFlight << isSplit) * perQuad *
+                                 threads / (tile[0] + tile[1]))),
         least);
     while (depth > least &&
            (depth / 2 >= steps || (steps % depth && steps < 8 * depth)))
@@ -50,7 +48,7 @@ struct MatrixLayout : FragmentLayout {
       slots = 1;
     // A thinner tile would be too shallow to hide its loads.
     isPossible = most >= 1 && tile[1] <= 4 * tile[0] &&
-                 block[0] * block[1] <= TUNE(MF, kMaxFragments) &&
+                 block[0] * block[1] <= kMaxFragments &&
                  std::max(quads(), resultQuads()) <= room;
   }
 

@@ -20,6 +20,7 @@ public:
       : RowWork(work), last(*loops.back()) {}
 
   RowPlan run() {
+    plan.lines = fewLines;
     bool isAlong = all([](RowLoop &loop) { return loop.isAlongMemory; });
     // PoCL's compiler can hang on a loop in a branch between barriers.
     if (target.isOpenCL() && hasScalarLoop)
@@ -104,14 +105,24 @@ private:
   /// Neighbouring threads take the same steps of the few lines, and so load
   /// them as one.
   void planFewLines(bool isAlong) {
-    if (!isAlong) {
-      planAcross();
-      plan.rowWidth = std::min(plan.rowWidth, kQuad);
+    // Little work ends when its slowest thread does, so it takes more threads,
+    // though they repeat some loads.
+    bool isLittle =
+        target.isGpu() && rows() * blockTakers() <= 8 * kBusyThreads;
+    if (isLittle)
+      plan.lines = std::min<int64_t>(fewLines, isAlong ? 4 : 2);
+    if (isAlong) {
+      setRowWidth(isLittle ? 1 : 2);
+      setTeams(std::min<int64_t>(blockTakers(), 32), 256);
+      plan.together = std::min<int64_t>(plan.teamSize, 2);
       return;
     }
-    setRowWidth(2);
-    setTeams(std::min<int64_t>(blockTakers(), 32), 256);
-    plan.together = std::min<int64_t>(plan.teamSize, 2);
+    planAcross();
+    plan.rowWidth = std::min(plan.rowWidth, kQuad);
+    if (isLittle) {
+      setTeams(blockTakers(), 512);
+      plan.together = 1;
+    }
   }
 
   /// Several rows at once share the loads of what they have in common. Those
@@ -162,12 +173,15 @@ private:
     bool isDoubled = !areFree() && all([](RowLoop &loop) {
       return loop.fused.cost < kFunctionCost;
     });
-    setTeams(std::clamp<int64_t>(
-                 powerOfTwoFor(double(size) / (kOwnTerms << isDoubled)),
-                 areFree() ? 32 : kLeastStagingTeam, 1024),
+    // Few rows wait for their longest thread, and not for memory.
+    int64_t own = target.isGpu() && rows() * size / kQuad <= kBusyThreads
+                      ? kQuad
+                      : kOwnTerms << isDoubled;
+    setTeams(std::clamp<int64_t>(powerOfTwoFor(double(size) / own),
+                                 areFree() ? 32 : kLeastStagingTeam, 1024),
              areFree() ? 1 : 64);
     stageTerms(0);
-    plan.termWidth = std::gcd(plan.termWidth, size);
+    plan.termWidth = std::gcd(std::min(plan.termWidth, own), size);
     plan.termsEach =
         llvm::alignTo(llvm::divideCeil(size, plan.teamSize), plan.termWidth);
     plan.isHeld = true;
@@ -186,7 +200,7 @@ private:
       // Leaders may have a spare row.
       sums = std::max<int64_t>(
           sums, (threads + plan.teams) * 2 * loop->op->getNumResults() *
-                    plan.rowWidth * std::max<int64_t>(fewLines, 1));
+                    plan.rowWidth * std::max<int64_t>(plan.lines, 1));
       if (plan.termsEach && loop->fold) {
         terms = std::max(terms, StagedTerms::wordsFor(
                                     *loop->fold, threads * plan.termsEach));

@@ -29,6 +29,8 @@ struct RowPlan {
   int64_t together = 1;
   /// The neighbouring rows that a team takes, in each of the few lines.
   int64_t rowWidth = 1;
+  /// The few lines that it takes; 0 if there are none.
+  int64_t lines = 0;
   /// As in `Team`.
   int64_t termsEach = 0, termWidth = kQuad;
   bool isHeld = false;

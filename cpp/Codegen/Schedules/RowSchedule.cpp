@@ -10,8 +10,7 @@ class Rows {
 public:
   Rows(KernelContext &context, Block &body, ArrayRef<Output> outputs,
        const Schedule &schedule)
-      : context(context), e(context.e), outputs(outputs),
-        fewSide(schedule.fewSide) {
+      : context(context), e(context.e), fewSide(schedule.fewSide) {
     for (Operation &op : body) {
       if (isLongReduction(&op))
         loops.try_emplace(&op, context, cast<linalg::LinalgOp>(op));
@@ -23,6 +22,10 @@ public:
     length = SizeProduct(shapeOf(outputs.front().value))
                  .over(SizeProduct(shapeOf(last.result)))
                  .expression(e.getContext());
+    for (const Output &output : outputs)
+      (length == 1 || countRatio(output.value, last.result) == 1 ? rowOutputs
+                                                                 : longOutputs)
+          .push_back(output);
     if (fewSide) {
       contraction = Contraction::match(last.op, loopsOf(last.op));
       fewLines = schedule.lines[*fewSide];
@@ -39,6 +42,7 @@ public:
       work.outputBits = std::min<int64_t>(work.outputBits,
                                           storageBits(output.value.getType()));
     plan = RowPlan::of(work);
+    fewLines = plan.lines;
   }
 
   Launch emit(Indexer &indexer) {
@@ -54,9 +58,10 @@ public:
         context.perRow[op->getResult(i % op->getNumResults())].push_back(value);
     }
     when(isLive, [&] {
-      length == 1   ? storeRows(indexer)
-      : plan.isHeld ? storeHeldRow(indexer)
-                    : storeLongRow(indexer);
+      if (!longOutputs.empty())
+        plan.isHeld ? storeHeldRow(indexer) : storeLongRow(indexer);
+      if (!rowOutputs.empty())
+        storeRows(indexer);
     });
     return {int32_t(team.size * team.count), teams.ceilDiv(team.count)};
   }
@@ -161,12 +166,11 @@ private:
     return Evaluator(context, indexer).evaluate(elements);
   }
 
-  /// For outputs that have one element for each row.
   void storeRows(Indexer &indexer) {
     int64_t lanes = team.rows.size();
     if (lanes <= kQuad || lanes > team.size)
       return when(team.turn == 0, [&] {
-        storeElements(context, indexer, outputs, team.rows,
+        storeElements(context, indexer, rowOutputs, team.rows,
                       [&](unsigned lane) { return rowExists[lane]; });
       });
     // Many rows would repeat much code, so each goes to a thread of its own.
@@ -181,7 +185,7 @@ private:
             found != context.perRow.end())
           found->second = {pick(team.turn, found->second)};
     when((team.turn < lanes) & Bool(e, pick(team.turn, exist)), [&] {
-      storeElements(context, indexer, outputs, Index(pick(team.turn, rows)),
+      storeElements(context, indexer, rowOutputs, Index(pick(team.turn, rows)),
                     [](unsigned) { return true; });
     });
   }
@@ -190,7 +194,7 @@ private:
   void storeRuns(Indexer &indexer, const OwnSteps &own, int64_t width,
                  Evaluator::Memo *memo) {
     SmallVector<Element> elements;
-    for (const Output &output : outputs)
+    for (const Output &output : longOutputs)
       for (Index step : own.steps)
         elements.push_back(
             {output.value,
@@ -199,7 +203,7 @@ private:
     for (size_t first = 0; first < values.size(); first += width)
       when(own.exist[first % own.steps.size()], [&] {
         Indexer nested = indexer;
-        storeLanes(e, nested, outputs[first / own.steps.size()].buffer,
+        storeLanes(e, nested, longOutputs[first / own.steps.size()].buffer,
                    elements[first].position,
                    ArrayRef(values).slice(first, width));
       });
@@ -210,9 +214,9 @@ private:
   }
 
   void storeLongRow(Indexer &outer) {
-    FusedOps fused(valuesOf(outputs));
+    FusedOps fused(valuesOf(longOutputs));
     unsigned narrowest = 32, widest = std::max(fused.widestBits, 32u);
-    for (const Output &output : outputs)
+    for (const Output &output : longOutputs)
       narrowest = std::min(narrowest, storageBits(output.value.getType()));
     int64_t wanted = std::max(32 / narrowest, fused.cost <= kMemoryBoundCost
                                                   ? kWidestAccessBits / widest
@@ -233,7 +237,8 @@ private:
 
   KernelContext &context;
   Emitter &e;
-  ArrayRef<Output> outputs;
+  /// Those that have one element for each row, and the others.
+  SmallVector<Output> rowOutputs, longOutputs;
   SmallVector<Operation *> perRow;
   llvm::MapVector<Operation *, RowLoop> loops;
   /// The rows, and the elements that each output has for one of them.

@@ -40,9 +40,9 @@ public:
         room(tiles.context.target.limits().getMaxComputeSharedMemorySize() / 4 -
              smallWords()),
         first(byKeys, constantOf(tiles.depth).value_or(INT64_MAX), {rows, keys},
-              threads, room),
+              threads, room, ScalarLayout::First),
         second(byValues, kBlockTerms, {rows, columns}, threads,
-               room - scoreWords(), /*isResident=*/true),
+               room - scoreWords(), ScalarLayout::Second),
         thread(threadNumber(e)), rowQuad(thread % (rows / kQuad)),
         share(thread / (rows / kQuad)), shares(threads / (rows / kQuad)) {
     byKeys.tile = first.tile, byValues.tile = second.tile;
@@ -182,6 +182,15 @@ private:
         });
   }
 
+  /// Only a log sum shows whether a peak is tiny or zero, and a NaN reaches the
+  /// results through its own weight. So the device's comparison will often do.
+  Real raise(Real peak, Real score) const {
+    return tiles.needsLogSums()
+               ? larger(peak, score)
+               : select(compare(arith::CmpFPredicate::OGT, score, peak), score,
+                        peak);
+  }
+
   /// Leaves in `exchange` the largest scores that each thread saw.
   void findPeaks(Indexer &outer) {
     ScalarProduct scoring = makeScoring();
@@ -195,7 +204,7 @@ private:
               [&](Int, ArrayRef<Real> scores, ArrayRef<Bool>, ValueRange old) {
                 Values raised;
                 for (auto [peak, score] : llvm::zip_equal(old, scores))
-                  raised.push_back(larger({e, peak}, score).value);
+                  raised.push_back(raise({e, peak}, score).value);
                 return raised;
               });
           gpu::BarrierOp::create(e);
@@ -218,18 +227,20 @@ private:
 
   /// An excluded key gets the weight -0.
   void weigh(Indexer &indexer, Int chunk, ValueRange peaks) {
-    overScores(
-        indexer, chunk, {},
-        [&](Int place, ArrayRef<Real> scores, ArrayRef<Bool> counts,
-            ValueRange) {
-          Values weights;
-          for (auto [score, peak, isIncluded] :
-               llvm::zip_equal(scores, peaks, counts))
-            weights.push_back(
-                select(isIncluded, weightOf(score, {e, peak}), -0.0).value);
-          storeWords(e, memory, place, weights);
-          return Values();
-        });
+    overScores(indexer, chunk, {},
+               [&](Int place, ArrayRef<Real> scores, ArrayRef<Bool> counts,
+                   ValueRange) {
+                 Values weights;
+                 for (auto [score, peak, isIncluded] :
+                      llvm::zip_equal(scores, peaks, counts))
+                   weights.push_back(
+                       select(isIncluded,
+                              weightOf(score, {e, peak}, /*isExpanded=*/true),
+                              -0.0)
+                           .value);
+                 storeWords(e, memory, place, weights);
+                 return Values();
+               });
     gpu::BarrierOp::create(e);
   }
 

@@ -7,9 +7,12 @@ constexpr int64_t kLoadsInFlight = 16, kDeepestChunk = 128;
 
 ScalarLayout::ScalarLayout(const TileFactors &factors, int64_t mostSteps,
                            Extent tile, int64_t threadCount, int64_t room,
-                           bool isResident)
-    : tile(tile), isResident(isResident) {
+                           Role role)
+    : tile(tile), isResident(role == Second) {
   const Target &target = factors.context.target;
+  // Longer code lets a GPU load ahead, while it fits the cache. A CPU's driver
+  // takes long to compile it.
+  unrolled = !target.isGpu() ? 1 : role == Alone ? 16 : 8;
   threads = threadCount;
   while (block[0] * block[1] < tile[0] * tile[1] / threads)
     block[block[1] <= block[0] && block[1] < tile[1] ? 1
@@ -23,11 +26,13 @@ ScalarLayout::ScalarLayout(const TileFactors &factors, int64_t mostSteps,
       llvm::bit_floor(uint64_t(kLoadsInFlight * threads /
                                (tile[0] * !isResident + tile[1]))),
       8, kDeepestChunk);
-  // Narrow factors take fewer registers on their way. OpenCL on a CPU saves
-  // and restores the block at every barrier.
+  // Narrow factors take fewer registers on their way, and the short sums of a
+  // pair have little else to hide their barriers. OpenCL on a CPU saves and
+  // restores the block at every barrier.
   bool isNarrow = std::max(factors.sides[0].narrowestBits,
                            factors.sides[1].narrowestBits) < 32;
-  if ((target.isGpu() ? isNarrow : target.isOpenCL()) && depth < kDeepestChunk)
+  if ((target.isGpu() ? isNarrow || role != Alone : target.isOpenCL()) &&
+      depth < kDeepestChunk)
     depth *= 2;
   depth = llvm::bit_ceil(uint64_t(std::clamp<int64_t>(mostSteps, 1, depth)));
   // A quad is kept for the marks.
@@ -129,12 +134,10 @@ Values ScalarProduct::multiply(Int count, int64_t unit, Int chunk, Int slot,
   bool hasBlocks = accumulator.model.hasBlocks,
        isShort = accumulator.model.isShort(context.subnormals);
   int64_t stretch = hasBlocks ? std::min(depth, kBlockTerms) : depth;
-  // Longer code lets a GPU load ahead, but takes a CPU driver long to compile.
-  int64_t unrolled =
-      context.target.isGpu() && isShort ? std::min<int64_t>(stretch, 16) : 1;
+  int64_t width = isShort ? std::min(stretch, unrolled) : 1;
   auto takeQuickly = [&](Int step, ValueRange before) {
     Values state(before);
-    for (int64_t each = 0; each < unrolled; ++each)
+    for (int64_t each = 0; each < width; ++each)
       state = accumulator.step(state, loadFactors(chunk, slot, step + each));
     return state;
   };
@@ -146,7 +149,7 @@ Values ScalarProduct::multiply(Int count, int64_t unit, Int chunk, Int slot,
     Int left = select(chunk < 0, 0, count - done);
     Bool isQuick =
         (left >= stretch) & !(hasOdd | accumulator.isSuspect(before)) & isShort;
-    Values state = loopIf(context, isQuick, first, first + stretch, unrolled,
+    Values state = loopIf(context, isQuick, first, first + stretch, width,
                           before, takeQuickly);
     if (accumulator.isGuarded || !isShort || unit % stretch != 0)
       state = loop(e, first, first + select(isQuick, 0, min(left, stretch)), 1,

@@ -13,10 +13,13 @@ namespace mlir::spirv_ext {
 constexpr int64_t kLargestBlock = 64;
 
 struct ScalarLayout : Chunks {
-  /// It may take `room` words. If the first factor `isResident`, all its steps
-  /// are in workgroup memory already, and take none of those.
+  /// A product has its kernel to itself, or is one of a pair. All steps of the
+  /// second's first factor are resident in workgroup memory.
+  enum Role { Alone, First, Second };
+
+  /// It may take `room` words, apart from a resident factor.
   ScalarLayout(const TileFactors &factors, int64_t mostSteps, Extent tile,
-               int64_t threads, int64_t room, bool isResident = false);
+               int64_t threads, int64_t room, Role role = Alone);
 
   /// Of one slot.
   int64_t words() const {
@@ -25,6 +28,8 @@ struct ScalarLayout : Chunks {
 
   Extent tile, block = {1, 1}, pitches;
   bool isResident;
+  /// The steps of a trip of the innermost loop, where they are short.
+  int64_t unrolled;
 };
 
 class ScalarProduct : public ScalarLayout {

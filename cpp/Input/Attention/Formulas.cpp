@@ -1,5 +1,7 @@
 #include "Input/Attention/Formulas.h"
 
+#include "Numerics/Math/Functions.h"
+
 namespace mlir::spirv_ext::attention {
 
 using Predicate = arith::CmpFPredicate;
@@ -22,7 +24,7 @@ Real larger(Real a, Real b) {
   return {e, arith::MaximumFOp::create(e, emit(e, a), b.value)};
 }
 
-Real weightOf(Real score, Real peak) {
+Real weightOf(Real score, Real peak, bool isExpanded) {
   Emitter &e = *score.emitter;
   // The device's own difference will do: e to a tiny power is 1 either way.
   Real power = native<arith::SubFOp>(
@@ -31,7 +33,8 @@ Real weightOf(Real score, Real peak) {
   constexpr double kLeastPower = kLeastWeight * 0.75;
   power =
       select(compare(Predicate::OLT, power, kLeastPower), kLeastPower, power);
-  Real weight(e, math::ExpOp::create(e, power.value));
+  Real weight = isExpanded ? functions::moderateExp(power)
+                           : Real(e, math::ExpOp::create(e, power.value));
   return select(compare(Predicate::OLT, weight, std::ldexp(1, kLeastWeight)),
                 0.0, weight);
 }

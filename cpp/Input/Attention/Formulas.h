@@ -16,7 +16,8 @@ Real widen(Emitter &emitter, Value value);
 /// `bias` may be null. An excluded key has the score -inf.
 Real scoreOf(Real product, Real scale, Value bias, Bool isIncluded);
 Real larger(Real a, Real b);
-Real weightOf(Real score, Real peak);
+/// If it `isExpanded`, it has no call and no branch, so several can overlap.
+Real weightOf(Real score, Real peak, bool isExpanded = false);
 /// The output, of `type`, from the weighted sum of values and that of weights.
 Value averageOf(Real sum, Real total, Type type);
 Real logSumOf(Real peak, Real total);

@@ -1,5 +1,7 @@
 #include "Numerics/Formats/PairDecoder.h"
 
+#include "Dialect/Program.h"
+
 namespace mlir::spirv_ext {
 
 constexpr int kHalfMantissaBits = 10, kHalfBias = 15;
@@ -26,7 +28,7 @@ static Int signsAndSpecials(const Format &format, Int word) {
 
 /// The lanes at bits `position` and `position + 16`, as a vector<2xf16>.
 Value PairDecoder::decodePair(const Format &format, Int word, int position,
-                              const Policy &policy) {
+                              const Policy &policy, bool isShrunk) {
   auto type = VectorType::get(2, e.getF16Type());
   auto halves = [&](Int bits) -> Value {
     return spirv::BitcastOp::create(e, type, bits.value);
@@ -38,16 +40,18 @@ Value PairDecoder::decodePair(const Format &format, Int word, int position,
   };
 
   int lowest = kHalfMantissaBits - format.mantissaBits;
-  Value asNormal =
-      halves((moveBit(word, position, lowest) &
-              inHalves(format.magnitudeMask() << lowest)) +
-             inHalves((kHalfBias - format.bias) << kHalfMantissaBits));
-  Value asSubnormal =
-      spirv::GLFmaOp::create(e, type, asNormal, constant(2),
-                             constant(-std::ldexp(1.0, format.minExponent())));
-  Int size(e, spirv::BitcastOp::create(
-                  e, e.getI32Type(),
-                  spirv::GLFMinOp::create(e, asNormal, asSubnormal)));
+  Int size = moveBit(word, position, lowest) &
+             inHalves(format.magnitudeMask() << lowest);
+  if (!isShrunk) {
+    Value asNormal =
+        halves(size + inHalves(shrinkage(format) << kHalfMantissaBits));
+    Value asSubnormal = spirv::GLFmaOp::create(
+        e, type, asNormal, constant(2),
+        constant(-std::ldexp(1.0, format.minExponent())));
+    size = {e, spirv::BitcastOp::create(
+                   e, e.getI32Type(),
+                   spirv::GLFMinOp::create(e, asNormal, asSubnormal))};
+  }
 
   int sign = position + format.width() - 1;
   if (format.hasNaN() &&
@@ -57,31 +61,60 @@ Value PairDecoder::decodePair(const Format &format, Int word, int position,
   return halves(size | (moveBit(word, sign, 15) & inHalves(0x8000)));
 }
 
-std::optional<Real> PairDecoder::decode(Value value, const Policy &policy) {
+/// The furthest word of which the integer `code` is a run of bits, and the
+/// position of that run.
+static std::pair<Value, int> sourceWord(Value code) {
+  std::pair<Value, int> found;
+  int width = bitWidth(code.getType()), position = 0;
+  while (Operation *op = code.getDefiningOp()) {
+    APInt shift;
+    if (isa<arith::ShRUIOp, arith::ShRSIOp>(op) &&
+        matchPattern(op->getOperand(1), m_ConstantInt(&shift)))
+      position += shift.getLimitedValue(64);
+    else if (!isa<arith::TruncIOp, arith::ExtUIOp, arith::ExtSIOp>(op))
+      break;
+    code = op->getOperand(0);
+    if (position + width > int(bitWidth(code.getType())))
+      break;
+    if (code.getType().isInteger(32))
+      found = {code, position};
+  }
+  return found;
+}
+
+int PairDecoder::shrinkage(const Format &format) {
+  return kHalfBias - format.bias;
+}
+
+std::optional<Real> PairDecoder::decodeLane(Value value, const Policy &policy,
+                                            bool isShrunk) {
   const Format &format = *Format::of(value.getType());
   auto cast = value.getDefiningOp<arith::BitcastOp>();
-  auto code = cast ? cast.getIn().getDefiningOp<arith::TruncIOp>() : nullptr;
-  if (!code || !code.getIn().getType().isInteger(32) || format.width() > 8 ||
-      format.leastExponent() < 1 - kHalfBias)
+  if (!cast || format.width() > 8 || format.leastExponent() < 1 - kHalfBias)
     return std::nullopt;
-
-  Value word = code.getIn();
-  APInt shift(32, 0);
-  if (auto lane = word.getDefiningOp<arith::ShRUIOp>();
-      lane && matchPattern(lane.getRhs(), m_ConstantInt(&shift)))
-    word = lane.getLhs();
-  int position = shift.getLimitedValue(32);
-  if (position >= 32 ||
-      position % llvm::bit_ceil(unsigned(format.width())) != 0)
+  auto [word, position] = sourceWord(cast.getIn());
+  if (!word || position % llvm::bit_ceil(unsigned(format.width())) != 0)
     return std::nullopt;
 
   Value &pair = pairs[{e.getInsertionBlock(), word, value.getType(),
-                       position % 16, unsigned(policy.flags)}];
+                       position % 16, unsigned(policy.flags), isShrunk}];
   if (!pair)
-    pair = decodePair(format, {e, word}, position % 16, policy);
-  return Real(e, spirv::FConvertOp::create(e, e.getF32Type(),
-                                           spirv::CompositeExtractOp::create(
-                                               e, pair, position / 16)));
+    pair = decodePair(format, {e, word}, position % 16, policy, isShrunk);
+  Operation *lane = spirv::FConvertOp::create(
+      e, e.getF32Type(),
+      spirv::CompositeExtractOp::create(e, pair, position / 16));
+  if (isShrunk)
+    lane->setAttr(kSubnormalsNote, e.getUnitAttr());
+  return Real(e, lane->getResult(0));
+}
+
+std::optional<Real> PairDecoder::decode(Value value, const Policy &policy) {
+  return decodeLane(value, policy, /*isShrunk=*/false);
+}
+
+std::optional<Real> PairDecoder::decodeShrunk(Value value,
+                                              const Policy &policy) {
+  return decodeLane(value, policy, /*isShrunk=*/true);
 }
 
 void PairDecoder::skipConversions(spirv::GLPackHalf2x16Op op) {

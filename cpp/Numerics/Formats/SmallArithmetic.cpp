@@ -4,7 +4,7 @@
 
 namespace mlir::spirv_ext {
 
-constexpr int kScaleBias = 127, kScaleNaN = 255;
+constexpr int kScaleNaN = 255;
 
 /// The f32 op that stands for the user's, and so carries its flags.
 template <typename Op>

@@ -8,6 +8,9 @@
 
 namespace mlir::spirv_ext {
 
+/// Of f8E8M0FNU.
+constexpr int kScaleBias = 127;
+
 enum class Operator { Add, Subtract, Multiply };
 
 /// `a` and `b` are values of `format`.

@@ -8,13 +8,22 @@ static Exponential exponential(Real x) {
   return Exponential::of({clamp(x, kExpLimit), 0.0});
 }
 
+static Real scaleToNormal(Real significand, Int exponent) {
+  return real(bits(significand) + (exponent << 23));
+}
+
+Real moderateExp(Real x) {
+  Exponential e = Exponential::of({x, 0.0});
+  return nanIf(isNaN(x), scaleToNormal(e.significand(), e.exponent));
+}
+
 Real exp(Real x) {
   Exponential e = exponential(x);
   Real significand = e.significand();
   return either(
       exceeds(x, 87),
       [&] { return nanIf(isNaN(x), scale(significand, e.exponent)); },
-      [&] { return real(bits(significand) + (e.exponent << 23)); });
+      [&] { return scaleToNormal(significand, e.exponent); });
 }
 
 Real exp2(Real x) {

@@ -10,6 +10,8 @@
 namespace mlir::spirv_ext::functions {
 
 Real exp(Real x);
+/// The same bits as `exp`, for NaN and for |x| up to 87.
+Real moderateExp(Real x);
 Real exp2(Real x);
 Real expm1(Real x);
 Real sinh(Real x);

@@ -15,7 +15,7 @@ from .commands import COMPUTE, allocate_commands, begin, record_barrier
 _BATCH_COMMANDS, _BATCH_BYTES = 32, 16 << 20
 _BUSY_BATCHES, _BUSY_BATCH_BYTES = 8, 256 << 20  # With so many under way, the GPU is not idle.
 _MAX_BATCHES = 128  # How far the host may run ahead.
-_GPU_POLLS = 4096  # A millisecond or two. Waking a thread takes as long as a short kernel.
+_GPU_POLLS = 1 << 16  # About 20 ms. Waking a thread can take half a millisecond.
 _WAIT_NANOSECONDS = 100_000_000  # Python sees Ctrl-C only between waits.
 
 

@@ -1,0 +1,99 @@
+"""Times the work of `work_table` beside PyTorch's CUDA graphs. Each result is checked first."""
+
+import math
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+import mlir_spirv_ext
+from mlir_spirv_runtime import Device
+
+from .peers import graph_case
+from .report import Settings, Table, print_profile
+from .timing import Case, by_the_clock
+from .work_table import WORK, Input, Work
+
+_TOLERANCE = 1e-5
+"""Of the root mean square of PyTorch's result in f32. In bf16 it may be twice PyTorch's own error."""
+_BLOCK = 32
+_FP4 = 0, 0.5, 1, 1.5, 2, 3, 4, 6
+
+
+def _draw(given: Input) -> tuple[Any, list[Any]]:
+    """Return the values, and the tensors that our side gets for them."""
+    draw_integers = partial(torch.randint, device="cuda")
+    if not given.dtype.is_floating_point:
+        values = draw_integers(given.least, int(given.spread), given.shape)
+    elif given.is_packed:
+        blocks = math.prod(given.shape) // _BLOCK
+        pairs = draw_integers(256, (blocks, _BLOCK // 2, 1), dtype=torch.uint8)
+        powers = draw_integers(2, (blocks, 1)) + round(math.log2(given.spread / 4))
+        numbers = torch.tensor([*_FP4, *(-x for x in _FP4)], device="cuda")
+        elements = numbers[torch.cat([pairs & 15, pairs >> 4], 2).int()].flatten(1)
+        values = (elements * 2.0**powers).to(given.dtype).view(given.shape)
+        scales = (powers[:, 0] + 127).to(torch.uint8).view(torch.float8_e8m0fnu)
+        return values, [pairs[..., 0], scales]
+    else:
+        values = torch.randn(given.shape, dtype=given.dtype, device="cuda") * given.spread
+    return values, [values]
+
+
+def _to_numpy(tensor: Any) -> Any:
+    name = str(tensor.dtype).removeprefix("torch.")
+    return tensor.cpu().view(torch.uint8).numpy().view(getattr(ml_dtypes, name, name))
+
+
+def inputs_of(device: Device, work: Work) -> tuple[list[Any], list[Any]]:
+    """Layers repeat their values, which saves drawing them, but each has memory of its own."""
+
+    @cache
+    def drawn(given: Input, _variant: int) -> tuple[Any, list[Any]]:
+        values, ours = _draw(given)
+        return values, [_to_numpy(each) for each in ours]
+
+    torch.manual_seed(0)
+    pairs = [drawn(given, number % 3) for number, given in enumerate(work.inputs)]
+    theirs = [values.clone() for values, _ in pairs]
+    return theirs, [device.to_device(array) for _, ours in pairs for array in ours]
+
+
+def _cases(device: Device, folder: Path, name: str, settings: Settings) -> list[Case]:
+    work = WORK[name]
+    theirs, arguments = inputs_of(device, work)
+    expected = work.function(*(x.float() if x.is_floating_point() else x for x in theirs))[0]
+
+    def error_of(output: Any) -> float:
+        return float((torch.as_tensor(output).cuda() - expected).norm() / expected.norm())
+
+    peer = torch.compile(work.function, fullgraph=True) if work.has_compiled_peer else work.function
+    their_error = error_of(peer(*theirs)[0])
+    label = f"PyTorch{', Inductor' * work.has_compiled_peer}, CUDA graph"
+    cases = [graph_case(partial(peer, *theirs), their_error, label)]
+    for label, added in settings.variants(name):
+        options = {**work.options, **added}
+        program = mlir_spirv_ext.compile(folder / f"{name}.mlir", device.target, **options)
+        kernel = device.load(program)["main"]
+        out = kernel(*arguments)
+        first = out[0] if isinstance(out, tuple) else out
+        error = error_of(first.numpy().astype(np.float32))
+        if work.caches:
+            out = first, *arguments[-work.caches :]
+        if settings.profiles:
+            print_profile(label, kernel, *arguments, out=out)
+        launch = by_the_clock(partial(kernel, *arguments, out=out))
+        is_right = error <= max(_TOLERANCE, 2 * their_error)
+        cases.append(Case(label, 0, launch, error=error, is_right=is_right))
+    return cases
+
+
+def tables(device: Device, settings: Settings, folder: Path) -> Iterator[Table]:
+    """Both sides are timed by the wall clock, with the wait for the device."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.set_grad_enabled(False)
+    for name in filter(settings.chooses, WORK):
+        yield name, partial(_cases, device, folder, name, settings)
