@@ -33,8 +33,9 @@ def _check_sweep(directory: Path, targets: Sequence[str], name: str) -> Outcomes
 
 def _check_long_sum(has_large: bool, task: tuple[str, str]) -> Outcomes:
     name, target = task
-    if name.startswith("f64") and target == "device" and "Float64" not in spell_target(target):
-        return {target: Outcome(skipped="the device lacks Float64")}
+    is_narrow_device = target == "device" and "Float64" not in spell_target(target)
+    if name.startswith("f64") and (target == "vulkan1.1" or is_narrow_device):
+        return {target: Outcome(skipped="the target lacks Float64")}
     return long_sums.check(long_sums.LONG_SUMS[name], compile_and_load, [target], has_large)
 
 
@@ -89,7 +90,6 @@ class Session:
 
     def run_long_sums(self, names: Sequence[str], has_large: bool) -> None:
         tasks = [(name, target) for name in names for target in self.targets]
-        tasks = [(name, x) for name, x in tasks if x != "vulkan1.1" or not name.startswith("f64")]
         self._run_cases(partial(_check_long_sum, has_large), tasks)
 
     def run_attention(self, names: Sequence[str], has_large: bool) -> None:

@@ -1,5 +1,6 @@
 """Tiled products, matrix units, and the schedules of norms and transposes."""
 
+import io
 from dataclasses import replace
 from string import Template
 
@@ -317,3 +318,19 @@ def test_a_profile_names_each_dispatch_and_its_place(build, target):
     assert "f_matmul" in product.name
     assert (product.place[:11], softmax.place[:11]) == ("<source>:3:", "<source>:4:")
     assert product.seconds > 0 < softmax.seconds
+
+
+@pytest.mark.parametrize(
+    ("type", "sizes", "is_copied"),
+    [
+        ("f16", (513, 515, 1021), True),
+        ("f8E4M3FN", (1024, 1024, 256), True),
+        ("f16", (64, 512, 256), False),
+    ],
+)
+def test_factors_that_would_starve_the_units_are_copied(build, vulkan, type, sizes, is_copied):
+    source, reasons = product_sources.product(*sizes, type, type), io.StringIO()
+    kernel = build(source, vulkan.target, matmul="fast", explain_to=reasons)["main"]
+    assert ("form of a factor" in reasons.getvalue()) == (is_copied and has_matrix_units(vulkan))
+    a, b = whole(type, sizes[0], sizes[2]), whole(type, sizes[1], sizes[2], seed=1)
+    assert_same(kernel(a, b), a.astype(np.float32) @ b.astype(np.float32).T + 0)
