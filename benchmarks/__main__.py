@@ -56,7 +56,7 @@ def _add_comparisons(commands: "argparse._SubParsersAction[argparse.ArgumentPars
     jobs.add_argument(
         "--growth", action="store_true", help="also time dynamic sizes, and a tenth of each size"
     )
-    products = commands.add_parser("products", help="time products and norms beside PyTorch")
+    products = commands.add_parser("products", help="time products beside PyTorch")
     polynomial = commands.add_parser("polynomial", help="time what keeping subnormals costs")
     models = commands.add_parser("models", help="time whole models beside CUDA graphs")
     work = commands.add_parser("work", help="time attention and language models beside PyTorch")

@@ -52,14 +52,15 @@ def draw(json_path: Path, image_path: Path) -> None:
         for title, rows in json.loads(json_path.read_text()).items()
     }
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(12, 6.4), layout="constrained", facecolor="white")
+        figure = Figure(figsize=(12, 8.6), layout="constrained", facecolor="white")
         panels = figure.subplot_mosaic(
             [
+                ["Work", "Work", "Models", "Models"],
                 ["Encode", "Decode", "Block scales", "Jobs"],
                 ["Encode", "Decode", "Matrix x vector", "Jobs"],
-                ["Plain", "Units", "Models", "Models"],
+                ["Plain", "Plain", "Units", "Units"],
             ],
-            height_ratios=(8, 5, 7),
+            height_ratios=(9, 8, 5, 6),
             gridspec_kw={"wspace": 0.06, "hspace": 0.06},
         )
         for title in ("Encode", "Decode", "Block scales"):
@@ -75,11 +76,14 @@ def draw(json_path: Path, image_path: Path) -> None:
         plain, units = (tables[f"Products {how} matrix units"] for how in ("without", "on"))
         _draw_speeds(panels["Plain"], "Products, over cuBLAS f32", [plain])
         _draw_speeds(panels["Units"], "Matrix units, over cuBLAS f16", [units])
-        graphs = [table[:2] for table in tables.values() if "CUDA graph" in table[0].name]
-        jobs = [table for table in graphs if table[1].name in JOBS]
-        _draw_speeds(panels["Jobs"], "Jobs, over CUDA", jobs)
-        models = [table for table in graphs if table not in jobs]
-        _draw_speeds(panels["Models"], "Models, over a CUDA graph", models)
+        graphs: dict[str, list[list[Result]]] = {"Work": [], "Jobs": [], "Models": []}
+        for title, table in tables.items():
+            if "CUDA graph" in table[0].name:
+                kind = "Jobs" if table[1].name in JOBS else "Models"
+                graphs["Work" if title.startswith("Work") else kind].append(table[:2])
+        _draw_speeds(panels["Work"], "Attention and language models, over PyTorch", graphs["Work"])
+        _draw_speeds(panels["Jobs"], "Jobs, over CUDA", graphs["Jobs"])
+        _draw_speeds(panels["Models"], "Models, over a CUDA graph", graphs["Models"])
         figure.legend(
             handles=[
                 Patch(color=_OUR_COLOR, label="mlir-spirv-ext"),

@@ -1,4 +1,4 @@
-"""Times products, norms and transposes beside cuBLAS and PyTorch. Each is checked first."""
+"""Times products and a transpose beside cuBLAS and PyTorch. Each is checked first."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
@@ -27,7 +27,6 @@ _DTYPES: dict[str, Any] = DTYPES | {
 }
 _FAST: dict[str, Any] = {"matmul": "fast"}
 _CONTRACT: dict[str, Any] = {"fastmath": "contract"}
-_REASSOC: dict[str, Any] = {"fastmath": "reassoc"}
 
 
 class Product(NamedTuple):
@@ -61,9 +60,6 @@ _TABLES = {
         Product("i8", "i8", "i8", {}),
         Product("f16, dynamic 4096 x 4096 x 4096", "f16", "f16", _FAST, is_dynamic=True),
         Product("f16, dynamic 4097 x 3001 x 4099", "f16", "f16", _FAST, _ODD, True),
-    ],
-    ("16 rows x 16384 x 16384", torch.bfloat16): [
-        Product("bf16 x MXFP4, 16 rows", "bf16", "MXFP4", _FAST, (16, 16384, 16384)),
     ],
 }
 
@@ -152,34 +148,17 @@ def _peer_product(dtype: Any, sizes: tuple[int, int, int]) -> Case:
     return Case(name, case.bytes_moved, case.launch, 2 * m * n * k, error)
 
 
-def _layer_norm(x: Any, gain: Any, shift: Any) -> Any:
-    return torch.nn.functional.layer_norm(x, [_COLUMNS], gain, shift)
-
-
-# The source, the peer, and how many vectors follow the matrix.
-_ROW_WORK: dict[str, tuple[Callable[[int, int], str], Callable[..., Any], int]] = {
-    "Softmax": (product_sources.softmax, lambda x: x.softmax(1), 0),
-    "Layer norm": (product_sources.layer_norm, _layer_norm, 2),
-    "Transpose": (product_sources.transpose, lambda x: x.T.contiguous(), 0),
-}
-
-
-def _rows(device: Device, title: str) -> list[Case]:
-    write, peer, vectors = _ROW_WORK[title]
-    inputs = [_normal((_ROWS, _COLUMNS)), *(_normal((_COLUMNS,), n) for n in range(vectors))]
-    tensors = [to_cuda(array) for array in inputs]
-    arguments, expected = [device.to_device(array) for array in inputs], peer(*tensors)
-    cases = [cuda_case("PyTorch", partial(peer, *tensors), tensors[0], expected)]
-    for name, options in [("reassoc", _REASSOC), ("strict", {})][title == "Transpose" :]:
-        program = mlir_spirv_ext.compile(write(_ROWS, _COLUMNS), device.target, **options)
-        kernel = device.load(program)["main"]
-        out = kernel(*arguments)
-        is_right = torch.allclose(
-            to_cuda(out.numpy()), expected, 1e-4, 1e-4 * float(expected.std())
-        )
-        launch = launcher(kernel, *arguments, out=out)
-        cases.append(Case(name, 2 * out.nbytes, launch, is_right=is_right))
-    return cases
+def _transposes(device: Device) -> list[Case]:
+    matrix = _normal((_ROWS, _COLUMNS))
+    theirs, ours = to_cuda(matrix), device.to_device(matrix)
+    program = mlir_spirv_ext.compile(product_sources.transpose(_ROWS, _COLUMNS), device.target)
+    kernel = device.load(program)["main"]
+    out = kernel(ours)
+    is_right = np.array_equal(out.numpy(), matrix.T)
+    return [
+        cuda_case("PyTorch", theirs.T.contiguous, theirs, theirs),
+        Case("transpose", 2 * out.nbytes, launcher(kernel, ours, out=out), is_right=is_right),
+    ]
 
 
 def _products(
@@ -200,5 +179,5 @@ def tables(device: Device, settings: Settings) -> Iterator[Table]:
     for (title, dtype), products in _TABLES.items():
         if any(settings.chooses(product.name) for product in products):
             yield title, partial(_products, device, dtype, products, settings)
-    for title in filter(settings.chooses, _ROW_WORK):
-        yield title, partial(_rows, device, title)
+    if settings.chooses("transpose"):
+        yield "Transpose", partial(_transposes, device)

@@ -96,4 +96,4 @@ def tables(device: Device, settings: Settings, folder: Path) -> Iterator[Table]:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.set_grad_enabled(False)
     for name in filter(settings.chooses, WORK):
-        yield name, partial(_cases, device, folder, name, settings)
+        yield f"Work: {name}", partial(_cases, device, folder, name, settings)

@@ -6,6 +6,7 @@ from string import Template
 
 import numpy as np
 import pytest
+from support import norms
 from support.checks import (
     assert_all_same,
     assert_same,
@@ -190,7 +191,7 @@ def test_a_device_refuses_the_units_of_another(vulkan, monkeypatch):
 
 def test_fast_products_leave_other_sums_alone(build):
     x = normal("f32", 5, 4096)
-    source = product_sources.layer_norm(5, 4096)
+    source = norms.layer_norm(5, 4096)
     assert spirv_ext.compile(source, matmul="fast").spirv == spirv_ext.compile(source).spirv
     assert build(source)["main"](x, x[0], x[1]).shape == x.shape
 
@@ -253,8 +254,8 @@ def test_norms_are_one_dispatch(build, target, columns, fastmath):
     centred = wide - wide.mean(1, keepdims=True)
     normed = centred / np.sqrt(wide.var(1, keepdims=True) + 1e-5) * gain + shift
     for write, arguments, want in [
-        (product_sources.softmax, [x], np.exp(wide) / np.exp(wide).sum(1, keepdims=True)),
-        (product_sources.layer_norm, [x, gain, shift], normed),
+        (norms.softmax, [x], np.exp(wide) / np.exp(wide).sum(1, keepdims=True)),
+        (norms.layer_norm, [x, gain, shift], normed),
     ]:
         source = write(19, columns)
         assert len(dispatches(source, target, fastmath=fastmath)) == 1
