@@ -5,14 +5,14 @@
 
 namespace mlir::spirv_ext {
 
-static int64_t numberIn(Operation *op, StringRef note) {
+static int64_t noteOf(Operation *op, StringRef note) {
   auto number = op->getAttrOfType<IntegerAttr>(note);
   return number ? number.getInt() : 0;
 }
 
-int64_t blockTermsOf(linalg::LinalgOp op) { return numberIn(op, kTreeNote); }
+int64_t blockTermsOf(linalg::LinalgOp op) { return noteOf(op, kTreeNote); }
 
-int64_t partStepsOf(linalg::LinalgOp op) { return numberIn(op, kPartNote); }
+int64_t partStepsOf(linalg::LinalgOp op) { return noteOf(op, kPartNote); }
 
 bool isOrderFree(linalg::LinalgOp op) {
   return llvm::all_of(llvm::seq(op->getNumResults()), [&](unsigned result) {

@@ -26,7 +26,8 @@ public:
   /// Whether the device's instructions may have gone wrong.
   Bool emitSuspicion(Emitter &emitter) const;
 
-  /// The ops that may use the device's instructions, unless that is so.
+  /// The ops that may use the device's instructions where there is no
+  /// suspicion.
   SmallVector<Operation *> natives;
 
 private:

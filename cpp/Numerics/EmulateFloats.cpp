@@ -326,7 +326,7 @@ private:
   Real scaleUpNatively(Value in, Int scale) {
     std::optional<Real> shrunk;
     if (decodesPairs && hasHalves)
-      shrunk = pairs.decodeShrunk(in, policy);
+      shrunk = pairs.decode(in, policy, /*isShrunk=*/true);
     if (shrunk)
       scale = scale + PairDecoder::shrinkage(*Format::of(in.getType()));
     return (shrunk ? *shrunk : widen(in)) * real(scale << 23);

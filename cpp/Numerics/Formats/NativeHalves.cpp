@@ -10,18 +10,22 @@ static Value keepingSubnormals(Operation *instruction) {
   return instruction->getResult(0);
 }
 
-Value NativeHalves::toDevice(Value value) {
-  if (Value known = made.lookup(value))
-    return known;
-  Value pair = spirv::BitcastOp::create(e, VectorType::get(2, e.getF16Type()),
-                                        bitsOf(e, value).value);
+Value lowHalfOf(Int word, Type type) {
+  Emitter &e = *word.emitter;
+  Value pair =
+      spirv::BitcastOp::create(e, VectorType::get(2, type), word.value);
   return spirv::CompositeExtractOp::create(e, pair, int32_t(0));
 }
 
-Int NativeHalves::twice(Value half) {
+Int inBothHalves(Emitter &e, Value half) {
   Value pair = spirv::CompositeConstructOp::create(
       e, VectorType::get(2, half.getType()), ValueRange{half, half});
   return {e, spirv::BitcastOp::create(e, e.getI32Type(), pair)};
+}
+
+Value NativeHalves::toDevice(Value value) {
+  Value known = made.lookup(value);
+  return known ? known : lowHalfOf(bitsOf(e, value), e.getF16Type());
 }
 
 Value NativeHalves::compute(Operator op, Value a, Value b,
@@ -35,7 +39,7 @@ Value NativeHalves::compute(Operator op, Value a, Value b,
     instruction->setAttr(kFlagsAttr,
                          e.getAttr<arith::FastMathFlagsAttr>(policy.flags));
   Value half = keepingSubnormals(instruction);
-  Value ours = fromBits(e, twice(half), half.getType());
+  Value ours = fromBits(e, inBothHalves(e, half), half.getType());
   made[ours] = half;
   return ours;
 }
@@ -46,8 +50,8 @@ Real NativeHalves::widen(Value value) {
 }
 
 Value NativeHalves::narrow(Real value) {
-  Int word = twice(keepingSubnormals(
-      spirv::FConvertOp::create(e, e.getF16Type(), value.value)));
+  Int word = inBothHalves(e, keepingSubnormals(spirv::FConvertOp::create(
+                                 e, e.getF16Type(), value.value)));
   // NVIDIA's driver drops a conversion that it sees undone, rounding and all.
   // It sees through bitcasts, but not through this.
   return fromBits(e, word & (word >> 16), e.getF16Type());

@@ -5,6 +5,11 @@
 
 namespace mlir::spirv_ext {
 
+/// A word with the device's own 16-bit float `half` in both of its halves.
+Int inBothHalves(Emitter &emitter, Value half);
+/// The low half of `word`, as the device's own 16-bit float of `type`.
+Value lowHalfOf(Int word, Type type);
+
 /// f16 on the device's own instructions, as SPIR-V. It is exact on a target
 /// that `hasExactHalves`. Between ops an f16 still lives in a word.
 class NativeHalves {
@@ -17,8 +22,6 @@ public:
 
 private:
   Value toDevice(Value value);
-  /// A word with `half` in both of its halves.
-  Int twice(Value half);
 
   Emitter &e;
   /// The device's value for each of ours that an instruction made.

@@ -86,8 +86,8 @@ int PairDecoder::shrinkage(const Format &format) {
   return kHalfBias - format.bias;
 }
 
-std::optional<Real> PairDecoder::decodeLane(Value value, const Policy &policy,
-                                            bool isShrunk) {
+std::optional<Real> PairDecoder::decode(Value value, const Policy &policy,
+                                        bool isShrunk) {
   const Format &format = *Format::of(value.getType());
   auto cast = value.getDefiningOp<arith::BitcastOp>();
   if (!cast || format.width() > 8 || format.leastExponent() < 1 - kHalfBias)
@@ -106,15 +106,6 @@ std::optional<Real> PairDecoder::decodeLane(Value value, const Policy &policy,
   if (isShrunk)
     lane->setAttr(kSubnormalsNote, e.getUnitAttr());
   return Real(e, lane->getResult(0));
-}
-
-std::optional<Real> PairDecoder::decode(Value value, const Policy &policy) {
-  return decodeLane(value, policy, /*isShrunk=*/false);
-}
-
-std::optional<Real> PairDecoder::decodeShrunk(Value value,
-                                              const Policy &policy) {
-  return decodeLane(value, policy, /*isShrunk=*/true);
 }
 
 void PairDecoder::skipConversions(spirv::GLPackHalf2x16Op op) {

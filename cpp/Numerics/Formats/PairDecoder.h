@@ -13,18 +13,16 @@ public:
   explicit PairDecoder(Emitter &emitter) : e(emitter) {}
 
   /// Nothing unless `value` is a lane of a word, in a format whose values are
-  /// all normal in f16.
-  std::optional<Real> decode(Value value, const Policy &policy);
-  /// Likewise, but times 2^-`shrinkage`: the fields move into those of an f16
-  /// as they are. It needs a target that `hasExactHalves`.
-  std::optional<Real> decodeShrunk(Value value, const Policy &policy);
+  /// all normal in f16. If `isShrunk`, the fields move into those of an f16 as
+  /// they are, which gives the value times 2^-`shrinkage`; that needs a target
+  /// that `hasExactHalves`.
+  std::optional<Real> decode(Value value, const Policy &policy,
+                             bool isShrunk = false);
   static int shrinkage(const Format &format);
   /// Packs two decoded halves as they are, and not by way of f32.
   static void skipConversions(spirv::GLPackHalf2x16Op op);
 
 private:
-  std::optional<Real> decodeLane(Value value, const Policy &policy,
-                                 bool isShrunk);
   Value decodePair(const Format &format, Int word, int position,
                    const Policy &policy, bool isShrunk);
 
