@@ -32,7 +32,7 @@ _PASSES = (
     "fold-memref-alias-ops",
     "gpu-kernel-outlining",
     "loop-invariant-code-motion",
-    "scf-forall-to-parallel",
+    "expand-strided-metadata",
 )
 _SMALL = 2  # The most that an index from a loop, an argument or data can be.
 _MAX_DEPTH = 3
@@ -52,6 +52,7 @@ class _Scope:
     name: str
     element: str
     dynamic: frozenset[int]
+    passes: Sequence[str]
     arrays: Sequence[Memref] = ()
     indices: Sequence[str] = ("%shift",)
     depth: int = 0
@@ -71,7 +72,9 @@ class _Scope:
         random = self.random
         whole = random.choice(self.arrays)
         if random.random() < 0.15:
-            whole = whole.refolded(self.fresh(), by_strides=random.random() < 0.3)
+            # That stock pass aborts where one size expands into two dynamic ones.
+            by_strides = random.random() < 0.3 or "expand-strided-metadata" in self.passes
+            whole = whole.refolded(self.fresh(), by_strides=by_strides)
         if random.random() < 0.2:
             whole = whole.transposed(self.fresh())
         if shape is None:
@@ -306,7 +309,7 @@ def generate_host(seed: int, number: int, uses_stock_passes: bool = True) -> Hos
     passes = shared.sample(_PASSES, shared.choice([0, 0, 1, 2]) * uses_stock_passes)
     element, share = random.choice(["i8", "i16", "i32", "i32", "f32", "bf16"]), random.random() ** 3
     dynamic = frozenset(size for size in range(2, max(_SIZES) + 1) if random.random() < share)
-    scope = _Scope(random, f"p{number}", element, dynamic)
+    scope = _Scope(random, f"p{number}", element, dynamic, passes)
     shapes = [(random.choice(_SIZES), random.choice(_SIZES)) for _ in range(2)]
     arrays = [scope.array(random.choice(shapes)) for _ in range(random.choice([2, 3, 3, 4]))]
     scope, generator = replace(scope, arrays=arrays), np.random.default_rng(random.getrandbits(32))

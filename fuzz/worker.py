@@ -58,7 +58,8 @@ def _after_stock_passes(job: Job) -> Any:
     from mlir.passmanager import PassManager
 
     with ir.Context():
-        module = ir.Module.parse(job.source)
+        # A module that stood alone would be taken for the outermost one.
+        module = ir.Module.parse(job.source + "module {}")
         PassManager.parse(f"builtin.module({job.passes})").run(module.operation)
         return module
 

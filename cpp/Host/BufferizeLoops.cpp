@@ -5,6 +5,7 @@
 #include "Dialect/Program.h"
 #include "Emit/Blocks.h"
 #include "Host/Buffers.h"
+#include "Host/Guards.h"
 #include "Host/Roles.h"
 #include "Input/Verify.h"
 #include "Shapes/Traits.h"
@@ -59,12 +60,20 @@ static Values forallAsLoops(TensorBuilder &b, scf::ForallOp op,
   return next;
 }
 
+/// Whether only the host can compute with `value`, or only a fused kernel.
+static bool defiesKernels(Value value) {
+  Operation *maker = value.getDefiningOp();
+  return (maker && isWideIndex(maker)) ||
+         (isTensor(value) && !isStorable(value));
+}
+
 static bool isBufferizable(Operation *root) {
   return !holds(root, [](Operation *op) {
-    return touchesTensors(op) &&
-           !isa<bufferization::BufferizableOpInterface, arith::ConstantOp>(
-               op) &&
-           !op->hasTrait<OpTrait::Scalarizable>();
+    return llvm::any_of(op->getOperands(), defiesKernels) ||
+           (touchesTensors(op) &&
+            !isa<bufferization::BufferizableOpInterface, arith::ConstantOp>(
+                op) &&
+            !op->hasTrait<OpTrait::Scalarizable>());
   });
 }
 
@@ -76,64 +85,48 @@ static void runOnHost(scf::ForallOp op, StringRef reason) {
   b.replace(op, forallAsLoops(b, op, {}, op.getOutputs()));
 }
 
-/// Nothing checks a kernel's indexing. But if an array is too small for the
-/// tiles of a loop, its last trip shows that, and the host can look at that
-/// one.
-static void checkLastTrip(scf::ForallOp op) {
-  TensorBuilder b(op);
-  IRMapping known;
-  known.map(op.getRegionOutArgs(), op.getOutputs());
-  Bool isIdle = false;
-  for (auto [index, first, end, step] :
-       llvm::zip_equal(op.getInductionVars(), op.getMixedLowerBound(),
-                       op.getMixedUpperBound(), op.getMixedStep())) {
-    Int span = b.indexOf(end) - b.indexOf(first),
-        stride = max(b.indexOf(step), 1);
-    isIdle = isIdle | (span <= 0);
-    known.map(index, b.valueOf(b.indexOf(first) +
-                               (max(span, 1) - 1) / stride * stride));
+/// Whether `tensor` is `origin` with some elements changed.
+static bool isUpdateOf(Value tensor, Value origin) {
+  while (tensor != origin) {
+    auto result = dyn_cast<OpResult>(tensor);
+    if (!result)
+      return false;
+    Operation *op = result.getOwner();
+    if (auto update = dyn_cast<DestinationStyleOpInterface>(op))
+      tensor = update.getTiedOpOperand(result)->get();
+    else if (auto loop = dyn_cast<scf::ForOp>(op))
+      tensor = loop.getTiedLoopInit(result)->get();
+    else
+      return isa<scf::IfOp, vector::MaskOp>(op) &&
+             llvm::all_of(op->getRegions(), [&](Region &side) {
+               return isUpdateOf(side.front().getTerminator()->getOperand(
+                                     result.getResultNumber()),
+                                 origin);
+             });
   }
-  auto isKnown = [&](Value value) {
-    return known.contains(value) || value.getParentBlock() != op.getBody();
-  };
-  auto valueOf = [&](OpFoldResult index) {
-    auto value = dyn_cast<Value>(index);
-    return b.indexOf(value ? known.lookupOrDefault(value) : index);
-  };
-  auto check = [&](OffsetSizeAndStrideOpInterface slice, Value whole) {
-    if (!isKnown(whole) ||
-        !llvm::all_of(slice->getOperands().drop_front(
-                          slice.getOffsetSizeAndStrideStartOperandIndex()),
-                      isKnown))
-      return;
-    b.setLoc(slice.getLoc());
-    for (auto [offset, size, stride, bound] : llvm::zip_equal(
-             slice.getMixedOffsets(), slice.getMixedSizes(),
-             slice.getMixedStrides(), b.sizesOf(known.lookupOrDefault(whole))))
-      b.require(
-          isIdle | (valueOf(size) <= 0) |
-              (valueOf(offset) + (valueOf(size) - 1) * valueOf(stride) < bound),
-          "a slice in the last trip of a loop reaches past the end of its "
-          "tensor");
-  };
-  for (Operation &each : op.getBody()->without_terminator())
-    if (auto slice = dyn_cast<tensor::ExtractSliceOp>(each))
-      check(slice, slice.getSource());
-    else if (isPure(&each) && each.getNumRegions() == 0 &&
-             each.getNumResults() == 1 && each.getResultTypes()[0].isIndex() &&
-             llvm::all_of(each.getOperands(), isKnown))
-      b.clone(each, known);
-  for (auto slice :
-       op.getTerminator().getRegion().getOps<tensor::ParallelInsertSliceOp>())
-    check(slice, slice.getDest());
+  return true;
+}
+
+/// Whether `op` is a loop that may hand on other tensors than it got. The host
+/// does that for nothing, where bufferization would copy them.
+static bool replacesTensors(Operation *op) {
+  auto loop = dyn_cast<scf::ForOp>(op);
+  if (!loop)
+    return isa<scf::WhileOp>(op) && touchesTensors(op);
+  return llvm::any_of(
+      llvm::zip_equal(loop.getYieldedValues(), loop.getRegionIterArgs()),
+      [](auto pair) {
+        auto [next, own] = pair;
+        return isTensor(own) && !isUpdateOf(next, own);
+      });
 }
 
 /// Returns whether there are any.
 static bool markRoots(func::FuncOp function) {
   bool hasRoots = false;
   function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    bool needsKernel =
-        isVectorCode(op) || (isa<linalg::LinalgOp>(op) && holds(op, isPrint));
+    bool needsKernel = (isVectorCode(op) && !holds(op, replacesTensors)) ||
+                       (isa<linalg::LinalgOp>(op) && holds(op, isPrint));
     bool isRoot = isa<scf::ForallOp>(op) ||
                   (op != function && needsKernel && isBufferizable(op));
     if (!isRoot)
@@ -205,7 +198,7 @@ static FailureOr<bool> bufferizeLoops(func::FuncOp function) {
     // Only bufferization can tell which temporaries a trip needs.
     OwningOpRef<func::FuncOp> trial = function.clone();
     trial->walk<WalkOrder::PreOrder>(
-        [](scf::ForallOp op) { return checkLastTrip(op), WalkResult::skip(); });
+        [](scf::ForallOp op) { return guardIndexing(op), WalkResult::skip(); });
     markRoots(*trial);
     if (failed(bufferizeRoots(*trial)))
       return failure();

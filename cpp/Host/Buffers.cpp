@@ -90,8 +90,15 @@ bool isParallelLoop(Operation *op) {
 }
 
 std::optional<int64_t> boundOf(Value value, std::optional<int64_t> dim) {
+  // Upstream aborts when it is asked for a size of integer arithmetic's result.
+  auto isOpaque = [](Value each, std::optional<int64_t> dim,
+                     ValueBoundsConstraintSet &) {
+    return dim && each.getDefiningOp() &&
+           each.getDefiningOp()->hasTrait<OpTrait::Elementwise>() &&
+           !each.getDefiningOp<arith::SelectOp>();
+  };
   return ValueBoundsConstraintSet::computeConstantBound(
-      presburger::BoundType::UB, {value, dim}, nullptr, /*closedUB=*/true);
+      presburger::BoundType::UB, {value, dim}, isOpaque, /*closedUB=*/true);
 }
 
 static double mostAlong(Value shaped, int64_t dim) {

@@ -73,15 +73,22 @@ static LogicalResult hoist(Value value, Operation *op) {
   return success();
 }
 
-/// A memref that each trip hands on as it got it is no choice.
-static void skipKeptMemRefs(scf::ForOp loop) {
-  for (auto [init, own, next, result] :
-       llvm::zip_equal(loop.getInitArgs(), loop.getRegionIterArgs(),
-                       loop.getYieldedValues(), loop.getResults()))
-    if (isMemRef(init) && skipCasts(next) == own) {
-      own.replaceAllUsesWith(init);
-      result.replaceAllUsesWith(init);
-    }
+/// A memref is no choice if both sides of a branch give it, or if each trip of
+/// a loop hands it on as it got it.
+static void skipSeemingChoices(Operation *op) {
+  if (auto branch = dyn_cast<scf::IfOp>(op))
+    for (OpResult result : branch.getResults())
+      if (auto sources = sourcesOf(result);
+          isMemRef(result) && sources[0]->get() == sources[1]->get())
+        result.replaceAllUsesWith(sources[0]->get());
+  if (auto loop = dyn_cast<scf::ForOp>(op))
+    for (auto [init, own, next, result] :
+         llvm::zip_equal(loop.getInitArgs(), loop.getRegionIterArgs(),
+                         loop.getYieldedValues(), loop.getResults()))
+      if (isMemRef(init) && skipCasts(next) == own) {
+        own.replaceAllUsesWith(init);
+        result.replaceAllUsesWith(init);
+      }
 }
 
 /// Where each trip hands on a new allocation, it copies that to an array from
@@ -151,7 +158,8 @@ public:
                           ? given
                           : numberOf(given, source->getOwner()));
     for (Value choice : candidates.keys())
-      branchAroundUses(choice);
+      if (failed(branchAroundUses(choice)))
+        return failure();
     SetVector<Operation *> owners;
     for (Value choice : candidates.keys()) {
       choice.setType(IndexType::get(choice.getContext()));
@@ -197,13 +205,17 @@ private:
         b, user->getLoc(), llvm::find(all, candidate) - all.begin());
   }
 
-  void branchAroundUses(Value choice) {
+  LogicalResult branchAroundUses(Value choice) {
     SetVector<Value> views;
     views.insert(choice);
     SetVector<Operation *> steps;
     for (size_t next = 0; next < views.size(); ++next)
       for (OpOperand &use : views[next].getUses()) {
         Operation *step = stepAround(use.getOwner());
+        if (isViewOp(step) && !llvm::all_of(step->getResults().drop_front(),
+                                            std::mem_fn(&Value::use_empty)))
+          return step->emitOpError("cannot tell the dynamic strides of a "
+                                   "memref that control flow chooses");
         if (isViewOp(step))
           views.insert_range(
               llvm::make_filter_range(step->getResults(), isMemRef));
@@ -238,6 +250,7 @@ private:
     }
     for (Value view : llvm::reverse(ArrayRef(views.getArrayRef()).drop_front()))
       view.getDefiningOp()->erase();
+    return success();
   }
 
   static bool isUsedIn(Value view, Operation *step) {
@@ -255,7 +268,7 @@ private:
 } // namespace
 
 LogicalResult resolveChoices(func::FuncOp function) {
-  function.walk(skipKeptMemRefs);
+  function.walk(skipSeemingChoices);
   function.walk([](LoopLikeOpInterface loop) {
     if (isa<scf::ForOp, scf::WhileOp>(loop) && stepAround(loop) == loop)
       holdNewAllocations(loop);

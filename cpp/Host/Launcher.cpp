@@ -159,7 +159,7 @@ LogicalResult Launcher::finish(TensorBuilder &b, gpu::GPUFuncOp kernel,
   for (Value value : given) {
     Type type = value.getType();
     if (isa<VectorType>(isMemRef(value) ? getElementTypeOrSelf(type) : type) ||
-        (!isMemRef(value) && !isStorableScalar(value)))
+        (!isa<ShapedType>(type) && !isStorableScalar(value)))
       return emitError(value.getLoc())
              << "the host cannot hand a kernel " << type;
     operands.push_back(isMemRef(value) ? bufferization::ToTensorOp::create(

@@ -293,6 +293,11 @@ struct OutlineLaunchesPass final
     : impl::OutlineLaunchesBase<OutlineLaunchesPass> {
   using Base::Base;
 
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    registry.insert<bufferization::BufferizationDialect>();
+  }
+
   LogicalResult run(ModuleOp module) {
     SymbolTable kernels(kernelsOf(module));
     for (auto kernel : kernelsOf(module).getOps<gpu::GPUFuncOp>())

@@ -14,6 +14,44 @@
 namespace mlir::spirv_ext {
 
 /// The arrays of a host function are contiguous, whatever their types allow.
+static void resolveMetadataOfArray(memref::ExtractStridedMetadataOp op) {
+  Value source = op.getSource();
+  bool isContiguous = isFunctionArgument(source) ||
+                      source.getDefiningOp<bufferization::ToBufferOp>() ||
+                      op.getSource().getType().getLayout().isIdentity();
+  TensorBuilder b(op);
+  auto [stated, offset] = op.getSource().getType().getStridesAndOffset();
+  auto resolve = [&](Value result, Int ifContiguous, int64_t byType) {
+    if (isContiguous || ShapedType::isStatic(byType))
+      result.replaceAllUsesWith(
+          b.valueOf(isContiguous ? ifContiguous : byType));
+  };
+  resolve(op.getOffset(), 0, offset);
+  Int stride = 1;
+  for (int64_t dim : llvm::reverse(llvm::seq<int64_t>(stated.size()))) {
+    Int size = b.indexOf(memref::getMixedSize(b, b.getLoc(), source, dim));
+    op.getSizes()[dim].replaceAllUsesWith(b.valueOf(size));
+    resolve(op.getStrides()[dim], stride, stated[dim]);
+    stride = stride * size;
+  }
+}
+
+/// Upstream sees through every other view.
+static LogicalResult skipTranspose(memref::ExtractStridedMetadataOp op,
+                                   PatternRewriter &rewriter) {
+  auto view = op.getSource().getDefiningOp<memref::TransposeOp>();
+  if (!view)
+    return rewriter.notifyMatchFailure(op, "not of a transposed view");
+  auto inner = memref::ExtractStridedMetadataOp::create(rewriter, op.getLoc(),
+                                                        view.getIn());
+  Values results = {inner.getBaseBuffer(), inner.getOffset()};
+  for (ValueRange list : {inner.getSizes(), inner.getStrides()})
+    results.append(
+        applyPermutationMap<Value>(view.getPermutation(), Values(list)));
+  rewriter.replaceOp(op, results);
+  return success();
+}
+
 static void resolveMetadata(func::FuncOp function) {
   SmallVector<Operation *> ops;
   function.walk(
@@ -22,26 +60,12 @@ static void resolveMetadata(func::FuncOp function) {
     return;
   RewritePatternSet patterns(function.getContext());
   memref::populateResolveExtractStridedMetadataPatterns(patterns);
+  patterns.add(skipTranspose);
   (void)applyOpPatternsGreedily(
       ops, std::move(patterns),
       GreedyRewriteConfig().enableFolding(false).setStrictness(
           GreedyRewriteStrictness::ExistingAndNewOps));
-  function.walk([](memref::ExtractStridedMetadataOp op) {
-    if (!isFunctionArgument(op.getSource()) &&
-        !op.getSource().getDefiningOp<bufferization::ToBufferOp>())
-      return;
-    TensorBuilder b(op);
-    Int stride = 1;
-    op.getOffset().replaceAllUsesWith(b.valueOf(0));
-    for (int64_t dim :
-         llvm::reverse(llvm::seq<int64_t>(op.getSizes().size()))) {
-      Int size =
-          b.indexOf(memref::getMixedSize(b, b.getLoc(), op.getSource(), dim));
-      op.getSizes()[dim].replaceAllUsesWith(b.valueOf(size));
-      op.getStrides()[dim].replaceAllUsesWith(
-          b.valueOf(std::exchange(stride, stride * size)));
-    }
-  });
+  function.walk(resolveMetadataOfArray);
 }
 
 static void returnTensors(func::FuncOp function) {

@@ -24,17 +24,14 @@ static bool allocatesMuch(Operation *op) {
 }
 
 bool isVectorCode(Operation *root) {
-  return mostPoints(root) <= kThreadWork &&
-         !holds(root,
-                [](Operation *op) {
-                  return isa<gpu::LaunchOp, scf::ForallOp>(op) ||
-                         isParallelLoop(op) || allocatesMuch(op);
-                }) &&
-         holds(root, [](Operation *op) {
-           return isa_and_present<vector::VectorDialect>(op->getDialect()) &&
-                  llvm::any_of(op->getOperandTypes(),
-                               llvm::IsaPred<TensorType, MemRefType>);
-         });
+  return !holds(root, [](Operation *op) {
+    return isa<gpu::LaunchOp, scf::ForallOp>(op) || isParallelLoop(op) ||
+           allocatesMuch(op);
+  }) && holds(root, [](Operation *op) {
+    return isa_and_present<vector::VectorDialect>(op->getDialect()) &&
+           llvm::any_of(op->getOperandTypes(),
+                        llvm::IsaPred<TensorType, MemRefType>);
+  }) && mostPoints(root) <= kThreadWork;
 }
 
 /// Whether `op` itself can become an op on tensors.

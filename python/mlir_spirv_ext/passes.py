@@ -115,12 +115,17 @@ def form_mix(module: Module, *, assume_unit_interval: bool = False, target: Targ
 
 
 @lists_options
-def pipeline(module: Module, *, target: Target = None, **options: "Unpack[Options]") -> None:
-    """Compile kernels and tensor functions to one `spirv.module`, ready for `serialize`."""
+def pipeline(
+    module: Module, *, target: Target = None, explain: bool = False, **options: "Unpack[Options]"
+) -> None:
+    """Compile kernels and public functions to one `spirv.module`, ready for `serialize`.
+
+    With `explain`, the remarks on each dispatch go to the context's diagnostics.
+    """
     values = checked(options).items()
     texts = {name: value for name, value in values if isinstance(value, str)}
     switches = {name: value for name, value in values if isinstance(value, bool)}
-    _run("pipeline", module, {"target": target, **texts}, **switches)
+    _run("pipeline", module, {"target": target, **texts}, explain=explain, **switches)
 
 
 def update_vce(module: Module, *, target: Target = None) -> None:

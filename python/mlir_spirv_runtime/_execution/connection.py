@@ -132,5 +132,5 @@ class Connection:
                 message = f"{flag.kernel.name} printed more than its buffer holds: the rest is lost"
                 warnings.warn(message, RuntimeWarning, stacklevel=4)
         # All are named, since one failure may be the cause of another.
-        if failures := [message for flag in outputs if (message := flag.failure())]:
+        if failures := list(filter(None, map(Flag.failure, outputs))):
             raise KernelAssertionError("; then ".join(failures))

@@ -55,11 +55,12 @@ REFUSED = {
     "unverified": (kernel("%y = memref.load %m[] : memref<?xf8E5M2>"), ":3:6: error: .*indices"),
     "recursive": (chain(2, 1).replace("call @f2", "call @f1"), ":5:7: error: .*recursive"),
     "bodiless": (chain(1, 1).rpartition("{")[0], ":2:7: error: .*no body"),
-    "op": (kernel('gpu.printf "hello"'), ":3:1: error: .*gpu.printf"),
+    "op": (kernel("%c = gpu.cluster_id x"), ":3:6: error: .*gpu.cluster_id"),
     "f80": (identity("tensor<4xf80>"), ":1:14: error: .*f80"),
     "complex": (identity("complex<i32>"), ":1:14: error: .*complex"),
     "unranked": (identity("tensor<*xf32>"), ":1:14: error: .*no rank"),
-    "memref": (identity("memref<4xf32>"), ":1:1: error: .*gpu.func"),
+    "memref": (identity("memref<4xf32, strided<[0]>>"), ":1:14: error: .*cannot overlap"),
+    "vector": (identity("vector<4xf32>"), ":1:1: error: .*tensors, memrefs and scalars"),
     "attribute": (kernel("gpu.barrier {spirv_ext.oops}"), ":3:1: error: .*spirv_ext.oops"),
 }
 

@@ -95,7 +95,7 @@ def test_help_lists_every_option():
         "source",
         "print_stages_to",
     }:
-        assert f"--{name.replace('_', '-')}" in listed
+        assert f"--{name.removesuffix('_to').replace('_', '-')}" in listed
 
 
 def test_compile_shows_stages_and_timing():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mlir import ir
 from support.checks import assert_same, disassemble, on_every_target, whole
 from support.drivers import validate
 
@@ -85,6 +86,14 @@ def test_matrices_of_bf16_declare_their_capability():
     source, target = SOURCE.replace("f16", "bf16"), MATRIX_UNITS.replace("= f16", "= bf16")
     assert "it runs on matrix units" in explanation(source, target, matmul="fast")
     validate(mlir_spirv_ext.compile(source, target, matmul="fast").spirv, target)
+
+
+def test_the_pass_explains_through_diagnostics():
+    with ir.Context() as context:
+        module, said = ir.Module.parse(STEPS), []
+        context.attach_diagnostic_handler(lambda each: said.append(each.message) or True)
+        mlir_spirv_ext.passes.pipeline(module, explain=True)
+    assert any("each trip of this loop gets a thread" in message for message in said)
 
 
 def test_an_explanation_says_how_a_loop_is_launched():

@@ -103,19 +103,20 @@ def test_an_index_of_32_bits_may_be_declared():
 
 
 @pytest.mark.parametrize(
-    ("space", "name"),
-    [
-        ("#gpu.address_space<workgroup>", "workgroup"),
-        ("3", "workgroup"),
-        ("#spirv.storage_class<Workgroup>", "workgroup"),
-        ("#gpu.address_space<private>", "private"),
-        ("5", "private"),
-        ("#spirv.storage_class<Function>", "private"),
-    ],
+    "space", ["#gpu.address_space<private>", "5", "#spirv.storage_class<Function>"]
 )
-def test_an_argument_that_is_not_in_global_memory(space, name):
+def test_an_argument_in_private_memory(space):
     source = kernel(f"%x: memref<4xi32, 1>,\n%tile: memref<4xi32, {space}>", "")
-    refuses(source, "%tile", f"cannot be in {name} memory")
+    refuses(source, "%tile", "cannot be in private memory")
+
+
+@pytest.mark.parametrize(
+    "space", ["#gpu.address_space<workgroup>", "3", "#spirv.storage_class<Workgroup>"]
+)
+def test_an_argument_in_workgroup_memory_is_not_the_callers(space):
+    source = kernel(f"%x: memref<4xi32, 1>,\n%tile: memref<4xi32, {space}>", "")
+    assert list(spirv_ext.compile(source).kernels.values()) == ["(memref<4xi32>)"]
+    refuses(source.replace(f"4xi32, {space}", f"?xi32, {space}"), "%tile", "shape and layout")
 
 
 WIDE = 2**32

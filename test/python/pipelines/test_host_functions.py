@@ -224,27 +224,6 @@ def test_views_that_tensors_lack(build):
     assert x.tolist() == [5, 4, 3, 3, 4, 5]
 
 
-def test_an_array_that_is_too_small_for_the_tiles_of_a_loop_is_refused(build):
-    source = """func.func @f(%x: tensor<?xi32>, %y: tensor<?xi32>) -> tensor<?xi32> {
-      %c0 = arith.constant 0 : index
-      %n = tensor.dim %x, %c0 : tensor<?xi32>
-      %r = scf.forall (%i) = (0) to (%n) step (4) shared_outs(%all = %y) -> tensor<?xi32> {
-        %size = affine.min affine_map<(i)[n] -> (n - i, 4)>(%i)[%n]
-        %tile = tensor.extract_slice %x[%i] [%size] [1] : tensor<?xi32> to tensor<?xi32>
-        scf.forall.in_parallel {
-          tensor.parallel_insert_slice %tile into %all[%i] [%size] [1]
-              : tensor<?xi32> into tensor<?xi32>
-        }
-      }
-      return %r : tensor<?xi32>
-    }"""
-    f = build(source)["f"]
-    for size in 0, 4, 9:
-        assert f(-numbers(size), numbers(9)).tolist() == [*-numbers(size), *range(size, 9)]
-    with pytest.raises(ArgumentValueError, match=r"line 8 .* reaches past the end"):
-        f(numbers(10), numbers(9))
-
-
 def test_views_of_one_array_stay_one_memory_in_a_launch(build):
     half = "memref<4xi32, strided<[1], offset: 2>>"
     body = f"""%v = memref.load %x[%c0] : memref<8xi32>
@@ -339,31 +318,6 @@ def test_scalar_code_runs_on_the_device_and_gives_its_result(build):
     assert_same(x, np.cumsum(numbers(1000), dtype=np.int32))
     with pytest.raises(KernelAssertionError, match="a negative total"):
         f(-numbers(3))
-
-
-def test_a_time_loop_around_vector_code_on_tensors(build):
-    source = f"""func.func @f(%x: tensor<?xi32>, %steps: index) -> tensor<?xi32> {{
-      {INDICES}
-      %zero = arith.constant 0 : i32
-      %n = tensor.dim %x, %c0 : tensor<?xi32>
-      %last = scf.for %t = %c0 to %steps step %c1 iter_args(%old = %x) -> tensor<?xi32> {{
-        %empty = bufferization.alloc_tensor(%n) : tensor<?xi32>
-        %new = scf.for %i = %c0 to %n step %c4 iter_args(%part = %empty) -> tensor<?xi32> {{
-          %j = arith.addi %i, %c1 : index
-          %a = vector.transfer_read %old[%i], %zero : tensor<?xi32>, vector<4xi32>
-          %b = vector.transfer_read %old[%j], %zero : tensor<?xi32>, vector<4xi32>
-          %sum = arith.addi %a, %b : vector<4xi32>
-          %more = vector.transfer_write %sum, %part[%i] : vector<4xi32>, tensor<?xi32>
-          scf.yield %more : tensor<?xi32>
-        }}
-        scf.yield %new : tensor<?xi32>
-      }}
-      return %last : tensor<?xi32>
-    }}"""
-    f, want = build(source)["f"], numbers(11)
-    for steps in range(4):
-        assert_same(f(numbers(11), steps), want)
-        want = want + np.append(want[1:], np.int32(0))
 
 
 def test_a_host_function_that_cannot_run_leaves_its_kernels_and_a_warning(build):

@@ -140,9 +140,8 @@ def test_an_array_may_be_larger_than_a_binding(vulkan):
     assert np.array_equal(copy.numpy(), host)
 
 
-@needs_addresses
-@pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.2"])
-def test_any_access_works_through_an_address(target, validation_log, monkeypatch):
+@pytest.fixture
+def small_bindings(validation_log, monkeypatch):
     features = PhysicalDevice._features
 
     def with_small_bindings(self, *given):
@@ -151,15 +150,40 @@ def test_any_access_works_through_an_address(target, validation_log, monkeypatch
 
     monkeypatch.setattr(PhysicalDevice, "_features", with_small_bindings)
     with Device.open("vulkan") as device:
-        kernels = device.load(mlir_spirv_ext.compile(MIXED, target=target))
-        for side in (3, 40, 3):
-            a, b = np.random.default_rng(side).integers(-5, 5, (2, side, side)).astype(np.float32)
-            twice, narrow = kernels["f"](a, b)
-            assert_array_equal(twice, a + (a + a @ b) @ b)
-            assert_array_equal(narrow, a)
-        x = np.arange(1000, dtype=np.int32)
-        kernels["total"](x, grid=1)
-        assert x[0] == 499500
+        yield device
+
+
+@needs_addresses
+@pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.2"])
+def test_any_access_works_through_an_address(target, small_bindings):
+    kernels = small_bindings.load(mlir_spirv_ext.compile(MIXED, target=target))
+    for side in (3, 40, 3):
+        a, b = np.random.default_rng(side).integers(-5, 5, (2, side, side)).astype(np.float32)
+        twice, narrow = kernels["f"](a, b)
+        assert_array_equal(twice, a + (a + a @ b) @ b)
+        assert_array_equal(narrow, a)
+    x = np.arange(1000, dtype=np.int32)
+    kernels["total"](x, grid=1)
+    assert x[0] == 499500
+
+
+@needs_addresses
+def test_a_host_function_writes_and_prints_through_addresses(small_bindings, capsys):
+    source = """func.func @f(%x: memref<?xi32>, %y: memref<?xi32>, %last: index) {
+      memref.copy %x, %y : memref<?xi32> to memref<?xi32>
+      scf.forall (%i) in (2) {
+        %old = memref.load %y[%i] : memref<?xi32>
+        %v = memref.atomic_rmw addi %old, %x[%last] : (i32, memref<?xi32>) -> i32
+      }
+      %sum = memref.load %x[%last] : memref<?xi32>
+      vector.print %sum : i32
+      return }"""
+    f = small_bindings.load(mlir_spirv_ext.compile(source, debug_info=True))["f"]
+    x, y = np.arange(5, 1005, dtype=np.int32), np.zeros(1000, np.int32)
+    capsys.readouterr()
+    f(x, y, 999)
+    assert (x[999], capsys.readouterr().out) == (1015, "1015\n")
+    assert_array_equal(y, np.arange(5, 1005))
 
 
 def test_a_repeated_call_leaves_alone_an_array_that_lies_where_its_temporary_did(fresh):

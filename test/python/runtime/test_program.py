@@ -161,7 +161,7 @@ DISPATCH = (*QUANTIZE, "dispatches", 0)
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (("mlir_spirv_ext",), 3, "format version 3.*upgrade"),
+        (("mlir_spirv_ext",), 4, "format version 4.*upgrade"),
         (("api",), "metal", "api is 'metal'"),
         (("api",), "opencl", "no opencl entry point"),
         (("kernels", 1, "name"), "quantize", "repeats the name"),
@@ -169,7 +169,7 @@ DISPATCH = (*QUANTIZE, "dispatches", 0)
         ((*QUANTIZE, "kind"), "gpu", "no results and one dispatch"),
         ((*QUANTIZE, "arguments", 0, "type"), "f9", r"kernels\[0\].arguments\[0\].type is 'f9'"),
         ((*QUANTIZE, "arguments", 0, "shape"), [True, 4], "must be an integer"),
-        ((*QUANTIZE, "arguments", 0, "written"), True, "not an array of a gpu.func"),
+        ((*QUANTIZE, "arguments", 0, "written"), True, "needs a gpu.func or format version 3"),
         ((*QUANTIZE, "constants"), ["*"], "not base64"),
         ((*QUANTIZE, "parameters"), [["dim", 0, 2]], "less than 2"),
         ((*QUANTIZE, "parameters"), [["dim", 1, 0]], "less than 1"),

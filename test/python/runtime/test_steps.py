@@ -405,6 +405,8 @@ def nested(depth):
         ([{"set": [[1, 0]]}], {}, "less than 1"),
         ([{"read": 0, "type": "f32", "into": 0}], {}, "must be an integer type"),
         ([dispatch("fill", [1], 0), dispatch("fill", [1])], {}, "differs from an earlier dispatch"),
+        ([{"copy": 1, "to": 0}], {}, "must be a result or a temporary"),
+        ([dispatch("fill", [1], 0) | {"grid": [1, 1]}], {}, "grid must have three items"),
         ([{"jump": 0}], {}, "exactly one of"),
         (nested(100), {}, "nested too deeply"),
         ([], {"kind": "gpu"}, 'cannot have "steps"'),
