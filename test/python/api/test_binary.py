@@ -121,6 +121,33 @@ def test_programs_saved_in_format_2_run(target, run_on):
     assert kernels["layers_if"](x, np.array([True])).tolist() == (x @ weight @ weight).tolist()
 
 
+@pytest.mark.parametrize("target", ["vulkan1.2", "opencl"])
+def test_programs_saved_in_format_3_run(target, run_on, capsys):
+    program = Program.load(SAVED / f"format-3-{target}.spv")
+    validate(program.spirv, target)
+    kernels = run_on(target).load(program)
+
+    x, y = np.array([[1, 2, 3, 4], [10, 20, 30, 40]], ml_dtypes.bfloat16)
+    kernels["exchange"](x, y, 3)
+    assert (x.tolist(), y.tolist()) == ([11, 22, 33, 8], [1, 2, 3, 40])
+    kernels["overwrite"](np.int32([5, 6]), target_array := np.zeros(2, np.int32))
+    assert target_array.tolist() == [5, 6]
+
+    capsys.readouterr()
+    kernels["show"](-0.75, 1 << 40, grid=1)
+    with pytest.raises(KernelAssertionError, match="a NaN"):
+        kernels["show"](np.nan, -1, grid=1)
+    assert capsys.readouterr().out == "-0.75 1099511627776\nnan -1\n"
+
+    random = np.random.default_rng(0)
+    q, k, v = (
+        random.standard_normal(each, np.float32) for each in [(2, 5, 8), (1, 5, 8), (1, 5, 4)]
+    )
+    weights = np.tril(np.exp(q @ k[0].T / 4))
+    expected = weights / weights.sum(-1, keepdims=True) @ v
+    np.testing.assert_allclose(kernels["attend"](q, k, v), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.4", "opencl"])
 def test_a_program_runs_after_a_trip_through_text(target, run_on):
     program = spirv_ext.compile(SAVED / "0.1.0.mlir", target)
