@@ -2,6 +2,9 @@
 
 import re
 import runpy
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from support.drivers import ROOT
@@ -26,6 +29,18 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for block in python_blocks(page):
         exec(compile(block, page, "exec"), namespace)  # noqa: S102
+
+
+def test_the_lit_suite_of_the_manual_passes_and_can_fail(tmp_path):
+    page = (ROOT / "docs/pipelines.md").read_text(encoding="utf-8")
+    config, test = re.findall(r"^```(?:py|mlir)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    (tmp_path / "lit.cfg.py").write_text(config)
+    (tmp_path / "product.mlir").write_text(test)
+    (tmp_path / "wrong.mlir").write_text(test.replace("4.0]]", "5.0]]"))
+    command = [Path(sys.executable).with_name("lit"), "-v", "-j1", tmp_path]
+    report = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    assert "PASS: my-compiler :: product.mlir" in report, report
+    assert "FAIL: my-compiler :: wrong.mlir" in report, report
 
 
 def test_links_lead_to_files():
