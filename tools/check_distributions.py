@@ -1,6 +1,6 @@
 """Build the manylinux wheel and the sdist into dist/, and check that they stand alone.
 
-Run it with .venv's Python after `make demo`; the wheel reuses what that compiled.
+Run it with .venv's Python after `make setup`; the wheel reuses what that compiled.
 """
 
 import os
@@ -57,7 +57,7 @@ def check_sdist(sdist: Path) -> None:
 
 
 def run_elsewhere(wheel: Path) -> None:
-    """Run the demo and each command from the wheel alone, in another folder and environment."""
+    """Run the demo, each command, a chat and a training step from the wheel, in another folder."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         scripts = folder / "venv/bin"
@@ -75,6 +75,16 @@ def run_elsewhere(wheel: Path) -> None:
             ["spirv-ext-translate", "--deserialize-spirv", "demo.spv", "-o", "spirv.mlir"],
         ):
             run(scripts / program, *arguments, cwd=folder)
+
+        # PyTorch is too large to install again. A plain path brings none of its .pth files along,
+        # which lead to this checkout.
+        (site,) = folder.glob("venv/lib/python*/site-packages")
+        (front_ends,) = ROOT.glob(".tools/frontends/lib/python*/site-packages")
+        (site / "front_ends.pth").write_text(str(front_ends))
+        shutil.copytree(ROOT / "examples", folder / "examples")
+        shutil.copy(ROOT / "tools/run_jobs.py", folder)
+        os.environ["GALLIVM_PERF"] = "nopt"  # lavapipe then compiles faster.
+        run(scripts / "python", with_drivers[1], scripts / "python", "run_jobs.py", cwd=folder)
 
 
 def main() -> None:
