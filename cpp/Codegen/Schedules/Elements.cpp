@@ -1,5 +1,7 @@
 #include "Codegen/Schedules/Elements.h"
 
+#include "Numerics/Formats/Codec.h"
+
 namespace mlir::spirv_ext {
 
 using Use = FragmentUse;
@@ -120,9 +122,11 @@ Reals FragmentElements::rowMaxima(ArrayRef<Real> elements) {
 }
 
 Value FragmentElements::roundPair(Real low, Real high) {
-  // Packing bf16 cuts off the low half, so half a unit is added first.
+  // Packing bf16 cuts off the low half, so half a unit is added first. That
+  // must not carry out of a NaN.
   if (fragments.element.isBF16())
-    low = real(bits(low) + 0x8000), high = real(bits(high) + 0x8000);
+    for (Real *each : {&low, &high})
+      *each = real(unsignedMin(bits(*each), kNaNBits) + 0x8000);
   return fragments.packPair(low.value, high.value);
 }
 

@@ -28,7 +28,8 @@ public:
   SmallVector<std::array<Int, 2>> places();
   /// For each element, the largest of its row.
   Reals rowMaxima(ArrayRef<Real> elements);
-  /// Rounds them to the units' type, as the first factor of a product.
+  /// Rounds them to the units' type, as the first factor of a product. None may
+  /// be negative.
   Values asFactors(ArrayRef<Reals> each);
   /// A second factor whose every element is 1.
   Value ones();

@@ -44,9 +44,22 @@ Value NativeHalves::compute(Operator op, Value a, Value b,
   return ours;
 }
 
+/// Whether `value` is some bits of a loaded word, and so no constant.
+static bool isLoaded(Value value) {
+  Operation *op = value.getDefiningOp();
+  while (isa_and_present<arith::BitcastOp, arith::TruncIOp, arith::ShRUIOp,
+                         spirv::CompositeExtractOp, spirv::UConvertOp>(op))
+    op = op->getOperand(0).getDefiningOp();
+  return isa_and_present<spirv::LoadOp>(op);
+}
+
 Real NativeHalves::widen(Value value) {
-  return {e, keepingSubnormals(spirv::FConvertOp::create(e, e.getF32Type(),
-                                                         toDevice(value)))};
+  Int word = bitsOf(e, value);
+  // NVIDIA's driver can crash as it folds the conversion of a constant.
+  if (!isLoaded(value))
+    word = word & opaqueOnes(e);
+  return {e, keepingSubnormals(spirv::FConvertOp::create(
+                 e, e.getF32Type(), lowHalfOf(word, e.getF16Type())))};
 }
 
 Value NativeHalves::narrow(Real value) {

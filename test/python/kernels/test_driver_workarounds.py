@@ -272,3 +272,22 @@ def test_a_tile_does_not_repeat_an_emulated_fma_for_each_result(type):
     text = disassemble(product(4096, 4096, 4096, type, type, fuses=True))
     assert "OpControlBarrier" in text
     assert text.count("OpFunctionCall") < 64
+
+
+def test_a_constant_f16_is_hidden_from_its_conversion(build, vulkan):
+    """NVIDIA's driver crashes as it folds that, in a branch in a loop."""
+    source = kernel(
+        "%n: index, %y: memref<f8E8M0FNU>",
+        """%constant = arith.constant 724.5 : f16
+        %last = scf.for %k = %c0 to %n step %c1 iter_args(%old = %constant) -> f16 {
+          %power = arith.truncf %old : f16 to f8E8M0FNU
+          memref.store %power, %y[] : memref<f8E8M0FNU>
+          scf.yield %constant : f16
+        }""",
+    )
+    text = disassemble(source, vulkan.target.replace("Float16,", "Float16, DenormPreserve,"))
+    assert "OpFConvert" in text
+    assert "NumWorkgroups" in text  # What no driver can know.
+    y = zeros("f8E8M0FNU")
+    build(source, vulkan.target)["k"](2, y, grid=ONE)
+    assert y == 512

@@ -325,7 +325,7 @@ def test_constants_in_resources(build):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (kernel("%x: memref<4x4xi32, strided<[1, 4]>>", ""), "contiguous and row-major"),
+        (kernel("%x: memref<4x4xi32, strided<[0, 1]>>", ""), "contiguous and row-major"),
         (
             kernel(
                 "%x: memref<64xi8>",
@@ -349,3 +349,18 @@ def test_constants_in_resources(build):
 def test_refusals(source, message):
     with pytest.raises(spirv_ext.CompileError, match=rf"<source>:\d+:\d+: error: .*{message}"):
         spirv_ext.compile(source)
+
+
+def test_vector_code_beside_integer_arithmetic_of_unknown_size(build):
+    source = """func.func @f(%x: tensor<?xi32>, %start: tensor<i32>) -> tensor<i32> {
+      %c0 = arith.constant 0 : index
+      %zero = arith.constant 0 : i32
+      %twice = arith.addi %x, %x : tensor<?xi32>
+      %sum = linalg.reduce { arith.addi } ins(%twice : tensor<?xi32>) outs(%start : tensor<i32>)
+          dimensions = [0]
+      %pair = vector.transfer_read %x[%c0], %zero : tensor<?xi32>, vector<2xi32>
+      %total = tensor.extract %sum[] : tensor<i32>
+      %more = vector.reduction <add>, %pair, %total : vector<2xi32> into i32
+      %r = tensor.from_elements %more : tensor<i32>
+      return %r : tensor<i32> }"""
+    assert build(source)["f"](np.int32([1, 2, 3]), np.array(10, np.int32)) == 25
