@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch._guards import detect_fake_mode
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._pytree import tree_map_only
 
 from mlir_spirv_runtime import Program
 
@@ -16,7 +17,7 @@ from .._executable import CompileError
 from .._program_cache import compile_cached
 from ._attention import COMPOSITE, attention
 from ._builder.tensors import bytes_of
-from ._lowering import Lowering
+from ._lowering import Lowering, storage_of
 from ._runtime import array_dtype
 
 
@@ -33,11 +34,23 @@ def _composite_ops() -> dict[Any, Any]:
     return {op: rule for op, rule in table.items() if op.has_kernel_for_dispatch_key(composite)}
 
 
+def _independent(args: Sequence[Any]) -> Any:
+    """A trace would rely on it that two examples share memory, or that one repeats its elements."""
+    storages: set[int] = set()
+
+    def separate(x: Any) -> Any:
+        is_shared = storage_of(x) in storages
+        storages.add(storage_of(x))
+        return x.clone() if is_shared or 0 in x.stride() else x
+
+    return tree_map_only(torch.Tensor, separate, tuple(args))
+
+
 def _trace(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> Any:
     """Give the graph that the backend would get: it has no mutation, and no composite op."""
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # Of PyTorch's own use.
-        exported = torch.export.export(model, tuple(args), dynamic_shapes=dynamic_shapes)
+        exported = torch.export.export(model, _independent(args), dynamic_shapes=dynamic_shapes)
         return exported.run_decompositions(_composite_ops() | {COMPOSITE: attention})
 
 
