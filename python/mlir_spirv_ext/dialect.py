@@ -61,7 +61,6 @@ class MixOp(ir.OpView):
     """`x + (y - x) * a`, for `a` in [0, 1]. `fastmath` is as for an `arith` op, or its text."""
 
     OPERATION_NAME = "spirv_ext.mix"
-    _ODS_REGIONS = (0, True)
 
     def __init__(
         self,
@@ -117,7 +116,6 @@ class StochasticTruncFOp(ir.OpView):
     """Rounds f32 values to `result`, a narrower type of their shape, by one random i32 each."""
 
     OPERATION_NAME = "spirv_ext.stochastic_truncf"
-    _ODS_REGIONS = (0, True)
 
     def __init__(
         self,
@@ -163,7 +161,6 @@ class AttentionOp(ir.OpView):
     """
 
     OPERATION_NAME = "spirv_ext.attention"
-    _ODS_REGIONS = (0, True)
 
     def __init__(
         self,

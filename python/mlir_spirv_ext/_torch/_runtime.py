@@ -51,16 +51,12 @@ def allocate(count: int, dtype: Any) -> Array:
     return home().empty(count, array_dtype(dtype))
 
 
-def recast(array: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    return array.reinterpret(shape, dtype)
-
-
 def upload(host: Any) -> Array:
-    return home().to_device(for_runtime(host.resolve_neg()))
+    return home().to_device(for_runtime(host))
 
 
 def write(array: Array, host: Any) -> None:
-    array.write(for_runtime(host.resolve_neg()))
+    array.write(for_runtime(host))
 
 
 def _read(array: Array) -> Any:

@@ -19,7 +19,7 @@ def for_runtime(given: Any) -> Any:
     """An argument as a kernel takes it."""
     if not torch.is_tensor(given):
         return given
-    tensor = given.detach().resolve_conj()
+    tensor = given.detach()
     return tensor.view(torch.uint8) if tensor.dtype == torch.float4_e2m1fn_x2 else tensor
 
 

@@ -21,10 +21,8 @@ def _convert(context: Any, x: Any, **settings: Any) -> Any:
         return [plain]
 
     def saturate(x: Any, plain: Any) -> Any:
-        x, limits = (
-            x.real.astype(np.float64 if x.real.itemsize == 8 else np.float32),
-            jnp.iinfo(plain.dtype),
-        )
+        x = x.real.astype(np.float64 if x.real.itemsize == 8 else np.float32)
+        limits = jnp.iinfo(plain.dtype)
         for is_past, value in (
             (x >= limits.max + 1.0, limits.max),
             (x <= float(limits.min), limits.min),

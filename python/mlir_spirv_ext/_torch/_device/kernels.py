@@ -73,11 +73,8 @@ def _empty(shape: Any, memory_format: Any = None, **options: Any) -> Any:
 def _resize(x: Any, shape: Any, memory_format: Any = None) -> Any:
     if list(x.shape) == list(shape) and memory_format is None:
         return x
-    strides, offset, storage = (
-        _strides(tuple(shape), memory_format),
-        x.storage_offset(),
-        x.untyped_storage(),
-    )
+    strides = _strides(tuple(shape), memory_format)
+    offset, storage = x.storage_offset(), x.untyped_storage()
     count = offset + torch.Size(shape).numel()
     if count * x.itemsize > storage.nbytes():
         old, storage = storage, x.new_empty(count).untyped_storage()
@@ -89,10 +86,8 @@ def _resize(x: Any, shape: Any, memory_format: Any = None) -> Any:
 def _to_copy(x: Any, non_blocking: bool = False, pin_memory: Any = None, **options: Any) -> Any:
     """PyTorch's own would ask for pinned memory."""
     options["device"] = options.get("device") or x.device
-    if options["device"] != x.device or options.get("memory_format") not in (
-        None,
-        torch.preserve_format,
-    ):
+    keeps_form = options.get("memory_format") in (None, torch.preserve_format)
+    if options["device"] != x.device or not keeps_form:
         return torch.empty_like(x, **options).copy_(x)
     return operator(_aten._to_copy.default)(x, dtype=options.get("dtype"))[0]
 
@@ -249,10 +244,8 @@ def _is_one_kernel(op: Any) -> bool:
     )
 
 
-_aten_kernels, _fallbacks = (
-    torch.library.Library("aten", "IMPL"),
-    torch.library.Library("_", "IMPL"),
-)
+_aten_kernels = torch.library.Library("aten", "IMPL")
+_fallbacks = torch.library.Library("_", "IMPL")
 
 
 def register() -> None:

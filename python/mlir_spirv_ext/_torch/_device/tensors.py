@@ -70,7 +70,7 @@ class Layout:
     def array(self, storage: Storage) -> _runtime.Array:
         if storage.layout is not self:
             storage.layout = None
-            storage.array = _runtime.recast(storage.array, self.stored, self.array_dtype)
+            storage.array = storage.array.reinterpret(self.stored, self.array_dtype)
             storage.layout = self
         return storage.array  # type: ignore[no-any-return]
 

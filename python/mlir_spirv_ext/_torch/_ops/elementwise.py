@@ -228,13 +228,12 @@ leaf("floor_divide")(partial(_divide, _floor_divide, True))
 
 @leaf("div prims::div")
 def _div(b: Builder, out: Any, x: Any, y: Any, rounding: str | None = None) -> Tensor:
-    def truncated(x: Scalar, y: Scalar) -> Scalar:
-        quotient = x / y
+    def truncated(x: Scalar, divisor: Scalar) -> Scalar:
+        quotient = x / divisor
         # Eager PyTorch rounds the quotient of two small floats before it drops the fraction.
-        is_narrow = is_float(out.dtype) and isinstance(divisor, Tensor) and divisor.rank > 0
+        is_narrow = is_float(out.dtype) and isinstance(y, Tensor) and y.rank > 0
         return _rounding("trunc")(quotient.to(out.dtype).to(x.dtype) if is_narrow else quotient)
 
-    divisor = y
     formulas: dict[Any, Formula] = {"floor": _floor_divide, "trunc": truncated}
     return _divide(formulas.get(rounding, operator.truediv), True, b, out, x, y)
 

@@ -61,12 +61,8 @@ def _lstm_layer(x: Any, *settings: Any) -> Any:
     w_input, w_hidden, b_input, b_hidden, hidden, cell, is_reversed = settings[:7]
     has_biases, shape = settings[11], (-1, settings[9])
     inputs = F.linear(x, w_input, b_input + b_hidden if has_biases else None)
-    hidden, cell, outputs, order = (
-        hidden.view(shape),
-        cell.view(shape),
-        [],
-        -1 if is_reversed else 1,
-    )
+    hidden, cell = hidden.view(shape), cell.view(shape)
+    outputs, order = [], -1 if is_reversed else 1
     for step in inputs.unbind()[::order]:
         enter, forget, new, leave = torch.addmm(step, hidden, w_hidden.t()).chunk(4, 1)
         cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()

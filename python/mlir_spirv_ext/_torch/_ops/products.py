@@ -29,7 +29,7 @@ wide_product = own_op(
 
 
 @leaf("mm bmm _int_mm spirv_ext::wide_product")
-def matmul(b: Builder, out: Any, x: Tensor, y: Tensor, *_: Any) -> Tensor:
+def _matmul(b: Builder, out: Any, x: Tensor, y: Tensor, *_: Any) -> Tensor:
     *batch, row, column, step = range(x.rank + 1)
     factors = (x, [*batch, row, step]), (y, [*batch, step, column])
     return contract(b, [*x.shape[:-1], y.shape[-1]], x.shape[-1:], out.dtype, *factors)
@@ -50,7 +50,7 @@ def _add_product(
         return product.to(out.dtype)
 
     if x.rank == out.dim():
-        product = matmul(b, out, x, y)
+        product = _matmul(b, out, x, y)
     else:
         product = contract(b, out.shape, x.shape[::2], out.dtype, (x, [2, 0, 3]), (y, [2, 3, 1]))
     return b.map(out.shape, finish, product, bias)
@@ -60,7 +60,7 @@ def _add_product(
 def _grouped(b: Builder, out: Any, x: Tensor, y: Tensor, ends: Tensor | None, *rest: Any) -> Tensor:
     """Each run of rows has a matrix of its own, as the tokens of an expert do."""
     if ends is None:
-        return matmul(b, out, x, y)
+        return _matmul(b, out, x, y)
     if (x.rank, y.rank) != (2, 3) or (rest and rest[0] is not None):
         raise Unsupported("with a bias, or with groups of anything but the first factor's rows")
     zero = b.scalar(0, torch.int32)

@@ -13,7 +13,7 @@ from .._table import leaf
 from .elementwise import Formula
 
 
-def dims_of(x: Tensor, dims: int | Sequence[int] | None) -> list[int]:
+def _dims_of(x: Tensor, dims: int | Sequence[int] | None) -> list[int]:
     """None, like an empty list, stands for all."""
     listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
     return sorted(dim % x.rank for dim in listed if x.rank)
@@ -28,11 +28,11 @@ def fold(b: Builder, x: Tensor, dims: Any, dtype: Dtype, combine: Formula, start
     """Reduce the elements, which are first rounded to `dtype`."""
     first = b.scalar(start, opmath(dtype))
     return b.reduce(
-        dims_of(x, dims), first, lambda total, x: combine(total, x.to(dtype).to(total.dtype)), x
+        _dims_of(x, dims), first, lambda total, x: combine(total, x.to(dtype).to(total.dtype)), x
     )
 
 
-def extreme(b: Builder, x: Tensor, dims: Any, is_max: bool) -> Tensor:
+def _extreme(b: Builder, x: Tensor, dims: Any, is_max: bool) -> Tensor:
     combine = Scalar.max if is_max else Scalar.min
     return fold(b, x, dims, x.dtype, combine, bounds(x.dtype)[not is_max])
 
@@ -52,7 +52,7 @@ _folding("all.default all.dim", operator.and_, True, torch.bool)
 
 
 def _count(x: Tensor, dims: Any) -> Any:
-    return math.prod(x.shape[dim] for dim in dims_of(x, dims))
+    return math.prod(x.shape[dim] for dim in _dims_of(x, dims))
 
 
 @leaf("mean")
@@ -75,7 +75,7 @@ def _moments(b: Builder, outs: Any, x: Tensor, dims: Any, correction: Any, *_: A
         ).max(0)
 
     zero, mean = b.scalar(0, opmath(outs[0].dtype)), _mean(b, x, x, dims)
-    total = b.reduce(dims_of(x, dims), zero, add_square, x, mean)
+    total = b.reduce(_dims_of(x, dims), zero, add_square, x, mean)
     return [b.map(total.shape, divide, total), mean]
 
 
@@ -85,7 +85,7 @@ leaf("var.correction prims::var")(lambda b, out, *rest: _moments(b, [out], *rest
 def _arg_extreme(is_max: bool, b: Builder, _out: Any, x: Tensor, dim: Any, *_: Any) -> list[Tensor]:
     """First the value, then the least index that holds it: both steps may run in parallel."""
     x, dim = (b.reshape(x, [x.count]), 0) if dim is None else along(b, x, dim)
-    best, past = extreme(b, x, dim, is_max), b.scalar(2**31 - 1, torch.int32)
+    best, past = _extreme(b, x, dim, is_max), b.scalar(2**31 - 1, torch.int32)
 
     def earliest(total: Scalar, element: Scalar, best: Scalar) -> Scalar:
         element = element.to(best.dtype)
@@ -107,7 +107,7 @@ def _running_extreme(is_max: bool, b: Builder, _outs: Any, x: Tensor, dim: int) 
 
 def _add_extremes(name: str, is_max: bool) -> None:
     leaf(f"a{name} prims::a{name} {name}.default")(
-        lambda b, _out, x, dims=None, *_: extreme(b, x, dims, is_max)
+        lambda b, _out, x, dims=None, *_: _extreme(b, x, dims, is_max)
     )
     leaf(f"{name}.dim")(partial(_arg_extreme, is_max))
     leaf(f"arg{name}")(lambda *arguments: _arg_extreme(is_max, *arguments)[1])
@@ -134,7 +134,7 @@ leaf("cumprod")(partial(_scan, operator.mul))
 leaf("logcumsumexp _logcumsumexp")(partial(_scan, _log_add_exp))
 
 
-def softmax(b: Builder, x: Tensor, dim: int, is_safe: bool = False) -> Tensor:
+def _softmax(b: Builder, x: Tensor, dim: int, is_safe: bool = False) -> Tensor:
     """If it `is_safe`, a row of -inf gives zeros."""
     x, dim = along(b, b.convert(x, opmath(x.dtype)), dim)
     floor = torch.finfo(x.dtype).min if is_safe else -math.inf
@@ -145,5 +145,5 @@ def softmax(b: Builder, x: Tensor, dim: int, is_safe: bool = False) -> Tensor:
     return b.map(x.shape, lambda x, total: x / (total.max(1) if is_safe else total), powers, total)
 
 
-leaf("_softmax")(lambda b, _out, x, dim, *_: softmax(b, x, dim))
-leaf("_safe_softmax")(lambda b, out, x, dim, *_: softmax(b, b.convert(x, out.dtype), dim, True))
+leaf("_softmax")(lambda b, _out, x, dim, *_: _softmax(b, x, dim))
+leaf("_safe_softmax")(lambda b, out, x, dim, *_: _softmax(b, b.convert(x, out.dtype), dim, True))
