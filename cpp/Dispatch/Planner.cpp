@@ -168,10 +168,9 @@ private:
       updated.insert(skipReshapes(dest));
       overwriters[skipReshapes(dest)] = op;
     }
-    for (Value value : llvm::concat<Value>(op.getDests(), op.getInputs())) {
+    for (Value value : llvm::concat<Value>(op.getDests(), op.getInputs()))
       if (isTensor(value) && !isUnread(value))
         needed.insert(skipReshapes(value));
-    }
   }
 
   LogicalResult planOp(Operation *op) {
@@ -481,25 +480,40 @@ private:
     return false;
   }
 
-  /// A kernel that does nothing but reduce the rows of `value` can just as well
-  /// compute and store it, which saves a dispatch. It then runs that early.
+  /// Whether `kernel` does nothing but reduce the rows of `value`, whole.
+  bool onlyReduces(const Kernel &kernel, Value value, const Use &use) const {
+    return kernel.loopCount == 1 && kernel.takesLoops && !kernel.isTiled &&
+           kernel.areLoopsShared && kernel.inputs.size() == 1 &&
+           kernel.rows == kernel.count && kernel.count.divides(use.rows) &&
+           use.isInLoop && use.evaluations == countOf(value).estimate() &&
+           llvm::none_of(kernel.ops,
+                         [](Operation *op) { return op->hasAttr(kPartNote); });
+  }
+
+  /// Whether the host knows all the sizes of `kernel` where `value` is made.
+  bool canMoveTo(const Kernel &kernel, Value value) {
+    Shape sizes;
+    for (Operation *op : kernel.ops)
+      for (OpOperand *operand : outerOperands(op)) {
+        sizes.append(shapes.of(operand->get()));
+        if (AffineExpr size = shapes.sizeOf(operand->get()))
+          sizes.push_back(size);
+      }
+    return kernel.place->getBlock() == value.getParentBlock() &&
+           llvm::none_of(sizes, [&](AffineExpr size) {
+             return Birth::of(value).isBefore(shapes.graph.birthOf(size));
+           });
+  }
+
+  /// A kernel that only reduces `value` can just as well compute and store it,
+  /// which saves a dispatch. It then runs that early.
   bool joinItsReduction(Value value) {
     Operation *op = value.getDefiningOp();
-    if (estimates.of(value).longReduction ||
-        !estimates.of(value).spreadsTotals || op->hasAttr(kStoredNote) ||
-        isa<AttentionOp>(op) || holdsAssertion(op))
+    if (!estimates.of(value).spreadsTotals)
       return false;
     for (auto [key, use] : uses.lookup(value)) {
       Kernel *kernel = key.first;
-      if (kernel->loopCount != 1 || kernel->isTiled ||
-          !kernel->areLoopsShared || !kernel->takesLoops ||
-          kernel->rows != kernel->count || !kernel->count.divides(use.rows) ||
-          !use.isInLoop || use.evaluations != countOf(value).estimate() ||
-          kernel->inputs.size() != 1 ||
-          kernel->place->getBlock() != op->getBlock() ||
-          llvm::any_of(kernel->ops, [](Operation *each) {
-            return each->hasAttr(kPartNote);
-          }))
+      if (!onlyReduces(*kernel, value, use) || !canMoveTo(*kernel, value))
         continue;
       uses[value].remove_if(
           [&](auto &other) { return other.first.first != kernel; });
@@ -538,6 +552,9 @@ private:
     kernel.takesLoops = !isa<AttentionOp>(op);
     kernel.count = countOf(outputs.front());
     for (Value output : outputs) {
+      // Even a trivial value is read from memory once it is there.
+      for (auto [user, position] : llvm::make_first_range(uses[output]))
+        user->inputs.insert(output);
       uses.erase(output);
       addUse(output, &kernel, 0, Use::ofOutput(kernel.count));
     }
