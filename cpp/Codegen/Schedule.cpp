@@ -1,6 +1,8 @@
 #include "Codegen/Schedule.h"
 
 #include "Input/Normalize/Workgroups.h"
+#include "Support/Holds.h"
+#include "Target/Spaces.h"
 
 namespace mlir::spirv_ext {
 
@@ -23,8 +25,7 @@ bool isPerRow(Operation *op) {
 }
 
 bool hasScalarLoop(Block &body) {
-  return body.walk([](LoopLikeOpInterface) { return WalkResult::interrupt(); })
-      .wasInterrupted();
+  return holds<LoopLikeOpInterface>(body.getParentOp());
 }
 
 FusedOps::FusedOps(ValueRange roots) {
@@ -49,10 +50,8 @@ FusedOps::FusedOps(ValueRange roots) {
     if (!counted.insert(op).second)
       continue;
     cost += costOf(op);
-    op->walk([&](Operation *nested) {
-      // What lies in the padding must not decide a trip count, or fail.
-      isPointwise &= !isa<LoopLikeOpInterface, cf::AssertOp>(nested);
-    });
+    // What lies in the padding must not decide a trip count, or fail.
+    isPointwise &= !holds<LoopLikeOpInterface, cf::AssertOp>(op);
     if (!spirv_ext::isPointwise(op)) {
       isPointwise = false;
       for (Value tensor :
@@ -216,11 +215,10 @@ std::array<Int, 2> placeInGrid(Int thread, int64_t rows, int64_t columns) {
 }
 
 Value allocateShared(Emitter &e, int64_t count, Type element, bool isWide) {
-  auto space = e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
   return memref::AllocOp::create(
       e,
       MemRefType::get(count, element ? element : e.getI32Type(), AffineMap(),
-                      space),
+                      workgroupSpace(e.getContext())),
       /*alignment=*/e.getI64IntegerAttr(isWide ? 4 * kQuad : 4));
 }
 

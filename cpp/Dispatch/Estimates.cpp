@@ -3,6 +3,7 @@
 #include "Analysis/Reductions.h"
 #include "Dispatch/Reads.h"
 #include "Emit/Emitter.h"
+#include "Support/Holds.h"
 
 namespace mlir::spirv_ext {
 
@@ -68,9 +69,7 @@ void Estimates::estimate(OpResult result) {
                   : isView(op)                     ? 1
                   : isa<tensor::InsertSliceOp>(op) ? kInsertionCost
                                                    : costOf(op);
-  if (op->walk([](LoopLikeOpInterface) {
-          return WalkResult::interrupt();
-        }).wasInterrupted())
+  if (holds<LoopLikeOpInterface>(op))
     estimate.cost *= 16;
   bool isLong = isLongReduction(op);
   if (auto structured = dyn_cast<linalg::LinalgOp>(op);

@@ -22,10 +22,19 @@ namespace mlir::spirv_ext {
 /// The elements of one wide load, and the steps that a padded loop is a
 /// multiple of.
 constexpr int64_t kWideElements = 8, kPaddedSteps = 32;
+/// Padding would outweigh a shorter loop.
+constexpr int64_t kLeastSteps = 3;
 /// The uses of each element from which on a copy pays: if it must be aligned,
 /// and if it must only be decoded. And the least multiplications in all.
 constexpr int64_t kUsesToAlign = 128, kUsesToDecode = 1024,
                   kLeastWork = 1 << 28;
+
+/// The numbers below `count`, with `last` moved to the end.
+static SmallVector<unsigned> withLast(unsigned last, unsigned count) {
+  auto order = llvm::to_vector(llvm::seq(count));
+  std::rotate(order.begin() + last, order.begin() + last + 1, order.end());
+  return order;
+}
 
 namespace {
 class Packer {
@@ -76,13 +85,13 @@ private:
     SmallVector<unsigned> steps;
     op.getReductionDims(steps);
     lastStep = steps.back();
-    int64_t longest = kWideElements / 2 - 2;
+    int64_t longest = 0;
     for (unsigned each : steps)
       if (int64_t length =
               counts[each].value ? INT64_MAX : counts[each].literal;
           dimOf(0, each) && dimOf(1, each) && length > longest)
         loop = each, longest = length;
-    return longest > kWideElements / 2 - 2;
+    return longest >= kLeastSteps;
   }
 
   /// Whether wide loads reach the input, if `inner` is the last reduction loop.
@@ -98,11 +107,10 @@ private:
 
   bool isNarrow(unsigned side) const {
     Value tensor = inputOf(side).get();
-    while (tensor.getDefiningOp() &&
-           (isWidening(tensor.getDefiningOp()) ||
-            isView(tensor.getDefiningOp())) &&
-           isTensor(tensor.getDefiningOp()->getOperand(0)))
-      tensor = tensor.getDefiningOp()->getOperand(0);
+    for (Operation *from; (from = tensor.getDefiningOp()) &&
+                          (isWidening(from) || isView(from)) &&
+                          isTensor(from->getOperand(0));)
+      tensor = from->getOperand(0);
     return bitWidth(tensor.getType()) < bitWidth(element);
   }
 
@@ -128,9 +136,8 @@ private:
     unsigned dim = *dimOf(side, loop);
     Indices sizes = without(b.sizesOf(input.get()), dim);
     sizes.push_back(counts[loop]);
-    auto order = llvm::to_vector(llvm::seq<unsigned>(sizes.size()));
-    std::rotate(order.begin() + dim, order.begin() + dim + 1, order.end());
-    AffineMap toCopy = AffineMap::getPermutationMap(order, b.getContext());
+    AffineMap toCopy = AffineMap::getPermutationMap(withLast(dim, sizes.size()),
+                                                    b.getContext());
     Value moved = b.generic(
         input.get(), b.empty(sizes, element),
         {inversePermutation(toCopy), b.getMultiDimIdentityMap(sizes.size())},
@@ -190,10 +197,9 @@ private:
       if (isPadded || !pays[side].is(false) || !isAligned(side, loop).is(true))
         copy(packed, side, steps);
     llvm::for_each(stale, std::mem_fn(&Operation::erase));
-    auto order = llvm::to_vector(llvm::seq<unsigned>(op.getNumLoops()));
-    std::rotate(order.begin() + loop, order.begin() + loop + 1, order.end());
     IRRewriter rewriter(packed);
-    (void)linalg::interchangeGenericOp(rewriter, packed, order);
+    (void)linalg::interchangeGenericOp(rewriter, packed,
+                                       withLast(loop, op.getNumLoops()));
     return packed.getResult(0);
   }
 
@@ -204,6 +210,7 @@ private:
   Indices counts;
   /// The reduction loop that is last now, and the one that is going to be.
   unsigned lastStep, loop;
+  /// Casts to erase once `b` no longer stands at one of them.
   SmallVector<Operation *> stale;
 };
 

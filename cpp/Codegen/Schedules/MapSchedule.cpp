@@ -58,30 +58,28 @@ static void stage(KernelContext &context, Indexer &indexer, int32_t threads,
                   Int slot) {
   Emitter &e = context.e;
   Staging &staging = context.staging;
-  auto type = VectorType::get(4, getElementTypeOrSelf(staging.tensor));
+  auto type = VectorType::get(kQuad, getElementTypeOrSelf(staging.tensor));
   auto at = [&](Int position) {
     return fromBits(e, position, e.getIndexType());
   };
   // One spare word after each block spreads the blocks over the memory banks.
-  staging.memory = memref::AllocOp::create(
-      e, MemRefType::get(
-             threads * (staging.span + 1), type.getElementType(), AffineMap(),
-             e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup)));
+  staging.memory = allocateShared(e, threads * (staging.span + 1),
+                                  type.getElementType(), /*isWide=*/false);
   staging.slot = slot.value;
   staging.first = threadNumber(e) * (staging.span + 1);
 
   Int size = indexer.toInt(indexer.evaluate(countOf(staging.tensor)));
-  int64_t quads = staging.span / 4;
+  int64_t quads = staging.span / kQuad;
   SmallVector<std::pair<Int, Operation *>> loads;
   for (int64_t round = 0; round < quads; ++round) {
     Int quad = threadNumber(e) + round * threads;
     Int source = unsignedMin(workgroupNumber(e) * (threads * quads) + quad,
-                             (size - 1) / 4);
-    loads.push_back({quad * 4 + quad / quads,
+                             (size - 1) / kQuad);
+    loads.push_back({quad * kQuad + quad / quads,
                      vector::ToElementsOp::create(
                          e, vector::LoadOp::create(
                                 e, type, context.buffers.at(staging.tensor),
-                                at(source * 4)))});
+                                at(source * kQuad)))});
   }
   for (auto [position, elements] : loads)
     for (OpResult element : elements->getResults())

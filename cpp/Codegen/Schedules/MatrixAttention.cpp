@@ -51,8 +51,8 @@ struct AttentionLayout : FragmentLayout {
     while (subgroups > 0) {
       threads = queries.threads = lanes * subgroups;
       queries.tile[0] = rows(), queries.slots = 1;
-      // Some words for the marks of keys, and for `findKeys`.
       depth = 2 * fragment[1];
+      // Some words are kept for the marks of keys, and for `findKeys`.
       int64_t left = room - FragmentElements::quadsFor(units, subgroups) -
                      (2 * depth + threads) / kQuad - 1;
       fit(left, fragment[1], [&] { return quads(); });
@@ -90,7 +90,7 @@ public:
         // A bias is added as it is, so that the lowest float stays finite.
         toPowerOfTwo(op.getBias() ? llvm::numbers::log2e : 1) {}
 
-  Launch emit(Indexer &indexer) {
+  Launch run(Indexer &indexer) {
     AffineExpr workgroups = tiles.place(indexer, {rows(), tile[1]});
     range = tiles.findKeys(indexer, threads);
     scale = native<arith::MulFOp>(tiles.scale(indexer),
@@ -99,8 +99,7 @@ public:
       marks = allocateShared(e, slots * depth, Type(), /*isWide=*/false);
       loop(e, threadNumber(e), slots * depth, threads, {},
            [&](Int key, ValueRange) {
-             return storeWords(e, marks, key, spirv_ext::emit(e, Int(-1))),
-                    Values();
+             return storeWords(e, marks, key, emit(e, Int(-1))), Values();
            });
     }
     loadQueries(indexer);
@@ -120,7 +119,7 @@ public:
     Values start;
     for (int64_t band = 0; band < bands; ++band) {
       start.append(sumCount(), fragments.zero());
-      start.append(elements.count, spirv_ext::emit(e, Real(-FLT_MAX)));
+      start.append(elements.count, emit(e, Real(-FLT_MAX)));
     }
     Values end =
         Fragments::loaderFor(indexer, factors, *this)
@@ -198,7 +197,7 @@ private:
         Int key = patch.stepGroup * patch.steps + number / patch.lines.size();
         memref::AtomicRMWOp::create(
             e, arith::AtomicRMWKind::maxs,
-            spirv_ext::emit(e, select(isOdd(value), chunk, -1)), marks,
+            emit(e, select(isOdd(value), chunk, -1)), marks,
             fromBits(e, slot * depth + key, e.getIndexType()));
         kept.push_back(select(isOdd(value), 0.0, Real(e, value)).value);
       }
@@ -431,11 +430,8 @@ StringRef whyNoMatrixUnits(AttentionOp op, const Target &target) {
   if (constantOf(shapeOf(op.getKey()).back()).value_or(INT64_MAX) >
       kDeepestHead)
     return "the depth of a head must be static, and at most 256";
-  return AttentionLayout(
-             op, target, units,
-             [](int64_t rows, int64_t) {
-               return rows;
-             }).subgroups
+  auto keepRows = [](int64_t rows, int64_t) { return rows; };
+  return AttentionLayout(op, target, units, keepRows).subgroups
              ? ""
              : "a workgroup has too few threads or too little memory";
 }
@@ -443,7 +439,7 @@ StringRef whyNoMatrixUnits(AttentionOp op, const Target &target) {
 Launch emitMatrixAttention(AttentionTiles &tiles, Indexer &indexer) {
   return MatrixAttention(tiles,
                          UnitChoice::of(tiles.op, tiles.context.target).units)
-      .emit(indexer);
+      .run(indexer);
 }
 
 } // namespace mlir::spirv_ext

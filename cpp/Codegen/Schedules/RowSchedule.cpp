@@ -32,8 +32,14 @@ public:
       last.isAlongMemory = contraction->sides[1 - *fewSide].isAlongSteps;
     }
 
-    RowWork work{context.target,      {},       count, length,
-                 last.nest.mostSteps, fewLines, 32,    hasScalarLoop(body)};
+    RowWork work{context.target,
+                 /*loops=*/{},
+                 count,
+                 length,
+                 last.nest.mostSteps,
+                 fewLines,
+                 /*outputBits=*/32,
+                 hasScalarLoop(body)};
     if (work.steps == INT64_MAX)
       work.steps = schedule.steps;
     for (RowLoop &loop : llvm::make_second_range(loops))
@@ -59,7 +65,8 @@ public:
     }
     when(isLive, [&] {
       if (!longOutputs.empty())
-        plan.isHeld ? storeHeldRow(indexer) : storeLongRow(indexer);
+        plan.isHeld ? storeRuns(indexer, *team.held, team.termWidth, &team.memo)
+                    : storeLongRow(indexer);
       if (!rowOutputs.empty())
         storeRows(indexer);
     });
@@ -190,7 +197,7 @@ private:
     });
   }
 
-  /// Makes the elements `steps` of the row, and stores them in runs of `width`.
+  /// Makes the elements `own` of the row, and stores them in runs of `width`.
   void storeRuns(Indexer &indexer, const OwnSteps &own, int64_t width,
                  Evaluator::Memo *memo) {
     SmallVector<Element> elements;
@@ -207,10 +214,6 @@ private:
                    elements[first].position,
                    ArrayRef(values).slice(first, width));
       });
-  }
-
-  void storeHeldRow(Indexer &indexer) {
-    storeRuns(indexer, *team.held, team.termWidth, &team.memo);
   }
 
   void storeLongRow(Indexer &outer) {

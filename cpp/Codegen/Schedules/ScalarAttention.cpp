@@ -53,7 +53,7 @@ public:
     exchange = allocateShared(e, kQuad * threads, Type(), /*isWide=*/false);
   }
 
-  Launch emit(Indexer &indexer) {
+  Launch run(Indexer &indexer) {
     range = tiles.findKeys(indexer, threads);
     scale = tiles.scale(indexer);
     ownRows = tiles.ownRows(indexer, rowQuad, kQuad);
@@ -63,7 +63,8 @@ public:
       peaks.push_back(peakOf(rowQuad * kQuad + lane).value);
     Real ownPeak = tiles.needsLogSums() ? peakOf(thread % rows) : 0.0;
 
-    TileStep step = stepOf({24, kLeastWeight - 23, 1},
+    // A weight is an f32 from the least weight up to 1.
+    TileStep step = stepOf({/*digits=*/24, kLeastWeight - 23, /*greatest=*/1},
                            NumberRange::of(op.getValue()), INT64_MAX);
     step.isGated = op.getMask() || op.getCausal();
     ScalarProduct weighting(byValues, second, step, memory, scoreWords());
@@ -195,7 +196,7 @@ private:
   void findPeaks(Indexer &outer) {
     ScalarProduct scoring = makeScoring();
     Values peaks = overChunks(
-        0, range.end, Values(kQuad, spirv_ext::emit(e, Real(-INFINITY))),
+        0, range.end, Values(kQuad, emit(e, Real(-INFINITY))),
         [&](Int chunk, ValueRange before) {
           Indexer indexer = outer;
           multiplyKeys(indexer, scoring, chunk);
@@ -216,7 +217,7 @@ private:
   }
 
   Real peakOf(Int row) {
-    return {e, loop(e, 0, shares, 1, spirv_ext::emit(e, Real(-INFINITY)),
+    return {e, loop(e, 0, shares, 1, emit(e, Real(-INFINITY)),
                     [&](Int other, ValueRange peak) {
                       Value seen = loadWords(e, exchange, other * rows + row, 1,
                                              e.getF32Type())[0];
@@ -251,8 +252,7 @@ private:
                 [&](Int block, ValueRange before) {
                   Values sum =
                       loop(e, block, block + kBlockTerms, width,
-                           spirv_ext::emit(e, Real(0.0)),
-                           [&](Int key, ValueRange start) {
+                           emit(e, Real(0.0)), [&](Int key, ValueRange start) {
                              Real running(e, start.front());
                              for (int64_t each = 0; each < width; ++each)
                                running = native<arith::AddFOp>(
@@ -346,7 +346,7 @@ FailureOr<Launch> emitScalarAttention(AttentionTiles &tiles, Indexer &indexer) {
   if (layout.rows < kQuad)
     return tiles.op.emitOpError("needs at least 4 threads in a workgroup, and "
                                 "2 KiB of workgroup memory");
-  return ScalarAttention(tiles, layout, indexer).emit(indexer);
+  return ScalarAttention(tiles, layout, indexer).run(indexer);
 }
 
 } // namespace mlir::spirv_ext

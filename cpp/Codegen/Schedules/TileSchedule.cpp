@@ -7,7 +7,7 @@
 namespace mlir::spirv_ext {
 
 /// A workgroup has at least this many threads if its tile is large enough.
-constexpr int64_t kBusyThreads = 128;
+constexpr int64_t kLeastThreads = 128;
 constexpr double kLoadCost = 16;
 
 Launch emitScalarTiles(Tiles &tiles, Indexer &outer) {
@@ -21,7 +21,7 @@ Launch emitScalarTiles(Tiles &tiles, Indexer &outer) {
   auto layOut = [&](Extent tile) {
     int64_t area = tile[0] * tile[1];
     int64_t threads = std::clamp<int64_t>(area / largestBlock,
-                                          std::min(area, kBusyThreads), 256);
+                                          std::min(area, kLeastThreads), 256);
     return ScalarLayout(tiles, step.mostSteps, tile,
                         threadsFor(target, threads),
                         target.limits().getMaxComputeSharedMemorySize() / 4);

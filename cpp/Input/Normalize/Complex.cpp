@@ -9,20 +9,10 @@ namespace mlir::spirv_ext {
 /// The tensor of `Op` applied to each element of `inputs`.
 template <typename Op>
 static Value mapElements(TensorBuilder &b, Type element, ValueRange inputs) {
-  Indices sizes = b.sizesOf(inputs.front());
-  Value dest = b.empty(sizes, element);
-  auto op = linalg::GenericOp::create(
-      b, dest.getType(), inputs, dest,
-      SmallVector<AffineMap>(inputs.size() + 1,
-                             b.getMultiDimIdentityMap(sizes.size())),
-      SmallVector<utils::IteratorType>(sizes.size(),
-                                       utils::IteratorType::parallel),
-      [&](OpBuilder &body, Location loc, ValueRange in) {
-        Value result =
-            Op::create(body, loc, TypeRange(element), in.drop_back());
-        linalg::YieldOp::create(body, loc, result);
-      });
-  return op.getResult(0);
+  return b.combine(inputs, b.empty(b.sizesOf(inputs.front()), element),
+                   [&](ValueRange in) -> Value {
+                     return Op::create(b, TypeRange(element), in.drop_back());
+                   });
 }
 
 /// Makes result `number`, which `step` adds to, the sum of the real parts, and

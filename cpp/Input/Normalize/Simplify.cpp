@@ -1,4 +1,5 @@
 #include "Input/Normalize/Simplify.h"
+#include "Shapes/Traits.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
@@ -7,9 +8,7 @@
 namespace mlir::spirv_ext {
 
 Value knownElement(ImplicitLocOpBuilder &b, Value tensor, int64_t number) {
-  while (isa_and_present<tensor::CastOp, tensor::ExpandShapeOp,
-                         tensor::CollapseShapeOp>(tensor.getDefiningOp()))
-    tensor = tensor.getDefiningOp()->getOperand(0);
+  tensor = skipReshapes(tensor);
   auto type = cast<ShapedType>(tensor.getType());
   if (!type.hasStaticShape() || number >= type.getNumElements())
     return nullptr;

@@ -1,6 +1,7 @@
 #include "Input/Precision/CheckTypes.h"
 
 #include "Numerics/Formats/Format.h"
+#include "Shapes/Traits.h"
 #include "Support/Limits.h"
 #include "Support/Passes.h"
 #include "Target/Layout.h"
@@ -152,17 +153,10 @@ static LogicalResult checkConstant(arith::ConstantOp op) {
     return checkResource(op, resource);
   if (isa<ElementsAttr>(value) && !isa<DenseElementsAttr>(value))
     return op.emitOpError("must be dense<...> or dense_resource<...>");
-  if (!getElementTypeOrSelf(op.getType()).isIndex())
-    return success();
-  auto fits = [](const APInt &n) { return n.isSignedIntN(32); };
-  auto dense = dyn_cast<DenseIntElementsAttr>(value);
   // A tensor function's scalar may be a size, which the host computes exactly.
-  bool allFit = !dense ? op->getParentOfType<func::FuncOp>() ||
-                             fits(cast<IntegerAttr>(value).getValue())
-                : dense.isSplat()
-                    ? fits(dense.getSplatValue<APInt>())
-                    : llvm::all_of(dense.getValues<APInt>(), fits);
-  if (!allFit)
+  bool mayBeSize =
+      op.getType().isIndex() && op->getParentOfType<func::FuncOp>();
+  if (!mayBeSize && isWideIndex(op))
     return op.emitOpError("does not fit the 32 bits of 'index'; use i64");
   return success();
 }

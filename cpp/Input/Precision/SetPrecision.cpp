@@ -64,16 +64,19 @@ static void widenTotal(linalg::GenericOp op, unsigned number, Operation *step) {
   result.replaceAllUsesExcept(rounded, rounded);
 }
 
+/// A named op may have only its own body.
+static linalg::GenericOp asGeneric(linalg::LinalgOp op) {
+  IRRewriter rewriter(op);
+  auto generic = dyn_cast<linalg::GenericOp>(*op);
+  return generic ? generic : *linalg::generalizeNamedOp(rewriter, op);
+}
+
 static void accumulateInF32(linalg::LinalgOp op) {
   auto numbers = llvm::seq<unsigned>(op->getNumResults());
   if (llvm::none_of(numbers,
                     [&](unsigned number) { return narrowStep(op, number); }))
     return;
-  auto generic = dyn_cast<linalg::GenericOp>(*op);
-  if (!generic) {
-    IRRewriter rewriter(op);
-    generic = *linalg::generalizeNamedOp(rewriter, op);
-  }
+  linalg::GenericOp generic = asGeneric(op);
   for (unsigned number : numbers)
     if (Operation *step = narrowStep(generic, number))
       widenTotal(generic, number, step);
@@ -112,12 +115,7 @@ static void widenProduct(Operation *product, Operation *sum) {
 static void loosenProduct(linalg::LinalgOp op) {
   if (stepOfProduct(op).empty())
     return;
-  // A named op may have only its own body.
-  if (!isa<linalg::GenericOp>(op)) {
-    IRRewriter rewriter(op);
-    op = cast<linalg::LinalgOp>(
-        linalg::generalizeNamedOp(rewriter, op)->getOperation());
-  }
+  op = asGeneric(op);
   SmallVector<Operation *> step = stepOfProduct(op);
   widenProduct(step.front(), step.back());
   accumulateInF32(op);
