@@ -54,10 +54,12 @@ Axes Trail::newAxis(Value tensor, unsigned dim) {
 }
 
 Axes Trail::newLoop(linalg::LinalgOp op, unsigned loop) {
-  Value operand;
-  unsigned dim;
-  (void)op.mapIterationSpaceDimToOperandDim(loop, operand, dim);
-  return newAxis(operand, dim);
+  for (OpOperand &operand : op->getOpOperands())
+    if (std::optional<unsigned> dim =
+            op.getMatchingIndexingMap(&operand).getResultPosition(
+                b.getAffineDimExpr(loop)))
+      return newAxis(operand.get(), *dim);
+  llvm_unreachable("an op with plain loops has an operand for each");
 }
 
 /// Whether each loop is the whole index of some dimension, and so has its size.

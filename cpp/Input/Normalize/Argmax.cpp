@@ -28,12 +28,9 @@ public:
         isFloat(isa<FloatType>(selection.term.getType())),
         isPacked(bitWidth(selection.term.getType()) <= 32) {
     op.getReductionDims(loops);
-    for (unsigned loop : loops) {
-      Value operand;
-      unsigned dim;
-      (void)op.mapIterationSpaceDimToOperandDim(loop, operand, dim);
-      loopSizes.push_back(b.sizesOf(operand)[dim]);
-    }
+    auto ranges = op.createLoopRanges(b, b.getLoc());
+    for (unsigned loop : loops)
+      loopSizes.push_back(b.indexOf(ranges[loop].size));
   }
 
   void run() {
@@ -114,9 +111,8 @@ private:
   }
 
   Value filled(Value scalar) {
-    Indices sizes = parts ? inserting(resultSizes, 0, parts) : resultSizes;
-    return linalg::FillOp::create(b, scalar, b.empty(sizes, scalar.getType()))
-        .getResult(0);
+    return b.filled(parts ? inserting(resultSizes, 0, parts) : resultSizes,
+                    scalar);
   }
 
   Value leastRank(ValueRange earlier, function_ref<Int(const Step &)> rank) {
