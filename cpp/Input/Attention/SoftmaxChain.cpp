@@ -12,7 +12,6 @@ namespace mlir::spirv_ext {
 /// A score this low, which f16 can just hold, marks a key as excluded.
 constexpr double kExcludingScore = -6e4;
 
-/// The two operands of a sum of products from zero.
 using Factors = std::array<OpOperand *, 2>;
 
 static std::optional<Accumulation> accumulationOf(Value result) {
@@ -20,17 +19,18 @@ static std::optional<Accumulation> accumulationOf(Value result) {
   return op ? Accumulation::ofOnlyResult(op) : std::nullopt;
 }
 
-static Value initialValueOf(Value result) {
-  return result.getDefiningOp<linalg::LinalgOp>().getDpsInits()[0];
+static OpOperand &initOf(Value result) {
+  return *result.getDefiningOp<linalg::LinalgOp>().getDpsInitOperand(0);
 }
 
 static std::optional<Accumulation> sumFromZero(Value result) {
   std::optional<Accumulation> sum = accumulationOf(result);
-  return sum && sum->isFloatSum() && numberIn(initialValueOf(result)) == 0.0
+  return sum && sum->isFloatSum() && numberIn(initOf(result).get()) == 0.0
              ? sum
              : std::nullopt;
 }
 
+/// The two operands of a sum of products from zero.
 static std::optional<Factors> factorsOf(Value product) {
   std::optional<Accumulation> sum = sumFromZero(product);
   SmallVector<Operation *> ops;
@@ -146,7 +146,7 @@ private:
     peak = belowFloor(peak, isLow);
     return areSame(termOverKeys<arith::MaximumFOp, arith::MaxNumFOp>(peak),
                    scores) &&
-           isLow(numberIn(initialValueOf(peak.tensor)).value_or(0));
+           isLow(numberIn(initOf(peak.tensor).get()).value_or(0));
   }
 
   /// Whether `test` says that all the scores of a row are -inf.
@@ -201,8 +201,8 @@ private:
     std::optional<Factors> factors = factorsOf(product.tensor);
     if (!factors || found.query.tensor)
       return false;
-    std::optional<Dims> loops = trail.loopsFrom(
-        factors->front()->getOwner()->getOpOperand(2), product.dims);
+    std::optional<Dims> loops =
+        trail.loopsFrom(initOf(product.tensor), product.dims);
     if (!loops)
       return false;
     scale = factor;

@@ -1,5 +1,7 @@
 #include "Input/Normalize/Workgroups.h"
 
+#include "Target/Spaces.h"
+
 namespace mlir::spirv_ext {
 
 WorkgroupLimits::WorkgroupLimits(const Target &target) {
@@ -33,10 +35,9 @@ static bool isNarrow(Type element) { return bitWidth(element) < 32; }
 
 SharedArray::SharedArray(TensorBuilder &b, int64_t count, Type element)
     : b(b), element(element) {
-  auto space = b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
   memory = memref::AllocOp::create(
       b, MemRefType::get(count, isNarrow(element) ? b.getI32Type() : element,
-                         AffineMap(), space));
+                         AffineMap(), workgroupSpace(b.getContext())));
 }
 
 int64_t SharedArray::bytesOf(Type element) {
