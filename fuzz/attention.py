@@ -88,22 +88,15 @@ def add_attention(scope: Scope, x: Variable, shape: Shape) -> Variable:
     output = scope.variable(element, (*scores[:-1], columns), poison=True)
     log_sums = scope.variable("f32", scores[:-1], poison=True)
     lines, given = [], list(operands.values())
-
-    def with_static(y: Variable, name: str, dims: list[int]) -> Variable:
-        hidden = [n in scope.plan.dynamic and d not in dims for d, n in enumerate(y.shape or ())]
-        cast = replace(y, name=f"{output}.{name}", type=scope.type_of(y.element, y.shape, hidden))
-        lines.append(f"{cast} = tensor.cast {y} : {y.type} to {cast.type}")
-        return cast
-
-    # With a dynamic depth PoCL compiles for minutes. `conformance.attention_cases` has that case.
-    given[:2] = (with_static(operands[name], name, [len(batch) + 2]) for name in ("query", "key"))
     for name in "mask", "bias":
         if scope.chance(0.4):
             own = tuple(1 if scope.chance(0.4) else size for size in scores)
             y = _mask(scope, own) if name == "mask" else _floats(scope, own, _any_float(scope))
             # Only a static size of 1 repeats.
-            given.append(with_static(y, name, [dim for dim, n in enumerate(own) if n == 1]))
+            static = scope.type_of(y.element, own, [n > 1 and n in scope.plan.dynamic for n in own])
+            lines.append(f"{output}.{name} = tensor.cast {y} : {y.type} to {static}")
             operands[name] = y
+            given.append(replace(y, name=f"{output}.{name}", type=static))
     causal = scope.chance(0.3)
 
     def meaning(statement: Statement, frame: Frame) -> list[Value]:
@@ -124,7 +117,7 @@ def add_attention(scope: Scope, x: Variable, shape: Shape) -> Variable:
         return scope.add("\n".join(lines), list(operands.values()), [output], meaning)
     named = "".join(f" {name} {y}" for name, y in [*zip(operands, given, strict=True)][3:])
     lines.append(
-        f"{output}, {log_sums} = spirv_ext.attention {given[0]}, {given[1]}, {given[2]}{named}"
+        f"{output}, {log_sums} = spirv_ext.attention {query}, {given[1]}, {given[2]}{named}"
         f"{' causal' * causal} : ({types(given)}) -> ({types([output, log_sums])})"
     )
     scope.add("\n".join(lines), list(operands.values()), [output, log_sums], meaning)

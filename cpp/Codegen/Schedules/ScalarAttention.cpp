@@ -39,8 +39,8 @@ public:
         byValues(tiles.factorsOf({{{nullptr, false}, {op.getValue(), true}}})),
         room(tiles.context.target.limits().getMaxComputeSharedMemorySize() / 4 -
              smallWords()),
-        first(byKeys, constantOf(tiles.depth).value_or(INT64_MAX), {rows, keys},
-              threads, room, ScalarLayout::First),
+        first(byKeys, constantOf(tiles.depth).value_or(kGroupTerms),
+              {rows, keys}, threads, room, ScalarLayout::First),
         second(byValues, kBlockTerms, {rows, columns}, threads,
                room - scoreWords(), ScalarLayout::Second),
         thread(threadNumber(e)), rowQuad(thread % (rows / kQuad)),
@@ -107,7 +107,7 @@ private:
   ScalarProduct makeScoring() {
     return {byKeys, first,
             stepOf(NumberRange::of(op.getQuery()), NumberRange::of(op.getKey()),
-                   constantOf(tiles.depth).value_or(INT64_MAX)),
+                   constantOf(tiles.depth).value_or(kGroupTerms)),
             memory};
   }
 

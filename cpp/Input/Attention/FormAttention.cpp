@@ -1,3 +1,4 @@
+#include "Analysis/Reductions.h"
 #include "Dialect/Program.h"
 #include "Input/Attention/Attention.h"
 #include "Input/Attention/Formulas.h"
@@ -28,6 +29,10 @@ static void requireSizes(AttentionOp op) {
                  "and their depth");
   b.require((key[heads] > 0) & (key[depth] > 0) & (value[depth] > 0),
             "attention needs at least one head, of at least one element");
+  // PoCL would take minutes to compile the loops for more levels of the tree.
+  if (query[depth].value && key[depth].value)
+    b.require(key[depth] <= kGroupTerms,
+              "a depth of attention past 4096 must be static");
   b.require(query[heads] % max(key[heads], 1) == 0,
             "the heads of attention's keys must divide those of its queries");
   Indices scores = with(query, depth, key[rows]);

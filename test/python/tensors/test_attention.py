@@ -132,6 +132,13 @@ BAD_SHAPES = [
 ]
 
 
+def test_a_dynamic_depth_has_a_limit(vulkan):
+    source = op_on("1x1x?", "1x1x?", "1x1x1", "1x1x1", "1x1x1")
+    kernel, x = vulkan.load(mlir_spirv_ext.compile(source))["f"], normal("f32", 1, 1, 4097)
+    with pytest.raises(ValueError, match="past 4096 must be static"):
+        kernel(x, x, x[..., :1], np.ones((1, 1, 1), bool), 1.0)
+
+
 def test_sizes_that_disagree_are_refused(vulkan):
     def arguments(shapes):
         *floats, mask = ([*map(int, each.split("x"))] for each in shapes.split())
