@@ -133,7 +133,7 @@ def _main(
         for target in targets:
             print(f"{target} runs on {open_device(api_of(target)).name}", flush=True)
         session = Session(directory, targets, args.jobs, None)
-        (session.run_long_sums if are_sums else session.run_attention)(names, args.large)
+        session.run_cases(names, are_sums=are_sums, has_large=args.large)
         return session.verdicts
     table, encodes, functions = (
         [sweep for sweep in sweeps if _matches(sweep.name, args.only)]

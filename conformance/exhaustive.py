@@ -68,7 +68,6 @@ class Chunk(NamedTuple):
     name: str
     targets: tuple[str, ...]
     start: int
-    size: int = CHUNK
     torch_device: str = ""
 
 
@@ -83,8 +82,8 @@ _kernels = cache(load_kernels)
 
 
 @cache
-def _offsets(api: str, size: int) -> Any:
-    return open_device(api).to_device(np.arange(size, dtype=np.int32))
+def _offsets(api: str) -> Any:
+    return open_device(api).to_device(np.arange(CHUNK, dtype=np.int32))
 
 
 def check_chunk(chunk: Chunk) -> dict[str, Outcome]:
@@ -98,7 +97,7 @@ def check_chunk(chunk: Chunk) -> dict[str, Outcome]:
         except Exception as error:  # noqa: BLE001 (the other targets still get their turn)
             outcomes[target] = stopped(error)
             continue
-        got = kernel(patterns(_offsets(api_of(target), chunk.size), base)).numpy()
+        got = kernel(patterns(_offsets(api_of(target)), base)).numpy()
         outcomes[target] = judge_chunk(sweep, target, chunk.start, got, chunk.torch_device)
     return outcomes
 

@@ -3,7 +3,7 @@
 import textwrap
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -88,18 +88,10 @@ class Session:
         ]
         self._publish("Sweeps", table([*header, "Not promised", "Wrong", "Failed"], rows), began)
 
-    def run_long_sums(self, names: Sequence[str], has_large: bool) -> None:
+    def run_cases(self, names: Sequence[str], *, are_sums: bool, has_large: bool) -> None:
+        """Long sums, or else attention. Each worker compiles its own."""
+        work = partial(_check_long_sum if are_sums else _check_attention, has_large)
         tasks = [(name, target) for name in names for target in self.targets]
-        self._run_cases(partial(_check_long_sum, has_large), tasks)
-
-    def run_attention(self, names: Sequence[str], has_large: bool) -> None:
-        tasks = [(name, target) for name in names for target in self.targets]
-        self._run_cases(partial(_check_attention, has_large), tasks)
-
-    def _run_cases(
-        self, work: Callable[[tuple[str, str]], Outcomes], tasks: Sequence[tuple[str, str]]
-    ) -> None:
-        """A task is a name and a target. Each worker compiles its own."""
         for (name, target), result in run_tasks(work, tasks, self.jobs):
             outcomes = {target: stopped(result)} if isinstance(result, BaseException) else result
             self._report(f"{name} on {target}", outcomes)
@@ -154,7 +146,7 @@ class Session:
         self, sweeps: Sequence[Sweep], targets: tuple[str, ...], fraction: float, torch_device: str
     ) -> dict[str, Outcomes]:
         chunks = [
-            exhaustive.Chunk(self.directory, sweep.name, targets, start, torch_device=torch_device)
+            exhaustive.Chunk(self.directory, sweep.name, targets, start, torch_device)
             for sweep in sweeps
             for start in exhaustive.chunk_starts(fraction)
         ]

@@ -367,20 +367,16 @@ def _strict_inputs(type: str) -> list[Array]:
 
 
 def _strict(names: list[str], sweep: Sweep) -> None:
-    sweep.inputs, sweep.inputs_summary = (
-        partial(_strict_inputs, sweep.type),
-        "specials, noise, tiny noise",
-    )
+    sweep.inputs = partial(_strict_inputs, sweep.type)
+    sweep.inputs_summary = "specials, noise, tiny noise"
     operands = sweep.arguments(*[sweep.type] * 3)
     sweep.labels, sweep.scalar = names, sweep.type in SMALL_FLOATS
     sweep.function.outputs = [STRICT_PROGRAMS[name](*operands) for name in names]
 
 
 def _strict_loop(sweep: Sweep) -> None:
-    sweep.inputs, sweep.inputs_summary = (
-        partial(_strict_inputs, sweep.type),
-        "specials, noise, tiny noise",
-    )
+    sweep.inputs = partial(_strict_inputs, sweep.type)
+    sweep.inputs_summary = "specials, noise, tiny noise"
     sweep.labels = ["Kahan sum in a loop"]
     total, term, lost = sweep.arguments(*[sweep.type] * 3)
     result = kahan_sum(total, lost, [term] * 100)

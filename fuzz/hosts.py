@@ -141,7 +141,7 @@ def _combine(scope: _Scope) -> Step:
 
     work = Work(f"{scope.name}_{scope.fresh()[1:]}", op, a, b, out)
     if random.random() < 0.12:
-        text, module = as_launch_of_kernel(random, work)
+        text, module = as_launch_of_kernel(work)
         return Step(_ops_of(a, b, out) + text, meaning, helper=module + "\n")
     return Step(_ops_of(a, b, out) + random.choice(SPELLINGS)(random, work), meaning)
 

@@ -74,7 +74,7 @@ def as_launch(random: Random, work: Work) -> str:
     return nest(head, f"{_for_each_thread(work, columns)}\ngpu.terminator")
 
 
-def as_launch_of_kernel(_: Random, work: Work) -> tuple[str, str]:
+def as_launch_of_kernel(work: Work) -> tuple[str, str]:
     """Returns the module of the kernel too."""
     name, (rows, columns) = f"@{work.name}", work.bounds
     given = ", ".join(f"{x} : {x.type}" for x in work[2:])

@@ -13,7 +13,9 @@ PAGES = "".join(
     page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 )
 # A block marked `python` would run in `make test`, which has no front ends.
-EXAMPLES = re.findall(r"^```py\n(.*?)^```", PAGES, re.MULTILINE | re.DOTALL)
+BLOCKS = re.findall(r"^```py\n(.*?)^```", PAGES, re.MULTILINE | re.DOTALL)
+# Only lit can run its configuration, and test_docs.py has it do so.
+EXAMPLES = [block for block in BLOCKS if "import lit" not in block]
 
 LIVE_MODULES = """
 import torch

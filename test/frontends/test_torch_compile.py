@@ -10,23 +10,13 @@ import pytest
 import torch
 import transformers
 import whole_models
+from support.spies import calls_of
 from torch_architectures import GROUPED, padded
 
 from mlir_spirv_ext import _placement, _program_cache
 from mlir_spirv_runtime import Device, Kernel
 
 COMPILE_FAILED = torch._dynamo.exc.BackendCompilerFailed
-
-
-def calls_of(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-
-    def note(*arguments, **named):
-        calls.append(arguments)
-        return original(*arguments, **named)
-
-    monkeypatch.setattr(owner, name, note)
-    return calls
 
 
 @pytest.mark.parametrize(
@@ -93,9 +83,9 @@ def test_a_weight_keeps_its_memory_and_its_views(compiled):
 
 def test_a_mode_is_taken_and_the_environment_names_the_device(compiled, monkeypatch):
     monkeypatch.setenv("MLIR_SPIRV_DEVICE", "opencl")
-    launches = calls_of(monkeypatch, _placement.find_device("opencl"), "load")
+    loads = calls_of(monkeypatch, _placement.find_device("opencl"), "load")
     run = torch.compile(lambda x: x + 1, backend="spirv_ext", mode="reduce-overhead")
-    assert run(torch.ones(2)).tolist() == [2, 2] and len(launches) == 1
+    assert run(torch.ones(2)).tolist() == [2, 2] and len(loads) == 1
     with pytest.raises(COMPILE_FAILED, match="mode must be one of"):
         torch.compile(lambda x: x + 2, backend="spirv_ext", mode="quick")(torch.ones(2))
 

@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 import torch
-from test_torch_compile import calls_of
+from support.spies import calls_of
 from torch.nn import functional as F
 
 from mlir_spirv_ext import _placement

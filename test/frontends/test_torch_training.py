@@ -5,7 +5,7 @@ import copy
 import case
 import pytest
 import torch
-from test_torch_compile import calls_of
+from support.spies import calls_of
 from torch.nn import functional as F
 
 from examples import train
@@ -65,26 +65,9 @@ def test_batch_norm_keeps_its_statistics(spirv, compiles):
     assert_close(model.state_dict(), eager.state_dict())
 
 
-OPTIMIZERS = {
-    "AdamW": {},
-    "SGD": {"momentum": 0.9, "nesterov": True},
-    **{
-        name: {}
-        for name in [
-            "ASGD",
-            "Adadelta",
-            "Adafactor",
-            "Adagrad",
-            "Adam",
-            "Adamax",
-            "NAdam",
-            "RAdam",
-            "RMSprop",
-            "Rprop",
-        ]
-        if case.RUNS_ALL
-    },
-}
+OPTIMIZERS = {"AdamW": {}, "SGD": {"momentum": 0.9, "nesterov": True}}
+OTHER_OPTIMIZERS = "ASGD Adadelta Adafactor Adagrad Adam Adamax NAdam RAdam RMSprop Rprop"
+OPTIMIZERS |= {name: {} for name in OTHER_OPTIMIZERS.split() if case.RUNS_ALL}
 
 
 @pytest.mark.parametrize(
@@ -143,12 +126,10 @@ def test_autocast_and_a_scaler_that_skips_an_overflow(spirv, compiles):
     for scale, change in (2**15, 0), (2**14, 0), (2**14, 0.5):
         y, loss = run(x)
         assert (y.dtype, loss.dtype) == (torch.float16, torch.float32)
-        (
-            optimizer.zero_grad(),
-            scaler.scale(loss).backward(),
-            scaler.step(optimizer),
-            scaler.update(),
-        )
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
         assert scaler.get_scale() == scale
         assert_close(model.weight, start - change)
 

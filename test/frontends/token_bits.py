@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 import mlir_spirv_ext.torch  # noqa: F401
 
-WORDS, WIDTH, HEADS, KEY_HEADS, DEPTH = 100, 96, 4, 2, 24
+LAYERS, WORDS, WIDTH, HEADS, KEY_HEADS, DEPTH = 2, 100, 96, 4, 2, 24
 LENGTH, CACHE = 70, 160
 HASHES = {"float32": "bfebadcd1507db58", "bfloat16": "46b9f2588e666e06"}
 
@@ -29,12 +29,12 @@ def rotate(x, turn):
 
 
 class Llama(nn.Module):
-    def __init__(self, layers=2):
+    def __init__(self):
         super().__init__()
         rows = [HEADS * DEPTH, KEY_HEADS * DEPTH, KEY_HEADS * DEPTH, WIDTH, 160, 160]
         shapes = [*((count, WIDTH) for count in rows), (WIDTH, 160)]
         self.layers = nn.ModuleList(
-            nn.ParameterList(2 * seeded(*shape) for shape in shapes) for _ in range(layers)
+            nn.ParameterList(2 * seeded(*shape) for shape in shapes) for _ in range(LAYERS)
         )
         self.table = nn.Parameter(seeded(WORDS, WIDTH))
         steps = torch.arange(DEPTH, device="spirv") % (DEPTH // 2)
@@ -62,10 +62,10 @@ class Llama(nn.Module):
 
 
 @torch.no_grad()
-def logits(dtype, is_eager=False, layers=2):
+def logits(dtype, is_eager=False):
     """Those of one sequence, computed in each way."""
     torch.manual_seed(0)
-    model = Llama(layers).to(getattr(torch, dtype))
+    model = Llama().to(getattr(torch, dtype))
     run = torch.compile(model, backend="spirv_ext", fullgraph=True, dynamic=False, disable=is_eager)
     tokens = torch.randint(WORDS, (3, LENGTH), device="spirv")
     places = torch.arange(LENGTH, device="spirv").repeat(3, 1)

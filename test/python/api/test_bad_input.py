@@ -1,6 +1,5 @@
 """Whatever it is given, the compiler answers with a cause and a place, and the process lives."""
 
-import io
 import re
 import runpy
 import subprocess
@@ -9,6 +8,7 @@ import sys
 import pytest
 from mlir import ir
 from support.drivers import ROOT
+from support.modules import bytecode
 
 import mlir_spirv_ext as spirv_ext
 from mlir_spirv_ext import CompileError
@@ -120,9 +120,7 @@ def test_a_long_line_is_cut_around_its_error():
 
 
 def test_truncated_bytecode():
-    stream = io.BytesIO()
-    ir.Module.parse(DEMO, ir.Context()).operation.write_bytecode(stream)
-    whole = stream.getvalue()
+    whole = bytecode(DEMO)
     for size in range(1, len(whole), 7):
         with pytest.raises(CompileError, match="^<source>.* error: "):
             spirv_ext.compile(whole[:size])

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from mlir import ir
 from support.drivers import ROOT
+from support.modules import bytecode, parse
 
 import mlir_spirv_ext as spirv_ext
 from conformance.sweeps import TARGETS
@@ -30,16 +31,6 @@ func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
   return %z : tensor<4xf32>
 }
 """
-
-
-def parse(text):
-    return ir.Module.parse(text, ir.Context())
-
-
-def bytecode(text):
-    stream = io.BytesIO()
-    parse(text).operation.write_bytecode(stream)
-    return stream.getvalue()
 
 
 def foreign(text):

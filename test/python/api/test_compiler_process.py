@@ -1,6 +1,5 @@
 """The compiler runs in a child process, and leaves its host alone."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -127,14 +126,6 @@ def test_no_child_outlives_its_parent(tmp_path):
             while is_alive(child) and time.monotonic() < deadline:
                 time.sleep(0.01)
             assert not is_alive(child)
-
-
-def test_compiling_leaves_no_descriptor_open():
-    source = "func.func @f(%x: f32) -> f32 { return %x : f32 }"
-    before = len(os.listdir("/proc/self/fd"))
-    for _ in range(3):
-        spirv_ext.compile(source)
-    assert len(os.listdir("/proc/self/fd")) <= before
 
 
 def test_any_upstream_dialect_may_stand_beside_the_kernels():

@@ -135,13 +135,5 @@ def test_a_table_of_truths(run):
       %truth = tensor.extract %table[%i] : tensor<8xi1>
       %value = arith.extui %truth : i1 to T
       memref.store %value, %x[%i] : memref<8xT>"""
-    assert run(body, "vulkan1.1", np.zeros(8, "i4"), type="i32").tolist() == [
-        1,
-        0,
-        0,
-        1,
-        1,
-        1,
-        0,
-        1,
-    ]
+    truths = run(body, "vulkan1.1", np.zeros(8, "i4"), type="i32")
+    assert truths.tolist() == [1, 0, 0, 1, 1, 1, 0, 1]

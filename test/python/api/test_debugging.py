@@ -1,6 +1,5 @@
 """What the compiler tells on request: explanations, source lines, statistics and reproducers."""
 
-import io
 import re
 import subprocess
 import sysconfig
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mlir import ir
-from support.checks import assert_same, disassemble, on_every_target, whole
+from support.checks import assert_same, disassemble, explanation, on_every_target, whole
 from support.drivers import validate
 
 import mlir_spirv_ext
@@ -56,12 +55,6 @@ def command(name, *flags, source=SOURCE):
     path = Path(sysconfig.get_path("scripts"), f"spirv-ext-{name}")
     run = [path, *map(str, flags), "-o", "/dev/null"]
     return subprocess.run(run, input=source, capture_output=True, text=True, check=False)
-
-
-def explanation(source, target=None, **options):
-    program = mlir_spirv_ext.compile(source, target, explain_to=(told := io.StringIO()), **options)
-    assert program.spirv == mlir_spirv_ext.compile(source, target, **options).spirv
-    return told.getvalue()
 
 
 def test_an_explanation_has_what_was_fused_and_stored_with_lines():

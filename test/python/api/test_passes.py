@@ -12,6 +12,7 @@ from mlir import ir
 from mlir.dialects import arith, func
 from mlir.passmanager import PassManager
 from support.drivers import ROOT, spirv_tool, validate
+from support.modules import parse
 
 import mlir_spirv_ext as spirv_ext
 from mlir_spirv_ext import dialect, passes
@@ -27,10 +28,6 @@ func.func @f(%x: f8E4M3FN) -> f16 {
   return %y : f16
 }
 """
-
-
-def parse(text):
-    return ir.Module.parse(text, ir.Context())
 
 
 def test_every_pass_has_a_wrapper():

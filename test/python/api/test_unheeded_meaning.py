@@ -1,10 +1,8 @@
 """What a module says and the compiler cannot heed is refused, with its place."""
 
-import io
-
 import pytest
-from mlir import ir
 from support.gpu_kernels import kernel
+from support.modules import bytecode
 
 import mlir_spirv_ext as spirv_ext
 from mlir_spirv_ext import CompileError
@@ -79,10 +77,8 @@ def test_known_properties_and_the_marks_of_users_pass():
 
 
 def test_bytecode_of_a_newer_mlir_is_refused_though_it_can_be_read():
-    stream = io.BytesIO()
-    ir.Module.parse(function(SUM.format("")), ir.Context()).operation.write_bytecode(stream)
     with pytest.raises(CompileError, match=r"from MLIR 97.*pass the module as text"):
-        spirv_ext.compile(stream.getvalue().replace(b"MLIR22", b"MLIR97"))
+        spirv_ext.compile(bytecode(function(SUM.format(""))).replace(b"MLIR22", b"MLIR97"))
 
 
 def layout(bits):

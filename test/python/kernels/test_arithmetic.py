@@ -2,14 +2,7 @@
 
 import numpy as np
 import pytest
-from support.checks import (
-    assert_all_same,
-    each,
-    held_by,
-    noise,
-    on_every_target,
-    zeros,
-)
+from support.checks import assert_all_same, each, held_by, noise, on_every_target, zeros
 from support.gpu_kernels import ONE, kernel, scoped, stores
 
 from conformance.oracle import bits_of

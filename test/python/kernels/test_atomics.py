@@ -2,13 +2,7 @@
 
 import numpy as np
 import pytest
-from support.checks import (
-    assert_all_same,
-    each,
-    on_every_target,
-    whole,
-    zeros,
-)
+from support.checks import assert_all_same, each, on_every_target, whole, zeros
 from support.gpu_kernels import ONE, fold, kernel, scoped
 
 INTEGER_ATOMICS = {kind: kind for kind in ("addi", "muli", "andi", "ori", "xori")}

@@ -1,11 +1,6 @@
 """Loops, branches and calls in `gpu.func` kernels."""
 
-from support.checks import (
-    assert_same,
-    noise,
-    on_every_target,
-    zeros,
-)
+from support.checks import assert_same, noise, on_every_target, zeros
 from support.gpu_kernels import fold, kernel, scoped
 
 

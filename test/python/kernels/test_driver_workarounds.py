@@ -113,7 +113,7 @@ def test_a_negation_that_may_not_fuse_keeps_a_subnormal(build, target):
     ("target", "type"), [("vulkan1.1", "f32"), ("vulkan1.4", "f32"), ("vulkan1.4", "f64")]
 )
 def test_the_low_word_of_a_wide_conversion_in_a_loop(build, target, type):
-    """An H100 gave all ones for it."""
+    """An H100 gives all ones for it."""
     source = f"""!F = tensor<?x{type}>
     func.func @f(%x: tensor<?xi64>, %n: index) -> tensor<?xi32> {{
       %c0 = arith.constant 0 : index

@@ -5,8 +5,6 @@ import warnings
 
 import numpy as np
 import pytest
-from mlir import ir
-from mlir.passmanager import PassManager
 from support.checks import (
     assert_all_same,
     assert_same,
@@ -18,6 +16,7 @@ from support.checks import (
     zeros,
 )
 from support.gpu_kernels import ONE, kernel, scoped, stores
+from support.modules import run_passes
 
 import mlir_spirv_ext
 from conformance.formats import FORMATS
@@ -113,12 +112,7 @@ def test_views_of_bytes_start_at_any_byte(build, target, passes):
       vector.store %v, %chosen[%c4] : memref<6x$T>, vector<2x$T>"""
     arguments = "%shift: index, " + each("%x_$T: memref<64xi8>", types, ",")
     source = kernel(arguments, each(scoped(copy), types))
-    if passes:
-        with ir.Context():
-            module = ir.Module.parse(source)
-            PassManager.parse(f"builtin.module({passes})").run(module.operation)
-            source = str(module)
-    run = build(source, target)["k"]
+    run = build(run_passes(source, passes) if passes else source, target)["k"]
     for shift in (0, 1, 2, 4, 7, 8):
         arrays = [np.arange(64, dtype="i1") for _ in types]
         run(shift, *arrays, grid=ONE)

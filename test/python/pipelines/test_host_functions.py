@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.checks import INDICES, assert_same, normal, on_both_apis, whole
+from support.checks import INDICES, assert_same, normal, numbers, on_both_apis, whole
 from support.descriptions import description_of
 
 import mlir_spirv_ext
@@ -30,10 +30,6 @@ def launch(blocks, threads, body, memory=""):
       {body}
       gpu.terminator
     }}"""
-
-
-def numbers(*shape):
-    return np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
 
 
 ADD = host(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.checks import INDICES, assert_same, normal
+from support.checks import INDICES, assert_same, normal, numbers
 
 from mlir_spirv_runtime import ArgumentValueError, KernelAssertionError
 
@@ -95,10 +95,6 @@ def test_an_offset_from_data_is_checked(build):
     for row in 4, -1, 1 << 24:
         with pytest.raises(KernelAssertionError, match="takes a slice out of its tensor"):
             f(x, np.int32([3, row, 0, 2]))
-
-
-def numbers(size):
-    return np.arange(size, dtype=np.int32)
 
 
 def test_an_array_that_is_too_small_for_the_tiles_of_a_loop_is_refused(build):

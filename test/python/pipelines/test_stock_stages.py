@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from mlir import ir
 from mlir.dialects.transform import interpreter
-from mlir.passmanager import PassManager
 from support.checks import normal, on_both_apis
+from support.modules import run_passes
 
 OP = "!transform.any_op"
 
@@ -73,13 +73,6 @@ def source_of(workload):
       %r = {workload.op} {workload.attributes.replace("$operands", operands)} -> {types[-1]}
       return %r : {types[-1]}
     }}"""
-
-
-def run_passes(source, passes):
-    with ir.Context():
-        module = ir.Module.parse(source)
-        PassManager.parse(f"builtin.module({passes})").run(module.operation)
-        return str(module)
 
 
 def transform(source, ops, step):
@@ -147,15 +140,15 @@ def stages_of(name):
         return source
 
     plain = source_of(workload)
-    ir = note("blocks", "#gpu.block", tile(plain, workload.op, workload.block_tile, "block"))
-    note("blocks-on-buffers", "memref.subview", bufferize(ir))
-    ir = note("threads", "#gpu.thread", tile(ir, workload.op, workload.threads, "thread"))
-    ir = note("padded", "tensor.pad", pad(ir, workload))
-    ir = note("vectorized", "vector.transfer_write", vectorize(ir))
-    ir = note("bufferized", "memref.subview", bufferize(ir))
-    ir = note("mapped-to-blocks", "gpu.block_id", map_to_blocks(ir))
-    ir = note("mapped-to-threads", "gpu.thread_id", map_to_threads(ir, workload.threads))
-    note("outlined", "gpu.launch_func", run_passes(ir, "gpu-kernel-outlining"))
+    text = note("blocks", "#gpu.block", tile(plain, workload.op, workload.block_tile, "block"))
+    note("blocks-on-buffers", "memref.subview", bufferize(text))
+    text = note("threads", "#gpu.thread", tile(text, workload.op, workload.threads, "thread"))
+    text = note("padded", "tensor.pad", pad(text, workload))
+    text = note("vectorized", "vector.transfer_write", vectorize(text))
+    text = note("bufferized", "memref.subview", bufferize(text))
+    text = note("mapped-to-blocks", "gpu.block_id", map_to_blocks(text))
+    text = note("mapped-to-threads", "gpu.thread_id", map_to_threads(text, workload.threads))
+    note("outlined", "gpu.launch_func", run_passes(text, "gpu-kernel-outlining"))
     return stages
 
 

@@ -14,7 +14,7 @@ import pyopencl
 import pytest
 from mlir import ir
 from support.descriptions import description_of, with_strings
-from support.overlay import Overlay
+from support.spies import Overlay
 
 import mlir_spirv_ext
 from mlir_spirv_runtime import Device, DeviceError, Program, UnfitDeviceError

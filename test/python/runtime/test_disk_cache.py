@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyopencl
 import pytest
-from support.overlay import Overlay
+from support.spies import Overlay
 
 import mlir_spirv_ext
 from mlir_spirv_runtime._drivers.opencl import driver as opencl_driver

@@ -6,11 +6,11 @@ import random
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.descriptions import allocate, binary_of, dispatch, kernel
+from support.descriptions import allocate, dispatch, load
 from support.drivers import IS_WIDE
 
 import mlir_spirv_ext
-from mlir_spirv_runtime import Device, DeviceError, Program
+from mlir_spirv_runtime import Device, DeviceError
 from mlir_spirv_runtime._drivers.driver import OutOfMemoryError
 from mlir_spirv_runtime._drivers.vulkan.physical_device import PhysicalDevice
 
@@ -78,9 +78,7 @@ def test_live_arrays_never_overlap_and_all_are_counted(fresh):
 
 def test_memory_is_flat_over_thousands_of_steps(fresh, monkeypatch):
     steps = [allocate(2, 10 * MIB), dispatch("offset", [0, 2], 1), allocate(1)]
-    described = kernel([*steps, dispatch("offset", [2, 1], 0)], temporaries=1)
-    target = "opencl" if fresh.api == "opencl" else "vulkan1.2"
-    f = fresh.load(Program(binary_of(described, target=target)))["f"]
+    f = load(fresh, [*steps, dispatch("offset", [2, 1], 0)], temporaries=1)
     state, others = fresh.to_device(np.zeros(3, np.int32)), {}
 
     def train(count):
@@ -187,7 +185,6 @@ def test_a_host_function_writes_and_prints_through_addresses(small_bindings, cap
 
 
 def test_a_repeated_call_leaves_alone_an_array_that_lies_where_its_temporary_did(fresh):
-    device = fresh
     source = """func.func @f(%a: tensor<64x64xi32>) -> tensor<64x64xi32> {
       %zero = arith.constant dense<0> : tensor<64x64xi32>
       %b = linalg.matmul ins(%a, %a : tensor<64x64xi32>, tensor<64x64xi32>)
@@ -195,13 +192,13 @@ def test_a_repeated_call_leaves_alone_an_array_that_lies_where_its_temporary_did
       %c = linalg.matmul ins(%b, %a : tensor<64x64xi32>, tensor<64x64xi32>)
           outs(%zero : tensor<64x64xi32>) -> tensor<64x64xi32>
       return %c : tensor<64x64xi32> }"""
-    cube = device.load(mlir_spirv_ext.compile(source, device.target))["f"]
+    cube = fresh.load(mlir_spirv_ext.compile(source, fresh.target))["f"]
     host = np.arange(4096, dtype=np.int32).reshape(64, 64) % 7
-    a, out, later = device.to_device(host), device.empty((64, 64), np.int32), []
+    a, out, later = fresh.to_device(host), fresh.empty((64, 64), np.int32), []
     for number in range(6):
         for _ in range(3):
             a.write((host + number).ravel())
             assert_array_equal(cube(a, out=out), np.linalg.matrix_power(host + number, 3))
-        later.append(device.to_device(host))
+        later.append(fresh.to_device(host))
     for array in later:
         assert_array_equal(array, host)

@@ -109,7 +109,7 @@ def test_weights_follow_a_link_to_the_binary():
     assert value_at("m.spv") == 2
 
 
-def test_a_pair_of_the_last_release_can_be_saved_over():
+def test_a_pair_of_an_earlier_release_can_be_saved_over():
     for suffix in ("spv", "safetensors"):
         shutil.copy(SAVED / f"format-2-vulkan1.2.{suffix}", f"m.{suffix}")
     assert list(Program.load("m.spv").weights) == ["weight"]

@@ -1,4 +1,4 @@
-"""Running the steps of format 2, from support.descriptions that are written here."""
+"""Running the steps of launch descriptions that are written here, apart from the compiler."""
 
 import base64
 import contextlib
@@ -18,8 +18,10 @@ from support.descriptions import (
     binary_of,
     dispatch,
     kernel,
+    load,
     paths_in,
 )
+from support.spies import calls_of
 
 from mlir_spirv_runtime import (
     ArgumentValueError,
@@ -35,14 +37,6 @@ from mlir_spirv_runtime._execution import trace
 X = np.arange(5, dtype=np.int32)
 K = ["value", 1]
 V0, V1 = ["var", 0], ["var", 1]
-
-
-@pytest.fixture(scope="module")
-def load(device, target):
-    def load(steps, on=device, given=None, **fields):
-        return on.load(Program(binary_of(kernel(steps, **fields), target=target)), given)["f"]
-
-    return load
 
 
 def chain(length):
@@ -64,13 +58,7 @@ def check(left, relation, right):
     return {"check": {"left": left, "relation": relation, "right": right, "message": "checked"}}
 
 
-def count_calls(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *given: calls.append(given) or original(*given))
-    return calls
-
-
-def test_numbers_buffers_of_every_kind(load):
+def test_numbers_buffers_of_every_kind(device):
     steps = [
         allocate(5),
         dispatch("add", [0, 2, 5]),
@@ -79,6 +67,7 @@ def test_numbers_buffers_of_every_kind(load):
         dispatch("add", [5, 3, 1]),
     ]
     f = load(
+        device,
         steps,
         given={"w": 100 * X},
         constants=[base64.b64encode(10 * X).decode()],
@@ -89,26 +78,26 @@ def test_numbers_buffers_of_every_kind(load):
     assert_array_equal(f(X), 111 * X, strict=True)
 
 
-def test_a_long_chain_takes_two_temporaries(load):
-    f = load(chain(3000), temporaries=3000)
+def test_a_long_chain_takes_two_temporaries(device):
+    f = load(device, chain(3000), temporaries=3000)
     assert_array_equal(f(X), X + 3001)
     assert f._temporary_memory() == (512, 512)
 
 
-def test_thousands_of_dispatches_that_all_differ(load):
+def test_thousands_of_dispatches_that_all_differ(device):
     """They fill several submissions, and OpenCL's queue."""
     steps = [{"copy": 0, "to": 1}]
     for buffer in range(2, 2202):
         steps += [allocate(buffer), dispatch("fill", [buffer], buffer)]
     steps += [dispatch("add", [1, buffer, 1]) for buffer in range(2, 2202)]
-    f = load(steps, temporaries=2200)
+    f = load(device, steps, temporaries=2200)
     for _ in range(2):
         assert_array_equal(f(X), X + sum(range(2, 2202)))
 
 
-def test_kernels_and_calls_share_the_memory_of_temporaries(load, device):
+def test_kernels_and_calls_share_the_memory_of_temporaries(device):
     with Device.open(device.api) as fresh:
-        kernels = [load(chain(3), on=fresh, temporaries=3) for _ in range(2)]
+        kernels = [load(fresh, chain(3), temporaries=3) for _ in range(2)]
         for f in kernels:
             for size in (6400, 64, 640, 6400, 0):
                 assert_array_equal(f(np.zeros(size, np.int32)), np.full(size, 4))
@@ -117,7 +106,7 @@ def test_kernels_and_calls_share_the_memory_of_temporaries(load, device):
         assert fresh.memory[:2] == (0, 4 * 25600)
 
 
-def test_temporaries_split_into_blocks(load, device):
+def test_temporaries_split_into_blocks(device):
     with Device.open(device.api) as fresh:
         fresh._connection.max_binding_bytes = 1024
         buffers = range(2, 8)
@@ -125,13 +114,13 @@ def test_temporaries_split_into_blocks(load, device):
         for buffer in buffers:
             steps += [allocate(buffer), dispatch("offset", [0, buffer], buffer)]
         steps += [dispatch("add", [1, buffer, 1]) for buffer in buffers]
-        f, x = load(steps, on=fresh, temporaries=6), np.arange(192, dtype=np.int32)
+        f, x = load(fresh, steps, temporaries=6), np.arange(192, dtype=np.int32)
         assert_array_equal(f(x), 6 * x + sum(buffers))
         assert f._temporary_memory() == (6 * 768, 6 * 768)
 
 
 @pytest.mark.parametrize("reads", [False, True])
-def test_random_lifetimes_never_collide(load, reads):
+def test_random_lifetimes_never_collide(device, reads):
     generator = random.Random(1)
     steps, live, total = [allocate(1), dispatch("fill", [1], 0)], [], 0
     for buffer in range(2, 300):
@@ -144,25 +133,25 @@ def test_random_lifetimes_never_collide(load, reads):
             total += dead
         if reads and buffer % 7 == 0:
             steps.append({"read": 1, "type": "i32", "into": 0})
-    f = load(steps, temporaries=300, variables=1)
+    f = load(device, steps, temporaries=300, variables=1)
     for _ in range(2):
         assert f(X).tolist() == [total] * 5
     reserved, live_peak = f._temporary_memory()
     assert live_peak <= reserved <= (2 if reads else 1.2) * live_peak
 
 
-def test_a_repeated_call_allocates_and_records_nothing(load, device, monkeypatch):
-    f, x = load(chain(50), temporaries=50), device.to_device(X)
+def test_a_repeated_call_allocates_and_records_nothing(device, monkeypatch):
+    f, x = load(device, chain(50), temporaries=50), device.to_device(X)
     f(x)
     driver = device._connection.resources.driver
     spied = [(driver, "create_buffer"), (recordings._Recording, "record"), (trace.Trace, "run")]
-    calls = [count_calls(monkeypatch, owner, name) for owner, name in spied]
+    calls = [calls_of(monkeypatch, owner, name) for owner, name in spied]
     for _ in range(3):
         assert_array_equal(f(x).numpy(), X + 51)
     assert calls == [[], [], []]
 
 
-def test_a_new_scalar_is_traced_only_if_it_breaks_a_condition(load, monkeypatch):
+def test_a_new_scalar_is_traced_only_if_it_breaks_a_condition(device, monkeypatch):
     """Scalar 1 reaches a check and a parameter; scalar 2 is the grid, through two variables."""
     steps = [
         {"set": [[0, ["value", 2]]]},
@@ -172,8 +161,8 @@ def test_a_new_scalar_is_traced_only_if_it_breaks_a_condition(load, monkeypatch)
         dispatch("fill", [1], 7),
         dispatch("offset", [1, 1], ["var", 2], count=V1),
     ]
-    f = load(steps, arguments=[VECTOR, SCALAR, SCALAR], variables=3)
-    traces = count_calls(monkeypatch, trace.Trace, "run")
+    f = load(device, steps, arguments=[VECTOR, SCALAR, SCALAR], variables=3)
+    traces = calls_of(monkeypatch, trace.Trace, "run")
     for k, size in [(1, 2), (-4, 2), (10, 2), (10, 4), (3, 0), (0, 4), (5, 0)]:
         assert f(X, k, size).tolist() == [7 + 3 * k] * size + [7] * (5 - size)
     with pytest.raises(ArgumentValueError, match=r"checked \(33 <= 30"):
@@ -184,12 +173,12 @@ def test_a_new_scalar_is_traced_only_if_it_breaks_a_condition(load, monkeypatch)
 def test_kernels_share_one_pipeline_for_each_entry_point(device, target, monkeypatch):
     kernels = (kernel(chain(4), name=name, temporaries=4) for name in "fg")
     loaded = device.load(Program(binary_of(*kernels, target=target)))
-    calls = count_calls(monkeypatch, device._connection.resources.driver, "create_pipeline")
+    calls = calls_of(monkeypatch, device._connection.resources.driver, "create_pipeline")
     assert_array_equal(loaded["f"](loaded["g"](X)[:3]), X[:3] + 10)
     assert len(calls) == 1
 
 
-def test_each_dispatch_has_its_own_buffer_of_parameters(load):
+def test_each_dispatch_has_its_own_buffer_of_parameters(device):
     steps = [
         allocate(2),
         dispatch("wide", [2], *range(WIDE_PARAMETERS)),
@@ -197,12 +186,12 @@ def test_each_dispatch_has_its_own_buffer_of_parameters(load):
         dispatch("wide", [1], *[K] * WIDE_PARAMETERS),
         dispatch("add", [1, 2, 1]),
     ]
-    f = load(steps, arguments=[VECTOR, SCALAR], temporaries=1)
+    f = load(device, steps, arguments=[VECTOR, SCALAR], temporaries=1)
     for k in (3, -7, 3):
         assert f(X, k).tolist() == [780 + WIDE_PARAMETERS * k] * 5
 
 
-def test_sets_and_moves_are_simultaneous(load):
+def test_sets_and_moves_are_simultaneous(device):
     swap = [{"set": [[0, V1], [1, V0]]}, {"move": [[2, 3], [3, 2]]}]
     steps = [
         {"set": [[0, 10], [1, 20]]},
@@ -213,7 +202,7 @@ def test_sets_and_moves_are_simultaneous(load):
         allocate(1),
         dispatch("offset", [2, 1], V1),
     ]
-    f = load(steps, arguments=[VECTOR, SCALAR], temporaries=2, variables=2)
+    f = load(device, steps, arguments=[VECTOR, SCALAR], temporaries=2, variables=2)
     assert_array_equal(f(X, -2), [17] * 5)
     assert_array_equal(f(X, 0), X + 30)
 
@@ -221,13 +210,13 @@ def test_sets_and_moves_are_simultaneous(load):
 INCREMENT = [allocate(3), dispatch("offset", [2, 3], 1), {"free": 2}, {"move": [[2, 3]]}]
 
 
-def test_a_long_loop_runs_in_pieces_after_all_its_checks(load, device, monkeypatch):
+def test_a_long_loop_runs_in_pieces_after_all_its_checks(device, monkeypatch):
     monkeypatch.setattr(trace, "MAX_SEGMENT_DISPATCHES", 64)
     body = [allocate(3), dispatch("offset", [2, 3], V0), {"move": [[2, 3]]}]
     steps = [{"copy": 0, "to": 2}, *counted_loop(K, body), check(K, "<=", 1000)]
     steps.append({"copy": 2, "to": 1})
-    f = load(steps, arguments=[VECTOR, SCALAR], temporaries=2, variables=1)
-    runs = count_calls(monkeypatch, device._connection.driver(), "submit")
+    f = load(device, steps, arguments=[VECTOR, SCALAR], temporaries=2, variables=1)
+    runs = calls_of(monkeypatch, device._connection.driver(), "submit")
     with pytest.raises(ArgumentValueError, match=r"f: checked \(1001 <= 1000 is false"):
         f(X, 1001)
     assert not runs
@@ -237,11 +226,11 @@ def test_a_long_loop_runs_in_pieces_after_all_its_checks(load, device, monkeypat
     assert f._temporary_memory() == (2 * 768, 2 * 768)  # Each has room to grow.
 
 
-def test_a_loop_on_data_records_its_segments_once(load, device, monkeypatch):
+def test_a_loop_on_data_records_its_segments_once(device, monkeypatch):
     """Counts a negative first element up to 0."""
     loop = {"loop": [{"read": 2, "type": "i32", "into": 0}], "while": V0, "do": INCREMENT * 10}
-    f = load([{"copy": 0, "to": 2}, loop, {"copy": 2, "to": 1}], temporaries=2, variables=1)
-    records = count_calls(monkeypatch, recordings._Recording, "record")
+    f = load(device, [{"copy": 0, "to": 2}, loop, {"copy": 2, "to": 1}], temporaries=2, variables=1)
+    records = calls_of(monkeypatch, recordings._Recording, "record")
     assert_array_equal(f(X - 200), X)
     assert len(records) < 8
     seconds = f.time(X - 30, repeat=2)
@@ -249,7 +238,7 @@ def test_a_loop_on_data_records_its_segments_once(load, device, monkeypatch):
     assert min(seconds) > 0
 
 
-def test_a_growing_temporary_keeps_the_others(load):
+def test_a_growing_temporary_keeps_the_others(device):
     grow = [
         {"set": [[1, ["add", V1, 64]]]},
         allocate(3, V1),
@@ -258,7 +247,7 @@ def test_a_growing_temporary_keeps_the_others(load):
         {"read": 3, "type": "i32", "into": 2},
     ]
     steps = [{"copy": 0, "to": 2}, {"set": [[1, 0]]}, *counted_loop(30, grow), {"copy": 2, "to": 1}]
-    f = load(steps, temporaries=2, variables=3)
+    f = load(device, steps, temporaries=2, variables=3)
     assert_array_equal(f(X), X - 30)
     reserved, live_peak = f._temporary_memory()
     assert reserved <= 2 * live_peak
@@ -268,17 +257,17 @@ def test_a_growing_temporary_keeps_the_others(load):
     ("element", "expected"),
     [("i1", 0), ("i2", -2), ("i4", 6), ("i8", -10), ("i16", 0x1F6), ("i64", 0x1F6 - (1 << 32))],
 )
-def test_reads_the_first_element_signed(load, element, expected):
+def test_reads_the_first_element_signed(device, element, expected):
     steps = [{"read": 0, "type": element, "into": 0}, check(V0, "==", 1)]
-    f = load(steps, results=[], variables=1)
+    f = load(device, steps, results=[], variables=1)
     with pytest.raises(ArgumentValueError, match=rf"\({expected} == 1"):
         f(np.array([0x1F6, -1], np.int32))
 
 
-def test_the_shape_of_a_result_may_come_from_data(load, device):
+def test_the_shape_of_a_result_may_come_from_data(device):
     steps = [{"read": 0, "type": "i32", "into": 0}, allocate(1, V0)]
     steps.append(dispatch("fill", [1], 9, count=V0))
-    f = load(steps, results=[{"type": "i32", "shape": [V0]}], variables=1)
+    f = load(device, steps, results=[{"type": "i32", "shape": [V0]}], variables=1)
     for size in (3, 0, 500):
         assert f(X + size).tolist() == [9] * size
     out = device.empty(3, np.int32)
@@ -292,14 +281,14 @@ def test_the_shape_of_a_result_may_come_from_data(load, device):
         f(X - 1)
 
 
-def test_the_first_failed_assertion_raises_and_the_kernel_stays_usable(load, device, monkeypatch):
+def test_the_first_failed_assertion_raises_and_the_kernel_stays_usable(device, monkeypatch):
     steps = [
         dispatch("require", [0, 2], 0),
         allocate(1),
         dispatch("offset", [0, 1], -10),
         dispatch("require", [1, 2], 1),
     ]
-    f = load(steps, assertions=["below 0", "below 10"])
+    f = load(device, steps, assertions=["below 0", "below 10"])
     for _ in range(2):
         with pytest.raises(KernelAssertionError, match="f: below 0"):
             f(X - 1)
@@ -309,24 +298,24 @@ def test_the_first_failed_assertion_raises_and_the_kernel_stays_usable(load, dev
     if device.api == "vulkan":
         x = device.to_device(X + 10)
         device.synchronize()
-        submissions = count_calls(monkeypatch, device._connection.driver()._queue, "flush")
+        submissions = calls_of(monkeypatch, device._connection.driver()._queue, "flush")
         f(x)
         assert len(submissions) == 1
 
 
-def test_a_failed_assertion_ends_an_endless_loop(load):
+def test_a_failed_assertion_ends_an_endless_loop(device):
     before = [dispatch("require", [3, 2], 0), {"read": 3, "type": "i32", "into": 0}]
     loop = {"loop": before, "while": 1, "do": [dispatch("offset", [3, 3], -1)]}
     steps = [{"copy": 0, "to": 3}, loop, allocate(1)]
-    f = load(steps, assertions=["ran out"], temporaries=1, variables=1)
+    f = load(device, steps, assertions=["ran out"], temporaries=1, variables=1)
     with pytest.raises(KernelAssertionError, match="ran out"):
         f(X + 5)
 
 
-def test_out_may_be_the_argument_that_a_result_updates(load, device):
+def test_out_may_be_the_argument_that_a_result_updates(device):
     steps = [{"copy": 1, "to": 2}, dispatch("add", [0, 2, 2], count=2), allocate(3)]
     cached = {"type": "i32", "shape": [["dim", 2, 0]], "updates": 2}
-    f = load(steps, arguments=[VECTOR, SCALAR, VECTOR], results=[cached, RESULT])
+    f = load(device, steps, arguments=[VECTOR, SCALAR, VECTOR], results=[cached, RESULT])
     x, cache = device.to_device(X + 1), device.to_device(10 * X)
     assert f(x, 0, cache)[0].numpy().tolist() == [1, 12, 20, 30, 40]
     assert_array_equal(cache.numpy(), 10 * X)
@@ -344,13 +333,13 @@ def test_out_may_be_the_argument_that_a_result_updates(load, device):
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("f32", np.complex64), ("f64", np.complex128)])
-def test_complex_scalars(load, name, dtype):
+def test_complex_scalars(device, name, dtype):
     """The result is the argument, put together from its words."""
     words = np.dtype(dtype).itemsize // 4
     steps = [allocate(0, 1, f"complex<{name}>")]
     steps += [dispatch("fill", [0], ["bits", 0, w], count=w + 1) for w in reversed(range(words))]
     scalar = [{"type": f"complex<{name}>"}]
-    f = load(steps, arguments=scalar, results=scalar)
+    f = load(device, steps, arguments=scalar, results=scalar)
     for value in (0.1 - 3j, 2, np.complex64(1j), np.complex128(0.3 + 0.7j)):
         assert_array_equal(f(value), dtype(value), strict=True)
 
@@ -379,8 +368,8 @@ def test_complex_scalars(load, name, dtype):
         ),
     ],
 )
-def test_refuses_steps_as_they_run(load, steps, error, message):
-    f = load([allocate(2), *steps], temporaries=2, variables=1)
+def test_refuses_steps_as_they_run(device, steps, error, message):
+    f = load(device, [allocate(2), *steps], temporaries=2, variables=1)
     with pytest.raises(error, match=message):
         f(np.zeros(100, np.int32))
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyopencl
 import pytest
 from numpy.testing import assert_array_equal
-from support.descriptions import RESULT, SCALAR, VECTOR, N, allocate, binary_of, dispatch, kernel
-from support.overlay import Overlay
+from support.descriptions import RESULT, SCALAR, VECTOR, N, allocate, binary_of, dispatch, load
+from support.spies import Overlay, calls_of
 
 from mlir_spirv_runtime import (
     ArgumentTypeError,
@@ -34,11 +34,6 @@ LOOKUP = """func.func @lookup(%x: tensor<?xi32>, %at: tensor<i32>) -> i32 {
 }"""
 
 
-def load(device, steps, **fields):
-    target = "opencl" if device.api == "opencl" else "vulkan1.2"
-    return device.load(Program(binary_of(kernel(steps, **fields), target=target)))["f"]
-
-
 def load_adder(device, length):
     """`f(x, k)` is x + length * k, by way of a temporary for each addition."""
     steps = [{"copy": 0, "to": 2}]
@@ -46,12 +41,6 @@ def load_adder(device, length):
         steps += [allocate(buffer), dispatch("offset", [buffer - 1, buffer], K)]
     steps.append({"copy": 2 + length, "to": 1})
     return load(device, steps, arguments=[VECTOR, SCALAR], temporaries=length + 1)
-
-
-def count_calls(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *given: calls.append(given) or original(*given))
-    return calls
 
 
 @contextlib.contextmanager
@@ -181,8 +170,8 @@ def test_new_buffers_and_scalars_need_no_new_recording(updates_after_bind, monke
     monkeypatch.setattr(physical_device.PhysicalDevice, "updates_after_bind", updates_after_bind)
     with Device.open("vulkan") as device:
         f = load_adder(device, 70)
-        traces = count_calls(monkeypatch, trace.Trace, "run")
-        records = count_calls(monkeypatch, recordings._Recording, "record")
+        traces = calls_of(monkeypatch, trace.Trace, "run")
+        records = calls_of(monkeypatch, recordings._Recording, "record")
         results = [f.submit(device.to_device(X * step), -step) for step in range(30)]
         for step, result in enumerate(results):
             assert_array_equal(result.numpy(), (X - 70) * step)
@@ -195,7 +184,7 @@ def test_a_short_launch_does_not_wait_for_its_recordings(vulkan, monkeypatch):
     f(x, 0)
     with monkeypatch.context() as patch:
         patch.setattr(queue.Queue, "poll", lambda _: None)  # All work seems to be under way.
-        waits = count_calls(patch, queue.Queue, "wait_for")
+        waits = calls_of(patch, queue.Queue, "wait_for")
         results = [f.submit(x, step) for step in range(12)]
         assert not waits
     for step, result in enumerate(results):
@@ -203,7 +192,7 @@ def test_a_short_launch_does_not_wait_for_its_recordings(vulkan, monkeypatch):
 
 
 def test_a_growing_size_is_seldom_traced_again(device, monkeypatch):
-    f, traces = load_adder(device, 10), count_calls(monkeypatch, trace.Trace, "run")
+    f, traces = load_adder(device, 10), calls_of(monkeypatch, trace.Trace, "run")
     for size in [*range(1, 1000, 37), 0, 3]:
         x = np.arange(size, dtype=np.int32)
         assert_array_equal(f(x, size), x + 10 * size)

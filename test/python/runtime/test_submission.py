@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.descriptions import allocate, binary_of, dispatch, kernel
-from support.overlay import Overlay
+from support.descriptions import allocate, dispatch, load
+from support.spies import Overlay, calls_of
 
 import mlir_spirv_ext
 from mlir_spirv_runtime import (
@@ -17,7 +17,6 @@ from mlir_spirv_runtime import (
     Device,
     DeviceError,
     KernelAssertionError,
-    Program,
 )
 from mlir_spirv_runtime._drivers import copy_kernel
 from mlir_spirv_runtime._drivers.commands import Dispatch, Launch, Pipeline, Region
@@ -34,10 +33,6 @@ func.func @f(%x: tensor<2x3xi32>) -> (tensor<2xi32>, tensor<3xi32>) {
   %columns = linalg.reduce {arith.addi} ins(%x : tensor<2x3xi32>) outs(%b : tensor<3xi32>) dimensions = [0]
   return %rows, %columns : tensor<2xi32>, tensor<3xi32>
 }"""
-
-
-def load(device, steps, **fields):
-    return device.load(Program(binary_of(kernel(steps, **fields))))["f"]
 
 
 @pytest.fixture
@@ -118,19 +113,14 @@ def test_a_long_launch_is_submitted_in_parts(vulkan, calls, monkeypatch):
 
 
 def test_only_entry_points_that_run_are_compiled(vulkan, monkeypatch):
-    driver, compiled = vulkan._connection.driver(), []
-    create = driver.create_pipeline
-    monkeypatch.setattr(
-        driver,
-        "create_pipeline",
-        lambda code, entry: compiled.append(entry.name) or create(code, entry),
-    )
+    driver = vulkan._connection.driver()
     is_long = ["floordiv", ["dim", 0, 0], 5]
     f = load(vulkan, [{"copy": 0, "to": 1}, dispatch("fill", [1], 9, count=is_long)])
     driver.copier(copy_kernel.ENTRY_POINT)
-    compiled.clear()
+    compiled = calls_of(monkeypatch, driver, "create_pipeline")
     assert (f(X[:4]).tolist(), compiled) == ([0, 1, 2, 3], [])
-    assert (f(X).tolist(), compiled) == ([9, 1, 2, 3, 4], ["fill"])
+    assert f(X).tolist() == [9, 1, 2, 3, 4]
+    assert [entry.name for _, entry in compiled] == ["fill"]
 
 
 def test_a_call_with_the_same_arrays_still_sees_every_change(vulkan):

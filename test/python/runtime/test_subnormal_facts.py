@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.descriptions import description_of, instruction, with_strings
 from support.drivers import spirv_tool, validate
+from support.spies import calls_of
 
 import mlir_spirv_ext
 from mlir_spirv_runtime import Device, Program, UnfitDeviceError, _device
@@ -58,10 +59,9 @@ def test_lavapipe_is_found_to_flush(vulkan):
 
 
 def test_a_device_that_passes_the_probe_has_the_fact(monkeypatch):
-    runs = []
     passable = KEEPS_SUBNORMALS._replace(cases=tuple(map(tuple, NORMAL_CASES)))
     monkeypatch.setattr(_device, "KEEPS_SUBNORMALS", passable)
-    monkeypatch.setattr(_device, "probe_binary", lambda *a: runs.append(a) or probe_binary(*a))
+    runs = calls_of(monkeypatch, _device, "probe_binary")
     with Device.open("vulkan") as device:
         device.load(mlir_spirv_ext.compile(ADD))
         assert not runs

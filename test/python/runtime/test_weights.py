@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 from numpy.testing import assert_array_equal
 from support.descriptions import allocate, binary_of, dispatch, kernel
+from support.spies import calls_of
 
 from mlir_spirv_runtime import ArgumentTypeError, ArgumentValueError, Device, Program, ProgramError
 from mlir_spirv_runtime._format.elements import ELEMENTS
@@ -61,9 +62,8 @@ def test_given_weights_add_to_the_programs_and_override_them(run_on, target, tmp
 
 
 def test_kernels_share_one_upload(vulkan, monkeypatch):
-    x, driver, uploads = vulkan.to_device(ZEROS), vulkan._connection.resources.driver, []
-    write = driver.write
-    monkeypatch.setattr(driver, "write", lambda *given: uploads.append(write(*given)))
+    x = vulkan.to_device(ZEROS)
+    uploads = calls_of(monkeypatch, vulkan._connection.driver(), "write")
     kernels = vulkan.load(Program(sum_binary(), {"a": A, "b": B}))
     assert_array_equal(kernels["f"](kernels["g"](x)).numpy(), 2 * (A + B))
     assert len(uploads) == 2

@@ -1,5 +1,7 @@
 """What the tests of whole kernels share."""
 
+import io
+
 import numpy as np
 import pytest
 
@@ -35,8 +37,8 @@ def noise(type, *shape, seed=0):
 
 def whole(type, *shape, low=-4, high=5, seed=0):
     """Small whole numbers, whose f32 sums are exact in any order."""
-    numbers = np.random.default_rng(seed).integers(low, high, int(np.prod(shape)))
-    return nearest(type, numbers).reshape(shape)
+    drawn = np.random.default_rng(seed).integers(low, high, int(np.prod(shape)))
+    return nearest(type, drawn).reshape(shape)
 
 
 def normal(type, *shape, seed=0):
@@ -45,6 +47,15 @@ def normal(type, *shape, seed=0):
 
 def zeros(type, *shape):
     return np.zeros(shape, dtype_of(type))
+
+
+def numbers(*shape):
+    return np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+
+
+def descending(x, axis):
+    """The stable order from the largest down, NaN being above all."""
+    return np.argsort(-np.nan_to_num(x.astype(np.float64), nan=1e9, posinf=1e8), axis, "stable")
 
 
 def changed(array, where, value):
@@ -56,6 +67,12 @@ def changed(array, where, value):
 def disassemble(source, target="vulkan1.2", **options):
     binary = mlir_spirv_ext.compile(source, target=target, **options).spirv
     return spirv_tool("spirv-dis", given=binary).decode()
+
+
+def explanation(source, target=None, **options):
+    program = mlir_spirv_ext.compile(source, target, explain_to=(told := io.StringIO()), **options)
+    assert program.spirv == mlir_spirv_ext.compile(source, target, **options).spirv
+    return told.getvalue()
 
 
 def assert_same(got, want, label=""):

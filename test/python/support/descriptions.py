@@ -5,6 +5,7 @@ import json
 import struct
 
 import mlir_spirv_ext
+from mlir_spirv_runtime import Program
 
 OP_STRING = 7
 
@@ -133,3 +134,9 @@ def binary_of(*kernels, target="vulkan1.2"):
     description["kernels"] += [{"entry_points": entry_points} | kernel for kernel in kernels]
     text = json.dumps(description).encode()
     return with_strings(program, *(text[i : i + 200_000] for i in range(0, len(text), 200_000)))
+
+
+def load(device, steps, given=None, **fields):
+    """The kernel `f` of these steps, with the `given` weights."""
+    target = "opencl" if device.api == "opencl" else "vulkan1.2"
+    return device.load(Program(binary_of(kernel(steps, **fields), target=target)), given)["f"]

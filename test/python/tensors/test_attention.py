@@ -1,18 +1,15 @@
 """Attention: its bits, its memory, its errors, and the other ways to write it."""
 
-import io
 import re
-import sys
 
 import numpy as np
 import pytest
 from mlir import ir
 from mlir.dialects import func
-from support.checks import assert_all_same, assert_same, normal
+from support.checks import assert_all_same, assert_same, explanation, normal
 
 import mlir_spirv_ext
 from conformance import attention_cases
-from conformance.__main__ import main as conformance_command
 from conformance.attention import attention
 from conformance.attention_cases import CASES, Case, Sizes
 from mlir_spirv_ext import CompileError, dialect
@@ -22,11 +19,6 @@ def faults_of(case, load, target):
     outcome = attention_cases.check(case, load, [target])[target]
     assert outcome.checked
     return outcome.faults
-
-
-def explained(source, target="vulkan1.2", **options):
-    mlir_spirv_ext.compile(source, target, explain_to=(stream := io.StringIO()), **options)
-    return stream.getvalue()
 
 
 def limited(target, threads, memory):
@@ -51,7 +43,7 @@ def test_the_bits(build, name, target):
 def test_one_pass_on_matrix_units(build, vulkan, lanes):
     case = CASES["f16-causal-fast"]
     if lanes == 8:  # Only then has lavapipe matrix units.
-        assert "'matrix-attention'" in explained(
+        assert "'matrix-attention'" in explanation(
             case.mlir(case.sizes), vulkan.target, matmul="fast"
         )
     assert not faults_of(case, build, vulkan.target)
@@ -216,17 +208,10 @@ CHAIN = """func.func @f(%q: !x, %k: !x, %v: !x) -> !x {
 
 
 def test_only_a_fast_chain_becomes_attention(build):
-    assert "attention" in explained(CHAIN, matmul="fast")
-    assert "attention" not in explained(CHAIN)
+    assert "attention" in explanation(CHAIN, matmul="fast")
+    assert "attention" not in explanation(CHAIN)
     for old, new in ("dimension(1)", "dimension(0)"), ("0.0", "1.0"), ("%w, %v", "%w, %w"):
-        assert "attention" not in explained(CHAIN.replace(old, new), matmul="fast")
+        assert "attention" not in explanation(CHAIN.replace(old, new), matmul="fast")
     q, k, v = normal("f32", 3, 1, 12, 12)
     result = build(CHAIN, matmul="fast")["f"](q[0], k[0], v[0])
     np.testing.assert_allclose(result, attention(q, k.swapaxes(1, 2), v, 1)[0][0], 0, 1e-5)
-
-
-def test_the_conformance_command(monkeypatch, capsys):
-    flags = "attention --target device --only f32-masked-rows --jobs 1"
-    monkeypatch.setattr(sys, "argv", ["", *flags.split()])
-    assert conformance_command() == 0
-    assert "passed f32-masked-rows on device" in capsys.readouterr().out

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.checks import assert_all_same, assert_same, normal, on_both_apis
+from support.checks import assert_all_same, assert_same, descending, normal, on_both_apis
 
 from mlir_spirv_runtime import Error
 
@@ -128,11 +128,6 @@ def test_scatter_in_generic_form_with_a_batch_of_two_dimensions(build):
 
 def with_ties_and_nan(*shape):
     return RNG.choice(np.float32([-np.inf, -1, 0, 2, 3, np.inf, np.nan]), shape)
-
-
-def descending(x, axis):
-    """The stable order from the largest down, NaN being above all."""
-    return np.argsort(-np.nan_to_num(x.astype(np.float64), nan=1e9, posinf=1e8), axis, "stable")
 
 
 @on_both_apis

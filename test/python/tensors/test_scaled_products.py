@@ -70,5 +70,5 @@ def test_every_scale_gives_the_exact_product(build, vulkan, element, in_bytes):
 
 
 @pytest.mark.parametrize("target", ["vulkan1.1", "vulkan1.4", "opencl"])
-def test_and_so_on_each_preset(build, target):
+def test_every_scale_gives_the_exact_product_on_each_preset(build, target):
     check(build(source("f4E2M1FN", True), target)["f"], "f4E2M1FN", True)

@@ -2,17 +2,13 @@
 
 import numpy as np
 import pytest
-from support.checks import assert_all_same, assert_same, noise, on_both_apis
+from support.checks import assert_all_same, assert_same, descending, noise, on_both_apis
 
 
 def keys(*shape):
     """Many ties, among them NaN and both zeros."""
     numbers = np.float32([*range(-40, 40), -0.0, np.inf, -np.inf, np.nan])
     return np.random.default_rng(0).choice(numbers, shape)
-
-
-def descending(x, dim):
-    return np.argsort(-np.nan_to_num(x.astype(np.float64), nan=1e9, posinf=1e8), dim, "stable")
 
 
 def sort(shape, dim):

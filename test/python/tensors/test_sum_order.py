@@ -13,6 +13,7 @@ from support.products import in_order, matmul
 import mlir_spirv_ext
 from conformance import hashes, long_sums
 from conformance.long_sums import LONG_SUMS
+from conformance.oracle import dtype_of
 from conformance.sums import ordered_sum
 
 LENGTHS = [33, 8225]
@@ -162,7 +163,7 @@ def test_a_sum_that_accumulates_in_f32_follows_the_tree_and_rounds_once(build, t
     # In a chain, each 1 is lost beside 2^24; in the tree, only those of the first and last blocks.
     x, start = np.ones((2, 100), np.float32), np.zeros(2, np.float32)
     x[:, 0], x[:, -1] = 2**24, -(2**24)
-    narrow = normal("bf16", 1).dtype
+    narrow = dtype_of("bf16")
     want = ordered_sum(start, x).astype(narrow)
     assert want.all()
     assert_same(kernel(x.astype(narrow), start.astype(narrow)), want)
@@ -170,7 +171,7 @@ def test_a_sum_that_accumulates_in_f32_follows_the_tree_and_rounds_once(build, t
 
 def test_a_format_without_zero_stays_a_chain(build):
     # A chain stops at 4, where the next 1 no longer rounds up.
-    x = np.ones((2, 200), normal("f8E8M0FNU", 1).dtype)
+    x = np.ones((2, 200), dtype_of("f8E8M0FNU"))
     want = ordered_sum(x[:, 0], x, order="sequential", zero=x[0, 0])
     assert_same(build(row_sums("arith.addf", "f8E8M0FNU"))["f"](x, x[:, 0]), want)
 

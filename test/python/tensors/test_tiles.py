@@ -193,7 +193,8 @@ def test_fast_products_leave_other_sums_alone(build):
     x = normal("f32", 5, 4096)
     source = norms.layer_norm(5, 4096)
     assert spirv_ext.compile(source, matmul="fast").spirv == spirv_ext.compile(source).spirv
-    assert build(source)["main"](x, x[0], x[1]).shape == x.shape
+    want = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * x[0] + x[1]
+    np.testing.assert_allclose(build(source)["main"](x, x[0], x[1]), want, 1e-5, 1e-5)
 
 
 BY_HAND = """!a = !gpu.mma_matrix<${m}x${k}x$type, "AOp">

@@ -73,10 +73,17 @@ def test_a_share_of_the_exhaustive_sweeps_in_one_step():
     assert "| `math.exp` | 3 |" in run.stdout
 
 
-def test_the_order_of_sums_in_one_step():
-    run = conformance("sums", "--target", "device", "--only", "f32-depthwise*", "--jobs", 1)
+@pytest.mark.parametrize(
+    ("command", "glob", "name"),
+    [
+        ("sums", "f32-depthwise*", "f32-depthwise-static"),
+        ("attention", "*-rows", "f32-masked-rows"),
+    ],
+)
+def test_sums_and_attention_in_one_step(command, glob, name):
+    run = conformance(command, "--target", "device", "--only", glob, "--jobs", 1)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "passed f32-depthwise-static on device" in run.stdout
+    assert f"passed {name} on device" in run.stdout
 
 
 @pytest.mark.parametrize(
