@@ -6,7 +6,7 @@ from mlir_spirv_runtime import Program
 
 from ._declared_options import Options
 from ._executable import CompileError, run
-from ._options import Target, as_text, checked, lists_options, spell
+from ._options import Target, as_text, checked, lists_options
 from ._sources import Source
 from ._weight_stream import program_from
 
@@ -45,7 +45,7 @@ def compile(
     if isinstance(source, str) and source.endswith((".mlir", ".mlirbc")) and "\n" not in source:
         raise CompileError(f"error: a str is MLIR text; to read a file, pass Path({source!r})")
     values = {"target": as_text(target), **checked(options)}
-    flags = ["--{}={}".format(*spell(*option)) for option in values.items()]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
     flags += ["--mlir-print-ir-after-all"] * (print_stages_to is not None)
     flags += ["--explain"] * (explain_to is not None)
     flags += ["--verify-each"] * verifies_stages

@@ -19,26 +19,21 @@ def as_text(value: object) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", r"\0")
 
 
-def as_switch(name: str, value: object) -> bool:
+def as_switch(name: str, value: object) -> str:
     # Truthiness would turn "false" on.
     if value not in (False, True):
         raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
+    return "true" if value else "false"
 
 
-def checked(options: Mapping[str, object]) -> dict[str, str | bool]:
-    """Return options of the pipeline as text and switches, or raise if one is unknown."""
+def checked(options: Mapping[str, object]) -> dict[str, str]:
+    """Return options of the pipeline as text, or raise if one is unknown."""
     for name in options.keys() - DECLARED.keys():
         raise TypeError(f"unexpected keyword argument {name!r}; the options are {list(DECLARED)}")
     return {
         name: as_switch(name, value) if isinstance(DECLARED[name][0], bool) else as_text(value)
         for name, value in options.items()
     }
-
-
-def spell(name: str, value: str | bool) -> tuple[str, str]:
-    """Return an option's name and value as a pass knows them."""
-    return name.replace("_", "-"), str(value).lower() if isinstance(value, bool) else value
 
 
 def lists_options(function: _Function) -> _Function:

@@ -49,7 +49,7 @@ def _is_native(module: Module) -> bool:
 
 
 def _run(name: str, module: Any, texts: dict[str, object], **switches: bool) -> None:
-    options = {key: str(as_switch(key, value)).lower() for key, value in switches.items()}
+    options = {key: as_switch(key, value) for key, value in switches.items()}
     for key, value in texts.items():
         if not isinstance(value, list):
             options[key] = _quote(key, value)
@@ -122,10 +122,7 @@ def pipeline(
 
     With `explain`, the remarks on each dispatch go to the context's diagnostics.
     """
-    values = checked(options).items()
-    texts = {name: value for name, value in values if isinstance(value, str)}
-    switches = {name: value for name, value in values if isinstance(value, bool)}
-    _run("pipeline", module, {"target": target, **texts}, explain=explain, **switches)
+    _run("pipeline", module, {"target": target, **checked(options)}, explain=explain)
 
 
 def update_vce(module: Module, *, target: Target = None) -> None:

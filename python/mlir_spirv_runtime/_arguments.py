@@ -28,7 +28,7 @@ _MAX_DISPATCHES_OF_A_FORM = 32  # In its plans, if it has several.
 kind_of, memory_of = attrgetter("_kind"), attrgetter("_memory")
 
 
-class HostArray:
+class HostArgument:
     """Stands in for a device array, and for its memory until it is uploaded."""
 
     def __init__(self, argument: object, *, is_written: bool) -> None:
@@ -41,7 +41,7 @@ class HostArray:
         self._kind = array.shape, native(array.dtype), None
 
     @property
-    def _memory(self) -> "HostArray":
+    def _memory(self) -> "HostArgument":
         return self
 
 
@@ -57,7 +57,7 @@ class Binding:
 
     __slots__ = ("grid", "host_arrays", "kinds", "memories", "outputs", "scalars")
     grid: Shape | None
-    host_arrays: Sequence[tuple[int, HostArray]]  # With their slots.
+    host_arrays: Sequence[tuple[int, HostArgument]]  # With their slots.
     kinds: tuple[Any, ...]  # Of the arrays.
     memories: list[Any]  # Of the arrays. `Binder.plan` adds those of `outputs`.
     outputs: Sequence[Any]  # An array or None for each result. Empty without `out`.
@@ -104,7 +104,7 @@ class Binder:
         except AttributeError:
             arrays = self._with_host_arrays(arrays)
             binding.kinds = tuple(map(kind_of, arrays))
-            binding.host_arrays = [each for each in enumerate(arrays) if type(each[1]) is HostArray]  # type: ignore[misc]
+            binding.host_arrays = [(i, x) for i, x in enumerate(arrays) if type(x) is HostArgument]
         binding.memories = list(map(memory_of, arrays))
         if None in binding.memories:
             closed = ArgumentValueError("the device array is closed")
@@ -175,7 +175,7 @@ class Binder:
             is_written = self._kernel.arguments[position].written
             try:
                 is_resident = isinstance(each, DeviceArray)
-                converted.append(each if is_resident else HostArray(each, is_written=is_written))
+                converted.append(each if is_resident else HostArgument(each, is_written=is_written))
             except (ArgumentTypeError, ArgumentValueError) as error:
                 raise self.locate(error, position) from None
         return converted

@@ -224,10 +224,8 @@ class Kernel:
         results = [*binding.outputs] or [None] * len(shapes)
         for position, shape in enumerate(shapes):
             if results[position] is None:
-                memory, dtype = (
-                    binding.memories[self._array_count + position],
-                    self._result_dtypes[position],
-                )
+                memory = binding.memories[self._array_count + position]
+                dtype = self._result_dtypes[position]
                 results[position] = DeviceArray(self._connection, memory, shape, dtype)
         return results
 

@@ -121,9 +121,8 @@ class Executor:
 
     def _trace(self, call: Call, submit: Submit, earlier_traces: int | None) -> Trace:
         kernel = self._description
-        sizes = [each.size for each in self._fixed_memories()] + [
-            self._flag_bytes
-        ] * kernel.has_flag
+        sizes = [each.size for each in self._fixed_memories()]
+        sizes += [self._flag_bytes] * kernel.has_flag
         return Trace(self._module, kernel, call, sizes, submit, earlier_traces=earlier_traces)
 
     def _trace_whole(self, call: Call) -> Plan:

@@ -144,10 +144,8 @@ class Trace:
     def _result_shape(self, position: int) -> Terms:
         element, sizes, _ = self._kernel.results[position]
         shape = tuple(map(self._term, sizes or ()))
-        needed, size = (
-            self._buffer_size(shape, element),
-            self._result_sizes[self._results[position]],
-        )
+        needed = self._buffer_size(shape, element)
+        size = self._result_sizes[self._results[position]]
         if value_of(needed) > value_of(size):
             raise ProgramError(
                 f"invalid launch description: result {position} of {self._kernel.name!r} has "

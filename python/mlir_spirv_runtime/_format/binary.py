@@ -54,7 +54,7 @@ FLOAT_MODES = {
 }
 
 
-class EntryPoint(NamedTuple):
+class EntryFunction(NamedTuple):
     api: str | None
     function: int
 
@@ -66,7 +66,7 @@ class Preamble(NamedTuple):
     capabilities: set[int]
     extensions: set[str]
     float_modes: set[tuple[str, int]]  # An execution mode and the float width that it is set for.
-    entry_points: dict[str, EntryPoint]
+    entry_points: dict[str, EntryFunction]
     workgroup_sizes: dict[int, tuple[int, ...]]  # By function.
 
 
@@ -118,7 +118,7 @@ def read_preamble(spirv: bytes) -> tuple[Preamble, bytes]:
             found.extensions.add(_string(operands).decode(errors="replace"))
         elif opcode == _OP_ENTRY_POINT:
             name = _string(operands[2:]).decode(errors="replace")
-            found.entry_points[name] = EntryPoint(_APIS.get(operands[0]), operands[1])
+            found.entry_points[name] = EntryFunction(_APIS.get(operands[0]), operands[1])
         elif opcode == _OP_EXECUTION_MODE:
             function, mode, *values = operands
             if mode == _LOCAL_SIZE:

@@ -85,14 +85,13 @@ class Descriptors:
     def _create_layout(self, count: int) -> SetLayout:
         stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
         bindings = [(binding, _STORAGE_BUFFER, 1, stage) for binding in range(count)]
-        flags = [_LATE_BINDING] * count
-        packed_flags = ffi.new("VkDescriptorBindingFlags[]", flags)
+        flags = ffi.new("VkDescriptorBindingFlags[]", [_LATE_BINDING] * count)
         late = {
             "flags": _LATE_LAYOUT,
             "pNext": structure(
                 "VkDescriptorSetLayoutBindingFlagsCreateInfo",
                 bindingCount=count,
-                pBindingFlags=packed_flags,
+                pBindingFlags=flags,
             ),
         }
         handle = create_for(

@@ -88,7 +88,7 @@ class VulkanDriver(Driver):
             self._queue = Queue(device, family, self._lose, is_cpu=is_cpu)
             cleanup.callback(self._queue.close)
             self._staging = Staging(cleanup, self._allocator, self._queue)
-            self._recordings = Recordings(physical, device, family, self._descriptors, self._queue)
+            self._recordings = Recordings(physical, family, self._descriptors, self._queue)
             cleanup.callback(self._recordings.clear)
             self._cleanup = cleanup.pop_all()
 

@@ -107,14 +107,9 @@ class _Recording:
 
 class Recordings:
     def __init__(
-        self,
-        physical: PhysicalDevice,
-        device: Any,
-        family: int,
-        descriptors: Descriptors,
-        queue: Queue,
+        self, physical: PhysicalDevice, family: int, descriptors: Descriptors, queue: Queue
     ) -> None:
-        self._device = device
+        self._device = descriptors.device
         self._family = family
         self._descriptors = descriptors
         self._queue = queue
