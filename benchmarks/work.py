@@ -1,7 +1,7 @@
 """Times the work of `work_table` beside PyTorch's CUDA graphs. Each result is checked first."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 import mlir_spirv_ext
+from examples.catalog import BLOCK
 from mlir_spirv_runtime import Device
 
 from .peers import graph_case
@@ -20,7 +21,6 @@ from .work_table import WORK, Input, Work
 
 _TOLERANCE = 1e-5
 """Of the root mean square of PyTorch's result in f32. In bf16 it may be twice PyTorch's own error."""
-_BLOCK = 32
 _FP4 = 0, 0.5, 1, 1.5, 2, 3, 4, 6
 
 
@@ -30,8 +30,8 @@ def _draw(given: Input) -> tuple[Any, list[Any]]:
     if not given.dtype.is_floating_point:
         values = draw_integers(given.least, int(given.spread), given.shape)
     elif given.is_packed:
-        blocks = math.prod(given.shape) // _BLOCK
-        pairs = draw_integers(256, (blocks, _BLOCK // 2, 1), dtype=torch.uint8)
+        blocks = math.prod(given.shape) // BLOCK
+        pairs = draw_integers(256, (blocks, BLOCK // 2, 1), dtype=torch.uint8)
         powers = draw_integers(2, (blocks, 1)) + round(math.log2(given.spread / 4))
         numbers = torch.tensor([*_FP4, *(-x for x in _FP4)], device="cuda")
         elements = numbers[torch.cat([pairs & 15, pairs >> 4], 2).int()].flatten(1)
@@ -65,13 +65,17 @@ def inputs_of(device: Device, work: Work) -> tuple[list[Any], list[Any]]:
 def _cases(device: Device, folder: Path, name: str, settings: Settings) -> list[Case]:
     work = WORK[name]
     theirs, arguments = inputs_of(device, work)
-    expected = work.function(*(x.float() if x.is_floating_point() else x for x in theirs))[0]
+    expected = work.function(*(x.float() if x.is_floating_point() else x for x in theirs))
 
-    def error_of(output: Any) -> float:
-        return float((torch.as_tensor(output).cuda() - expected).norm() / expected.norm())
+    def error_of(outputs: Iterable[Any]) -> float:
+        """That of the worst result. Ours end with the caches, which the logits depend on."""
+        return max(
+            float((torch.as_tensor(got).cuda() - want).norm() / want.norm())
+            for want, got in zip(expected, outputs, strict=False)
+        )
 
     peer = torch.compile(work.function, fullgraph=True) if work.has_compiled_peer else work.function
-    their_error = error_of(peer(*theirs)[0])
+    their_error = error_of(peer(*theirs))
     label = f"PyTorch{', Inductor' * work.has_compiled_peer}, CUDA graph"
     cases = [graph_case(partial(peer, *theirs), their_error, label)]
     for label, added in settings.variants(name):
@@ -79,10 +83,10 @@ def _cases(device: Device, folder: Path, name: str, settings: Settings) -> list[
         program = mlir_spirv_ext.compile(folder / f"{name}.mlir", device.target, **options)
         kernel = device.load(program)["main"]
         out = kernel(*arguments)
-        first = out[0] if isinstance(out, tuple) else out
-        error = error_of(first.numpy().astype(np.float32))
+        out = out if isinstance(out, tuple) else (out,)
+        error = error_of(each.numpy().astype(np.float32) for each in out)
         if work.caches:
-            out = first, *arguments[-work.caches :]
+            out = out[0], *arguments[-work.caches :]
         if settings.profiles:
             print_profile(label, kernel, *arguments, out=out)
         launch = by_the_clock(partial(kernel, *arguments, out=out))

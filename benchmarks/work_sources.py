@@ -13,17 +13,16 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import mlir_spirv_ext.torch
+from examples.catalog import BLOCK
 
 from .work_table import WORK, Input, Work
-
-_BLOCK = 32
 
 
 def _examples(given: Input) -> list[Any]:
     if not given.is_packed:
         return [torch.empty(given.shape, dtype=given.dtype)]
-    blocks = given.shape[0] * given.shape[1] // _BLOCK
-    return list(torch.ops.spirv_ext.pack(torch.empty(blocks, _BLOCK), "MXFP4")[:2])
+    blocks = given.shape[0] * given.shape[1] // BLOCK
+    return list(torch.ops.spirv_ext.pack(torch.empty(blocks, BLOCK), "MXFP4")[:2])
 
 
 def source_of(work: Work) -> str:

@@ -90,3 +90,13 @@ def test_a_model_that_changes_its_buffers_is_refused():
 def test_a_model_that_draws_random_numbers_is_refused():
     with pytest.raises(mlir_spirv_ext.CompileError, match="draws random numbers.*model.eval"):
         export(torch.nn.Dropout(), (torch.ones(2, 3),))
+
+
+def test_a_program_does_not_rely_on_the_memory_of_its_examples(vulkan):
+    def attend(q, k, v, mask):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
+
+    torch.manual_seed(0)
+    q, k, v, mask = torch.randn(4, 2, 2, 4, 4).unbind()
+    main = vulkan.load(export(attend, (q, q, q, torch.zeros(4, 4).expand(2, 2, 4, 4))))["main"]
+    np.testing.assert_allclose(main(q, k, v, mask), attend(q, k, v, mask), atol=1e-5)
