@@ -34,12 +34,11 @@ static Values forallAsLoops(TensorBuilder &b, scf::ForallOp op,
     Int first = b.indexOf(op.getMixedLowerBound()[dim]),
         step = max(b.indexOf(op.getMixedStep()[dim]), 1);
     Int span = max(b.indexOf(op.getMixedUpperBound()[dim]) - first, 0);
-    return b.loop(0, (span + step - 1) / step, outputs,
-                  [&](Int trip, ValueRange carried) {
-                    return forallAsLoops(
-                        b, op, inserting(indices, dim, first + trip * step),
-                        carried);
-                  });
+    return b.loop(
+        0, divideUp(span, step), outputs, [&](Int trip, ValueRange carried) {
+          return forallAsLoops(
+              b, op, inserting(indices, dim, first + trip * step), carried);
+        });
   }
   IRMapping mapping;
   SmallVector<Value> arguments = b.valuesOf(indices);

@@ -286,9 +286,7 @@ private:
   Target target;
   bool sumsInTree;
 };
-} // namespace
 
-namespace {
 struct OutlineLaunchesPass final
     : impl::OutlineLaunchesBase<OutlineLaunchesPass> {
   using Base::Base;

@@ -2,7 +2,6 @@
 
 #include "Dialect/Program.h"
 #include "Host/Spread.h"
-#include "Shapes/Traits.h"
 
 namespace mlir::spirv_ext {
 
@@ -24,14 +23,17 @@ static bool allocatesMuch(Operation *op) {
 }
 
 bool isVectorCode(Operation *root) {
-  return !holds(root, [](Operation *op) {
+  auto needsManyThreads = [](Operation *op) {
     return isa<gpu::LaunchOp, scf::ForallOp>(op) || isParallelLoop(op) ||
            allocatesMuch(op);
-  }) && holds(root, [](Operation *op) {
+  };
+  auto movesVectors = [](Operation *op) {
     return isa_and_present<vector::VectorDialect>(op->getDialect()) &&
            llvm::any_of(op->getOperandTypes(),
                         llvm::IsaPred<TensorType, MemRefType>);
-  }) && mostPoints(root) <= kThreadWork;
+  };
+  return !holds(root, needsManyThreads) && holds(root, movesVectors) &&
+         mostPoints(root) <= kThreadWork;
 }
 
 /// Whether `op` itself can become an op on tensors.
@@ -50,16 +52,14 @@ static bool staysOnHost(Operation *op) {
 Role roleOf(Operation *op) {
   if (isa<gpu::LaunchOp>(op) || isParallelLoop(op))
     return Role::Launch;
-  bool isFlow =
-      isControlFlow(op) || isa<affine::AffineForOp, affine::AffineIfOp>(op);
-  if (!isFlow && (staysOnHost(op) || isa<cf::AssertOp>(op)))
+  if (!isFlow(op) && (staysOnHost(op) || isa<cf::AssertOp>(op)))
     return Role::Host;
-  if (isFlow && (holds(op, touchesTensors) ||
-                 (!isVectorCode(op) && holds(op, [](Operation *each) {
-                   return isa<gpu::LaunchOp, linalg::LinalgOp,
-                              linalg::SoftmaxOp, memref::CopyOp>(each) ||
-                          isParallelLoop(each) || allocatesMuch(each);
-                 }))))
+  if (isFlow(op) && (holds(op, touchesTensors) ||
+                     (!isVectorCode(op) && holds(op, [](Operation *each) {
+                       return isa<gpu::LaunchOp, linalg::LinalgOp,
+                                  linalg::SoftmaxOp, memref::CopyOp>(each) ||
+                              isParallelLoop(each) || allocatesMuch(each);
+                     }))))
     return Role::Flow;
   return holds(op,
                [](Operation *each) {

@@ -74,8 +74,7 @@ static bool isShareable(Operation *op) {
   return isParallelLoop(op) || (structured && hasOwnResults(structured));
 }
 
-/// Whether all threads of a workgroup go through `op` together.
-static bool isFlow(Operation *op) {
+bool isFlow(Operation *op) {
   return isa<scf::ForOp, scf::IfOp, scf::WhileOp, affine::AffineForOp,
              affine::AffineIfOp>(op);
 }
@@ -198,15 +197,14 @@ static void dropIdleBarriers(Block &block, bool isOutermost) {
 }
 
 void shareAmongThreads(Block &code, int64_t threads, bool sumsInTree) {
-  for (Operation *op :
-       threads > 1 ? stepsOf(code) : SmallVector<Operation *>()) {
-    if (isAllocation(op))
-      shareAllocation(op);
-    else if (isShareable(op) || changesSomething(op))
-      shareStep(op, threads, sumsInTree);
-  }
-  if (threads > 1)
+  if (threads > 1) {
+    for (Operation *op : stepsOf(code))
+      if (isAllocation(op))
+        shareAllocation(op);
+      else if (isShareable(op) || changesSomething(op))
+        shareStep(op, threads, sumsInTree);
     dropIdleBarriers(code, /*isOutermost=*/true);
+  }
   // What is left runs in one thread.
   code.walk([&](Operation *op) {
     if (isParallelLoop(op)) {

@@ -25,6 +25,8 @@ private:
   Indices firsts, steps, counts;
 };
 
+/// A branch, or a loop whose trips come in order.
+bool isFlow(Operation *op);
 /// Replaces a parallel loop by an `scf.for`.
 void takeTripsInOrder(Operation *loop);
 
