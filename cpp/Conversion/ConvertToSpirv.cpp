@@ -1,10 +1,10 @@
 #include "Conversion/Conversion.h"
-#include "Dialect/Dialect.h"
 #include "Emit/Emitter.h"
 #include "Emit/ToArith.h"
 #include "Input/Normalize/Normalize.h"
 #include "Numerics/EmulateFloats.h"
 #include "Numerics/Expansions.h"
+#include "Support/Holds.h"
 #include "Support/Passes.h"
 #include "mlir/Conversion/ArithToSPIRV/ArithToSPIRV.h"
 #include "mlir/Conversion/ComplexToSPIRV/ComplexToSPIRV.h"
@@ -121,14 +121,10 @@ private:
 
   /// Host code, and under the option, code with floats that the target lacks.
   bool isLeftAlone(Operation *unit) const {
-    return unit
-        ->walk([&](Operation *op) {
-          return isa<gpu::LaunchFuncOp>(op) ||
-                         (!options.emulateFloats && holdsStoredFloat(op))
-                     ? WalkResult::interrupt()
-                     : WalkResult::advance();
-        })
-        .wasInterrupted();
+    return holds(unit, [&](Operation *op) {
+      return isa<gpu::LaunchFuncOp>(op) ||
+             (!options.emulateFloats && holdsStoredFloat(op));
+    });
   }
 
   /// Whether upstream's pattern for `op` would be wrong, or abort, and only an

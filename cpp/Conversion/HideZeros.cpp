@@ -10,7 +10,7 @@
 
 #include "Conversion/Conversion.h"
 #include "Dialect/Program.h"
-#include "Emit/Emitter.h"
+#include "Numerics/Formats/NativeHalves.h"
 
 #include <deque>
 
@@ -249,12 +249,7 @@ static Value mix(Emitter &e, Value value, Int zero) {
                     value.getType());
   }
   // Only SPIR-V's own ops may touch the device's f16, and a word takes two.
-  auto pair = VectorType::get(2, value.getType());
-  Int word(e, spirv::BitcastOp::create(e, e.getI32Type(),
-                                       spirv::CompositeConstructOp::create(
-                                           e, pair, ValueRange{value, value})));
-  return spirv::CompositeExtractOp::create(
-      e, spirv::BitcastOp::create(e, pair, (word ^ zero).value), 0);
+  return lowHalfOf(inBothHalves(e, value) ^ zero, value.getType());
 }
 
 void hideZeros(ModuleOp module) {

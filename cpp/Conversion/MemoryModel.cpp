@@ -2,6 +2,7 @@
 // module. There a barrier orders only the accesses that ask for it.
 
 #include "Conversion/Conversion.h"
+#include "Support/Holds.h"
 
 namespace mlir::spirv_ext {
 
@@ -19,13 +20,10 @@ static bool isSharedAmongThreads(Value pointer,
 }
 
 void adoptVulkanMemoryModelIfNeeded(spirv::ModuleOp module) {
-  if (!module
-           .walk([](Operation *op) {
-             return WalkResult(failure(
-                 llvm::any_of(op->getResultTypes(),
-                              llvm::IsaPred<spirv::CooperativeMatrixType>)));
-           })
-           .wasInterrupted())
+  if (!holds(module, [](Operation *op) {
+        return llvm::any_of(op->getResultTypes(),
+                            llvm::IsaPred<spirv::CooperativeMatrixType>);
+      }))
     return;
   module.setMemoryModel(spirv::MemoryModel::Vulkan);
   DenseSet<Attribute> coherent;

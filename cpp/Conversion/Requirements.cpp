@@ -41,14 +41,19 @@ void deduceFloatControls2(spirv::ModuleOp module) {
   raiseVersion(module, spirv::Version::V_1_2);
 }
 
-static void declare(spirv::ModuleOp module, spirv::Capability capability) {
+void declare(spirv::ModuleOp module, spirv::Capability capability,
+             ArrayRef<spirv::Extension> extensions) {
   spirv::VerCapExtAttr triple = module.getVceTripleAttr();
+  if (!triple)
+    return;
   SetVector<spirv::Capability> capabilities(llvm::from_range,
                                             triple.getCapabilities());
-  if (capabilities.insert(capability))
-    module.setVceTripleAttr(spirv::VerCapExtAttr::get(
-        triple.getVersion(), capabilities.getArrayRef(),
-        llvm::to_vector(triple.getExtensions()), module.getContext()));
+  SetVector<spirv::Extension> all(llvm::from_range, triple.getExtensions());
+  capabilities.insert(capability);
+  all.insert_range(extensions);
+  module.setVceTripleAttr(
+      spirv::VerCapExtAttr::get(triple.getVersion(), capabilities.getArrayRef(),
+                                all.getArrayRef(), module.getContext()));
 }
 
 /// Upstream's pass does not look at built-in variables.

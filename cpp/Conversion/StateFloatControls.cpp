@@ -162,18 +162,7 @@ private:
     if (!target.allows(capability))
       return;
     addMode(function, mode, width);
-    spirv::VerCapExtAttr triple = module.getVceTripleAttr();
-    if (!triple)
-      return;
-    SmallVector<Cap> capabilities(triple.getCapabilities());
-    SmallVector<spirv::Extension> extensions(triple.getExtensions());
-    if (!llvm::is_contained(capabilities, capability))
-      capabilities.push_back(capability);
-    if (!llvm::is_contained(extensions,
-                            spirv::Extension::SPV_KHR_float_controls))
-      extensions.push_back(spirv::Extension::SPV_KHR_float_controls);
-    module.setVceTripleAttr(spirv::VerCapExtAttr::get(
-        triple.getVersion(), capabilities, extensions, module.getContext()));
+    declare(module, capability, spirv::Extension::SPV_KHR_float_controls);
   }
 
   spirv::ModuleOp module;

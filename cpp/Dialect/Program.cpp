@@ -1,5 +1,7 @@
 #include "Dialect/Program.h"
 
+#include "Support/Holds.h"
+
 namespace mlir::spirv_ext {
 
 LogicalResult SizeOp::verify() {
@@ -43,10 +45,7 @@ StringAttr messageOf(cf::AssertOp op) {
       llvm::json::fixUTF8(nameAndLine(op) + " fails: " + op.getMsg().str()));
 }
 
-bool holdsAssertion(Operation *op) {
-  return op->walk([](cf::AssertOp) { return WalkResult::interrupt(); })
-      .wasInterrupted();
-}
+bool holdsAssertion(Operation *op) { return holds<cf::AssertOp>(op); }
 
 std::string nameAndLine(Operation *op) {
   std::string text = ("'" + op->getName().getStringRef() + "'").str();

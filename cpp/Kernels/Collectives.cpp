@@ -264,9 +264,8 @@ private:
     Value &memory = scratches[word];
     if (!memory)
       memory = kernel.addWorkgroupAttribution(
-          MemRefType::get(
-              threads() + 1, word, AffineMap(),
-              e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup)),
+          MemRefType::get(threads() + 1, word, AffineMap(),
+                          workgroupSpace(e.getContext())),
           e.getLoc());
     return memory;
   }

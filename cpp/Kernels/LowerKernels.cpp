@@ -31,12 +31,14 @@ static FailureOr<WorkgroupSize> workgroupSizeOf(gpu::GPUFuncOp kernel) {
   return WorkgroupSize{size[0], size[1], size[2]};
 }
 
-/// That of the value in the source, or else its number.
+/// That of the value in the source, or else its number. Upstream declares the
+/// built-ins without looking whether their names are taken.
 static std::string nameOf(BlockArgument argument) {
   auto named = dyn_cast<NameLoc>(argument.getLoc());
-  return named ? llvm::json::fixUTF8(
-                     named.getName().strref().take_front(256).split('\0').first)
-               : "arg" + std::to_string(argument.getArgNumber());
+  return named && !named.getName().strref().starts_with("__builtin__")
+             ? llvm::json::fixUTF8(
+                   named.getName().strref().take_front(256).split('\0').first)
+             : "arg" + std::to_string(argument.getArgNumber());
 }
 
 namespace {
@@ -204,7 +206,7 @@ private:
     } else if (target.isOpenCL()) {
       for (unsigned i = 0; i < parameters.size(); ++i)
         words.push_back(body.addArgument(word, e.getLoc()));
-    } else if (parameters.size() != 0) {
+    } else if (!parameters.empty()) {
       Value block = pushConstants(e);
       for (unsigned i = 0; i < parameters.size(); ++i)
         words.push_back(spirv::LoadOp::create(

@@ -1,6 +1,6 @@
 #include "Kernels/Matrices.h"
 
-#include "Emit/Emitter.h"
+#include "Numerics/Formats/NativeHalves.h"
 
 namespace mlir::spirv_ext {
 
@@ -26,25 +26,19 @@ static Type toSpirv(Type type) {
 static Value toComponent(Emitter &e, Value scalar, Type type) {
   if (bitWidth(type) >= 32)
     return scalar;
-  Value word = bitsOf(e, scalar).value;
-  if (type.isInteger())
-    return spirv::UConvertOp::create(e, type, word);
-  return spirv::CompositeExtractOp::create(
-      e, spirv::BitcastOp::create(e, VectorType::get(2, type), word),
-      int32_t(0));
+  Int word = bitsOf(e, scalar);
+  return type.isInteger() ? spirv::UConvertOp::create(e, type, word.value)
+                          : lowHalfOf(word, type);
 }
 
 static Value fromComponent(Emitter &e, Value component, Type type) {
   if (bitWidth(type) >= 32)
     return component;
-  Value word =
+  Int word =
       type.isInteger()
-          ? Value(spirv::UConvertOp::create(e, e.getI32Type(), component))
-          : spirv::BitcastOp::create(e, e.getI32Type(),
-                                     spirv::CompositeConstructOp::create(
-                                         e, VectorType::get(2, type),
-                                         ValueRange{component, component}));
-  return fromBits(e, {e, word}, type);
+          ? Int(e, spirv::UConvertOp::create(e, e.getI32Type(), component))
+          : inBothHalves(e, component);
+  return fromBits(e, word, type);
 }
 
 static Value lowerElementwise(Emitter &e, gpu::SubgroupMmaElementwiseOp op,

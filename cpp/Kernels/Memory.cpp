@@ -69,7 +69,9 @@ void Memory::declare(Globals &globals, bool mayAlias, bool isCoherent) {
       // Each type of access has its own variable.
       bool hasSeveralNames = !llvm::all_equal(llvm::map_range(
           buffer.addresses, [](Value address) { return address.getType(); }));
-      if (mayAlias || (isWritten && buffer.isRead && hasSeveralNames))
+      // A user's kernel may also write one element twice.
+      if (mayAlias ||
+          (isWritten && hasSeveralNames && (buffer.isRead || !isGenerated)))
         decorations.set("aliased", e.getUnitAttr());
       if (isCoherent && isWritten)
         decorations.set("coherent", e.getUnitAttr());

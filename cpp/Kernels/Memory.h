@@ -52,7 +52,8 @@ struct Buffer {
 class Memory {
 public:
   Memory(Emitter &emitter, const Target &target, bool isGenerated)
-      : addresses(isGenerated), e(emitter), target(target) {}
+      : addresses(isGenerated), e(emitter), target(target),
+        isGenerated(isGenerated) {}
 
   Buffer &add(Buffer buffer);
   std::deque<Buffer> &buffers() { return allBuffers; }
@@ -63,8 +64,7 @@ public:
   /// The same for elements of several bytes that start at any byte.
   Values loadAtByte(Buffer &buffer, Int byte, Type element, unsigned count);
   void storeAtByte(Buffer &buffer, Int byte, ValueRange values);
-  /// Atomically replaces an element by `change` of it, and
-  /// returns what it was.
+  /// Atomically replaces an element by `change` of it; returns what it was.
   Value update(Buffer &buffer, Int index, Type element,
                function_ref<Value(Value)> change);
   /// The same for an i32, with the SPIR-V instruction `opName`.
@@ -94,6 +94,7 @@ private:
 
   Emitter &e;
   const Target &target;
+  bool isGenerated;
   std::deque<Buffer> allBuffers;
   /// The word that each loaded value came from, and its place in that.
   DenseMap<Value, std::pair<Value, unsigned>> origins;

@@ -124,6 +124,8 @@ struct PipelinePass final : impl::PipelineBase<PipelinePass> {
     return hasDropped;
   }
 
+  /// After a failure, tries again without the entry points that are at fault,
+  /// if the program can do without them. Only one attempt's diagnostics show.
   LogicalResult run(ModuleOp module) {
     OpPassManager passes = stages();
     if (optionalFunctions(module).empty())

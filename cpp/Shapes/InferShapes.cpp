@@ -1,6 +1,7 @@
 // The shapes that each kind of op needs and gives.
 
 #include "Shapes/Shapes.h"
+#include "Support/Holds.h"
 #include "Support/Limits.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -191,11 +192,7 @@ private:
   }
 
   LogicalResult inferControlFlow(Operation *root) {
-    if (!root->walk([](Operation *op) {
-               return worksOnTensors(op) ? WalkResult::interrupt()
-                                         : WalkResult::advance();
-             })
-             .wasInterrupted())
+    if (!holds(root, worksOnTensors))
       return keepAssertions(root);
     std::optional<Shape> common = shapeIfElementwise(root);
     if (!common)

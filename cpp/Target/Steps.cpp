@@ -101,7 +101,7 @@ public:
     kernel["variables"] = variableCount;
     json::Array described;
     for (StringAttr name : llvm::make_first_range(entryPoints))
-      described.push_back(context.entryPoint(name));
+      described.push_back(context.entryPoint(name, "name"));
     kernel["entry_points"] = std::move(described);
     kernel["steps"] = std::move(steps);
     return std::move(kernel);
@@ -166,7 +166,8 @@ private:
 
   json::Object asVersionOne(json::Array steps) {
     json::Array checks;
-    json::Object dispatch = context.entryPoint(entryPoints.front().first);
+    json::Object dispatch =
+        context.entryPoint(entryPoints.front().first, "entry_point");
     for (json::Value &step : steps) {
       json::Object &fields = *step.getAsObject();
       if (json::Value *check = fields.get("check"))

@@ -22,8 +22,8 @@ void describeReports(json::Object &kernel, ArrayAttr messages,
 void describeWritten(json::Object &kernel, ArrayRef<int32_t> numbers);
 
 struct StepContext {
-  /// What a description says of the kernel with this name.
-  function_ref<json::Object(StringAttr)> entryPoint;
+  /// What a description says of a kernel. Its name goes under `nameKey`.
+  function_ref<json::Object(StringAttr name, StringRef nameKey)> entryPoint;
   /// Whether the host provides these elements by name.
   function_ref<bool(ElementsAttr)> isWeight;
 };

@@ -22,9 +22,10 @@ static std::string nameForOpenCL(StringRef original, size_t number) {
   return ("k" + Twine(number) + "_" + name).str();
 }
 
-static json::Object describeEntryPoint(gpu::GPUFuncOp kernel) {
+static json::Object describeEntryPoint(gpu::GPUFuncOp kernel,
+                                       StringRef nameKey) {
   json::Object fields{
-      {"entry_point", kernel.getName().str()},
+      {nameKey, kernel.getName().str()},
       {"workgroup_size",
        json::Array(spirv::lookupLocalWorkGroupSize(kernel).asArrayRef())},
       {"workgroup_memory",
@@ -47,13 +48,25 @@ static json::Object describeEntryPoint(gpu::GPUFuncOp kernel) {
   return fields;
 }
 
+/// A host knows only the types that memory can hold.
+static LogicalResult checkScalars(Location loc, TypeRange arguments) {
+  for (Type type : arguments)
+    if (type.isInteger() && storageBits(type) == 0)
+      return emitError(loc) << "a host cannot pass a scalar of " << type
+                            << "; use a width that is a power of two";
+  return success();
+}
+
 /// For a `gpu.func` that the user wrote. Its parameters are the words of the
 /// scalar arguments, and then the dynamic sizes.
-static json::Object describeKernel(gpu::GPUFuncOp kernel, StringRef name) {
+static FailureOr<json::Object> describeKernel(gpu::GPUFuncOp kernel,
+                                              StringRef name) {
   ArrayRef<Type> types =
       cast<FunctionType>(
           kernel->getAttrOfType<TypeAttr>(kDeclaredNote).getValue())
           .getInputs();
+  if (failed(checkScalars(kernel.getLoc(), types)))
+    return failure();
   json::Object description = describeSignature(name, "gpu", types);
   describeWritten(description,
                   kernel->getAttrOfType<DenseI32ArrayAttr>(kWrittenNote));
@@ -78,7 +91,7 @@ static json::Object describeKernel(gpu::GPUFuncOp kernel, StringRef name) {
   for (StringRef list : {"results", "temporaries", "checks"})
     description[list] = json::Array();
 
-  json::Object dispatch = describeEntryPoint(kernel);
+  json::Object dispatch = describeEntryPoint(kernel, "entry_point");
   if (DenseI32ArrayAttr grid = kernel.getKnownGridSizeAttr())
     dispatch["grid"] = json::Array(grid.asArrayRef());
   description["dispatches"] = json::Array{std::move(dispatch)};
@@ -129,26 +142,26 @@ static LogicalResult writeDescription(ModuleOp module, bool externalWeights,
     if (isOpenCL)
       SymbolTable::setSymbolName(kernel, nameForOpenCL(name, kernels.size()));
     kernels[name] = kernel;
-    if (!kernel->hasAttr(kGeneratedNote) && !kernel->hasAttr(kLaunchedNote))
-      descriptions.push_back(describeKernel(kernel, name));
+    if (!kernel->hasAttr(kGeneratedNote) && !kernel->hasAttr(kLaunchedNote)) {
+      FailureOr<json::Object> description = describeKernel(kernel, name);
+      if (failed(description))
+        return failure();
+      descriptions.push_back(std::move(*description));
+    }
     if (kernel->hasAttr(kAssertionsNote) || kernel->hasAttr(kPrintsNote))
       version = 3;
   }
 
   for (auto program : llvm::make_early_inc_range(module.getOps<ProgramOp>())) {
-    json::Object description = describeProgram(
-        program,
-        {[&](StringAttr name) { return describeEntryPoint(kernels.at(name)); },
-         isWeight});
-    if (json::Array *entryPoints = description.getArray("entry_points")) {
+    if (failed(
+            checkScalars(program.getLoc(), program.getSignature().getInputs())))
+      return failure();
+    auto entryPoint = [&](StringAttr name, StringRef nameKey) {
+      return describeEntryPoint(kernels.at(name), nameKey);
+    };
+    json::Object description = describeProgram(program, {entryPoint, isWeight});
+    if (description.get("steps"))
       version = std::max(version, isHostFunction(program) ? 3 : 2);
-      for (json::Value &entryPoint : *entryPoints) {
-        json::Object &fields = *entryPoint.getAsObject();
-        json::Value name = std::move(fields["entry_point"]);
-        fields.erase("entry_point");
-        fields["name"] = std::move(name);
-      }
-    }
     descriptions.push_back(std::move(description));
     program.erase();
   }

@@ -1,5 +1,4 @@
 #include "Dialect/Dialect.h"
-#include "Pipeline/Pipeline.h"
 #include "Target/Binary.h"
 #include "Tools/Commands.h"
 #include "Tools/CompileFlags.h"
