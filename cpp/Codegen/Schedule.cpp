@@ -106,10 +106,6 @@ void storeLanes(Emitter &e, Indexer &indexer, Value buffer, Index first,
                           buffer, indexer.toIndexType(first));
 }
 
-void when(Bool condition, function_ref<void()> body) {
-  branch(condition, [&] { return body(), Values(); }, [] { return Values(); });
-}
-
 void storeElements(KernelContext &context, Indexer &indexer,
                    ArrayRef<Output> outputs, ArrayRef<Index> positions,
                    function_ref<Bool(unsigned)> exists) {

@@ -122,7 +122,6 @@ void storeLanes(Emitter &emitter, Indexer &indexer, Value buffer, Index first,
 void storeElements(KernelContext &context, Indexer &indexer,
                    ArrayRef<Output> outputs, ArrayRef<Index> positions,
                    function_ref<Bool(unsigned lane)> exists);
-void when(Bool condition, function_ref<void()> body);
 /// An `scf.for`. Its body gets the counter and what the last trip returned.
 Values loop(Emitter &emitter, Int first, Int end, Int stride, ValueRange start,
             function_ref<Values(Int, ValueRange)> body);

@@ -66,7 +66,7 @@ def AttentionOp : Op<SpirvExtDialect, "attention", [Pure, AttrSizedOperandSegmen
   let summary = "scaled dot-product attention, in memory that is linear in the length";
   let description = [{
     The last three dimensions of each operand are the heads, the queries or
-    keys, and the depth. docs/dialect.md defines the results, bit for bit.
+    keys, and the depth. docs/numerics.md defines the results, bit for bit.
   }];
   let arguments = (ins
     RankedTensorOf<[AnyFloat]>:$query, RankedTensorOf<[AnyFloat]>:$key,

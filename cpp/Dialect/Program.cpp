@@ -30,7 +30,7 @@ gpu::GPUModuleOp kernelsOf(ModuleOp module) {
 
 bool isPrint(Operation *op) { return isa<gpu::PrintfOp, vector::PrintOp>(op); }
 
-int32_t numberIn(ArrayAttr &reports, Attribute report) {
+int32_t reportNumber(ArrayAttr &reports, Attribute report) {
   SetVector<Attribute> all;
   if (reports)
     all.insert_range(reports);

@@ -67,7 +67,7 @@ bool holdsAssertion(Operation *op);
 std::string nameAndLine(Operation *op);
 
 /// The place of `report` in the list `reports`, to which it is added if new.
-int32_t numberIn(ArrayAttr &reports, Attribute report);
+int32_t reportNumber(ArrayAttr &reports, Attribute report);
 /// What the runtime says when `op` fails.
 StringAttr messageOf(cf::AssertOp op);
 

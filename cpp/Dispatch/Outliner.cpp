@@ -232,8 +232,8 @@ FailureOr<Outliner::Call> Outliner::outline(const Group &group) {
     if (isWideIndex(op))
       return op->emitOpError("does not fit the 32 bits of 'index'; use i64");
     if (auto assertion = dyn_cast<cf::AssertOp>(op))
-      op->setAttr(kNumberNote, b.getI32IntegerAttr(
-                                   numberIn(messages, messageOf(assertion))));
+      op->setAttr(kNumberNote, b.getI32IntegerAttr(reportNumber(
+                                   messages, messageOf(assertion))));
     return success();
   });
   if (walk.wasInterrupted())

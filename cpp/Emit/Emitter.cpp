@@ -324,6 +324,10 @@ Values branch(Bool condition, function_ref<Values()> then,
   return op.getResults();
 }
 
+void when(Bool condition, function_ref<void()> body) {
+  branch(condition, [&] { return body(), Values(); }, [] { return Values(); });
+}
+
 Real either(Bool condition, function_ref<Real()> then,
             function_ref<Real()> otherwise) {
   if (!condition.value)

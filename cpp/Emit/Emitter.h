@@ -126,6 +126,8 @@ Real select(Bool condition, Real a, Real b);
 /// Runs only the side that `condition` picks, if the emitter is scalar.
 Values branch(Bool condition, function_ref<Values()> then,
               function_ref<Values()> otherwise);
+/// The same, for work that has no result and no other side.
+void when(Bool condition, function_ref<void()> body);
 /// The same, for one float.
 Real either(Bool condition, function_ref<Real()> then,
             function_ref<Real()> otherwise);

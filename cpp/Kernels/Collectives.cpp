@@ -282,9 +282,7 @@ private:
     };
     auto put = [&](Int slot, Int code) {
       memref::StoreOp::create(e, code.value, memory, at(slot));
-      return Values();
     };
-    auto nothing = [] { return Values(); };
 
     Int thread = 0;
     for (auto axis : {gpu::Dimension::z, gpu::Dimension::y, gpu::Dimension::x})
@@ -296,26 +294,23 @@ private:
       Int partial = bitsOf(e, reduceSubgroup(*op.getOp(), value));
       Bool leads(e, spirv::GroupNonUniformElectOp::create(
                         e, e.getI1Type(), spirv::Scope::Subgroup));
-      branch(
-          leads, [&] { return put(id<gpu::SubgroupIdOp>(), partial); },
-          nothing);
+      when(leads, [&] { put(id<gpu::SubgroupIdOp>(), partial); });
       count = id<gpu::NumSubgroupsOp>();
     } else {
       put(thread, bitsOf(e, value));
     }
     gpu::BarrierOp::create(e);
-    auto fold = [&] {
-      return put(threads(),
-                 repeat(
-                     e, {get(0), 1},
-                     [&](ArrayRef<Int> state) { return state[1] < count; },
-                     [&](ArrayRef<Int> state) -> SmallVector<Int> {
-                       Value sum = combine(op, fromBits(e, state[0], type),
-                                           fromBits(e, get(state[1]), type));
-                       return {bitsOf(e, sum), state[1] + 1};
-                     })[0]);
-    };
-    branch(thread == 0, fold, nothing);
+    when(thread == 0, [&] {
+      put(threads(), repeat(
+                         e, {get(0), 1},
+                         [&](ArrayRef<Int> state) { return state[1] < count; },
+                         [&](ArrayRef<Int> state) -> SmallVector<Int> {
+                           Value sum =
+                               combine(op, fromBits(e, state[0], type),
+                                       fromBits(e, get(state[1]), type));
+                           return {bitsOf(e, sum), state[1] + 1};
+                         })[0]);
+    });
     gpu::BarrierOp::create(e);
     return fromBits(e, get(threads()), type);
   }

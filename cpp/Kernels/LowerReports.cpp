@@ -29,16 +29,12 @@ static Value at(Emitter &e, Int word) {
 
 static void lowerAssertion(Emitter &e, cf::AssertOp op, Value flag,
                            Reports &reports) {
-  branch(
-      !Bool(e, op.getArg()),
-      [&] {
-        memref::AtomicRMWOp::create(
-            e, arith::AtomicRMWKind::minu,
-            emit(e, Int(numberIn(reports.messages, messageOf(op)))), flag,
-            at(e, 0));
-        return Values();
-      },
-      [] { return Values(); });
+  when(!Bool(e, op.getArg()), [&] {
+    memref::AtomicRMWOp::create(
+        e, arith::AtomicRMWKind::minu,
+        emit(e, Int(reportNumber(reports.messages, messageOf(op)))), flag,
+        at(e, 0));
+  });
 }
 
 static void lowerPrint(Emitter &e, gpu::PrintfOp op, Value flag,
@@ -53,16 +49,12 @@ static void lowerPrint(Emitter &e, gpu::PrintfOp op, Value flag,
     if (bitWidth(value.getType()) > 32)
       words.push_back(resize(bits >> 32, 32));
   }
-  words[0] = numberIn(reports.prints, e.getArrayAttr(fields));
+  words[0] = reportNumber(reports.prints, e.getArrayAttr(fields));
   constexpr int64_t kRoom = kPrintingFlagWords - kHeaderWords;
   auto add = [&](int64_t count) {
     return Int(e, memref::AtomicRMWOp::create(e, arith::AtomicRMWKind::addi,
                                               emit(e, Int(count)), flag,
                                               at(e, 1)));
-  };
-  auto when = [](Bool condition, function_ref<void()> body) {
-    branch(
-        condition, [&] { return body(), Values(); }, [] { return Values(); });
   };
   // Once it is past the end, the count stays, and so cannot wrap around.
   when(add(0) <= kRoom, [&] {

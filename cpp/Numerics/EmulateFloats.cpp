@@ -333,7 +333,8 @@ private:
   }
 
   Value scaleUp(Operation *op) {
-    if (isNative(op))
+    if (isNative(op) && isa<Float8E8M0FNUType>(op->getOperand(1).getType()) &&
+        op->getResult(0).getType().isF32())
       return scaleUpNatively(op->getOperand(0), bitsOf(e, op->getOperand(1)))
           .value;
     Value in = op->getOperand(0), scale = scaleOf(op);

@@ -198,11 +198,6 @@ defvar onKernels = "::mlir::gpu::GPUModuleOp";
 
 def GatherKernels : Stage<"gather-kernels", onModule,
     "Keep the kernels and tensor functions, with calls inlined and branches structured">;
-def BufferizeLoops : Stage<"bufferize-loops", onModule,
-    "Put the parallel loops and vector code of tensor functions on buffers"> {
-  let dependentDialects = stageDialects # ["::mlir::bufferization::BufferizationDialect"];
-  let statistics = [Statistic<"functionCount", "functions", "Functions that had such code">];
-}
 def OutlineLaunches : Stage<"outline-launches", onModule,
     "Give each launch, parallel loop and stretch of scalar code on buffers its own kernel", [sums]> {
   let statistics = [Statistic<"kernelCount", "kernels", "Kernels that were made">];
@@ -222,6 +217,11 @@ def FormAttention : Stage<"form-attention", onModule,
 }
 def SetPrecision : Stage<"set-precision", onModule,
     "Apply the options that change what float ops mean", [fastmath, matmul, accumulate, demoteF64]>;
+def BufferizeLoops : Stage<"bufferize-loops", onModule,
+    "Put the parallel loops and vector code of tensor functions on buffers"> {
+  let dependentDialects = stageDialects # ["::mlir::bufferization::BufferizationDialect"];
+  let statistics = [Statistic<"functionCount", "functions", "Functions that had such code">];
+}
 def CheckTypes : Stage<"check-types", onModule,
     "Refuse the types and constants that the target cannot hold", [emulateUnsupportedFloatTypes]>;
 def LowerToLoops : Stage<"lower-to-loops", onModule,
