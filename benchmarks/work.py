@@ -48,24 +48,31 @@ def _to_numpy(tensor: Any) -> Any:
     return tensor.cpu().view(torch.uint8).numpy().view(getattr(ml_dtypes, name, name))
 
 
-def inputs_of(device: Device, work: Work) -> tuple[list[Any], list[Any]]:
-    """Layers repeat their values, which saves drawing them, but each has memory of its own."""
+def _inputs(device: Device, work: Work) -> tuple[list[Any], list[Any], list[Any]]:
+    """Return the arguments of the peer, of the reference in f32, and of our side.
+
+    Layers repeat their values, which saves drawing them. Only the reference shares their memory.
+    """
 
     @cache
-    def drawn(given: Input, _variant: int) -> tuple[Any, list[Any]]:
+    def drawn(given: Input, _variant: int) -> tuple[Any, Any, list[Any]]:
         values, ours = _draw(given)
-        return values, [_to_numpy(each) for each in ours]
+        wide = values.float() if values.is_floating_point() else values
+        return values, wide, [_to_numpy(each) for each in ours]
 
     torch.manual_seed(0)
-    pairs = [drawn(given, number % 3) for number, given in enumerate(work.inputs)]
-    theirs = [values.clone() for values, _ in pairs]
-    return theirs, [device.to_device(array) for _, ours in pairs for array in ours]
+    draws = [drawn(given, number % 3) for number, given in enumerate(work.inputs)]
+    wide, first_cache = [each for _, each, _ in draws], len(draws) - work.caches
+    wide[first_cache:] = map(torch.clone, wide[first_cache:])
+    ours = [device.to_device(array) for *_, arrays in draws for array in arrays]
+    return [values.clone() for values, *_ in draws], wide, ours
 
 
 def _cases(device: Device, folder: Path, name: str, settings: Settings) -> list[Case]:
     work = WORK[name]
-    theirs, arguments = inputs_of(device, work)
-    expected = work.function(*(x.float() if x.is_floating_point() else x for x in theirs))
+    theirs, wide, arguments = _inputs(device, work)
+    expected = work.function(*wide)
+    del wide
 
     def error_of(outputs: Iterable[Any]) -> float:
         """That of the worst result. Ours end with the caches, which the logits depend on."""
