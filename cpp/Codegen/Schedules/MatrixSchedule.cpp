@@ -6,10 +6,21 @@
 
 namespace mlir::spirv_ext {
 
-constexpr int64_t kMaxSubgroups = 4, kMaxFragments = 16;
+/// A GPU needs some subgroups to switch between, but fewer share more loads.
+constexpr int64_t kLeastSubgroups = 4;
+/// Of a subgroup. Where loads may go an element at a time, they take the
+/// registers of half of these.
+constexpr int64_t kMaxFragments = 16;
 /// What a thread has under way, which hides the latency of memory.
 constexpr int64_t kQuadsInFlight = 8;
 constexpr double kLoadCost = 128;
+
+static bool hasWideLoads(const Contraction &contraction, int64_t width) {
+  return llvm::all_of(contraction.sides, [&](const Contraction::Side &side) {
+    const Shape &along = side.isAlongSteps ? contraction.stepShape : side.shape;
+    return !along.empty() && SizeProduct(along.back()).constant % width == 0;
+  });
+}
 
 namespace {
 struct MatrixLayout : FragmentLayout {
@@ -21,10 +32,13 @@ struct MatrixLayout : FragmentLayout {
         fragment{units.getMSize(), units.getNSize()},
         fragmentDepth(units.getKSize()) {
     int64_t lanes = target.limits().getSubgroupSize();
-    int64_t most = threadsFor(target, kMaxSubgroups * lanes) / lanes;
+    int64_t most = threadsFor(target, 2 * kLeastSubgroups * lanes) / lanes,
+            mostFragments =
+                kMaxFragments >> !hasWideLoads(contraction, perQuad);
     block = {tile[0] / fragment[0], tile[1] / fragment[1]};
-    // Fewer subgroups share more loads, but a GPU needs some to switch between.
-    while (grid[0] * grid[1] < most && block[0] * block[1] > 1) {
+    auto isFew = [&] { return grid[0] * grid[1] < kLeastSubgroups; };
+    while (grid[0] * grid[1] < most &&
+           block[0] * block[1] > (isFew() ? 1 : mostFragments)) {
       unsigned side = block[1] >= block[0];
       block[side] /= 2, grid[side] *= 2;
     }
@@ -48,7 +62,7 @@ struct MatrixLayout : FragmentLayout {
       slots = 1;
     // A thinner tile would be too shallow to hide its loads.
     isPossible = most >= 1 && tile[1] <= 4 * tile[0] &&
-                 block[0] * block[1] <= kMaxFragments &&
+                 block[0] * block[1] <= mostFragments &&
                  std::max(quads(), resultQuads()) <= room;
   }
 

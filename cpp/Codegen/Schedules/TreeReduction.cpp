@@ -120,12 +120,7 @@ private:
                    sums[value % sums.size()]);
     });
     gpu::BarrierOp::create(e);
-    // The whole team waits for this chain, so it has few trips. Still longer
-    // code would wait for its own instructions.
-    const Target &target = row.context.target;
-    bool isShort = target.isGpu() && target.keepsSubnormalsInBasicOps() &&
-                   ledValues == 1 && before.front().getType().isF32();
-    int64_t width = isShort ? std::min(blocks, kBlockTerms) : unrolled(blocks);
+    int64_t width = unrolled(blocks);
     return loopIf(row.context, isLeader(), 0, blocks, width, before,
                   [&](Int first, ValueRange start) {
                     Values totals(start);

@@ -56,25 +56,45 @@ def test_a_row_has_the_same_bits_alone_among_8_and_among_1000(build, target, sta
             assert_all_same(model(x[rows], w, v), [hidden[rows], shares[rows]])
 
 
-@on_both_apis
-@pytest.mark.parametrize("columns", ["?", 8225])
-def test_a_norm_sums_as_a_plain_sum_does(build, target, columns):
-    source = f"""!x = tensor<?x{columns}xf32>
-    func.func @f(%x: !x, %start: tensor<?xf32>) -> !x {{
+def norm_of(rows, columns):
+    return f"""!x = tensor<{rows}x{columns}xf32>
+    !sums = tensor<{rows}xf32>
+    func.func @f(%x: !x, %start: !sums) -> !x {{
       %squares = arith.mulf %x, %x : !x
-      %sums = linalg.reduce {{arith.addf}} ins(%squares : !x) outs(%start : tensor<?xf32>)
+      %sums = linalg.reduce {{arith.addf}} ins(%squares : !x) outs(%start : !sums)
           dimensions = [1]
-      %roots = math.sqrt %sums : tensor<?xf32>
-      %spread = linalg.broadcast ins(%roots : tensor<?xf32>) outs(%x : !x) dimensions = [1]
+      %roots = math.sqrt %sums : !sums
+      %spread = linalg.broadcast ins(%roots : !sums) outs(%x : !x) dimensions = [1]
       %y = arith.divf %x, %spread : !x
       return %y : !x
     }}"""
-    norm = build(source, target)["f"]
+
+
+def check_norm(norm, rows, columns):
+    x, start = normal("f32", rows, columns), np.full(rows, 1e-5, np.float32)
+    want = x / np.sqrt(ordered_sum(start, x * x))[:, None]
+    assert_same(norm(x, start), want, f"{rows} x {columns}")
+
+
+@on_both_apis
+@pytest.mark.parametrize("columns", ["?", 8225])
+def test_a_norm_sums_as_a_plain_sum_does(build, target, columns):
+    norm = build(norm_of("?", columns), target)["f"]
     shapes = [(rows, 8225) for rows in (1, 8, 130)]
     shapes += [(1000, 33), (8, 4096), (1, 524_289)] if columns == "?" else []
     for shape in shapes:
-        x, start = normal("f32", *shape), np.full(shape[0], 1e-5, np.float32)
-        assert_same(norm(x, start), x / np.sqrt(ordered_sum(start, x * x))[:, None], str(shape))
+        check_norm(norm, *shape)
+
+
+def as_a_gpu(device):
+    """The compiler knows a GPU by its wide subgroups."""
+    return re.sub(r"max_subgroup_size = \d+", "max_subgroup_size = 32", device.target)
+
+
+@pytest.mark.parametrize("rows", [1, 600])
+def test_a_gpu_holds_a_norm_whose_blocks_are_no_power_of_two(vulkan, rows):
+    program = mlir_spirv_ext.compile(norm_of(rows, 1280), as_a_gpu(vulkan))
+    check_norm(vulkan.load(program)["f"], rows, 1280)
 
 
 def two_results(first, second, type="f32"):
@@ -183,8 +203,7 @@ def test_the_mean_of_many_ones_is_one(build):
 
 @pytest.mark.parametrize(("rows", "counts"), [(20, [20]), ("?", [3, 50, 70])])
 def test_the_schedules_for_a_gpu_follow_the_tree(vulkan, rows, counts):
-    # The compiler knows a GPU by its wide subgroups.
-    target = re.sub(r"max_subgroup_size = \d+", "max_subgroup_size = 32", vulkan.target)
+    target = as_a_gpu(vulkan)
     source, stages = matmul(f"{rows}x600xf32", "600x37xf32", f"{rows}x37xf32"), io.StringIO()
     program = mlir_spirv_ext.compile(source, target, print_stages_to=stages)
     assert 'schedule = "few-lines"' in stages.getvalue()
