@@ -36,12 +36,7 @@ def _draw_bars(axes: Axes, title: str, bars: list[tuple[str, float]], number_for
 
 def _draw_speeds(axes: Axes, title: str, tables: list[list[Result]]) -> None:
     """The first row of each table is the peer."""
-    bars = [
-        (result.name, result.rate / table[0].rate)
-        for table in tables
-        for result in table[1:]
-        if "dynamic" not in result.name
-    ]
+    bars = [(row.name, row.rate / table[0].rate) for table in tables for row in table[1:]]
     _draw_bars(axes, title, bars, "{:.2f}")
 
 
