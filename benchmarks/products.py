@@ -49,7 +49,7 @@ _TABLES = {
         Product("f32, contract", "f32", "f32", _CONTRACT),
         Product("f16, strict", "f16", "f16", {}),
         Product("fp8, strict", "f8E4M3FN", "f8E4M3FN", {}),
-        Product("f32, strict, dynamic 4097 x 3001 x 4099", "f32", "f32", {}, _ODD, True),
+        Product("f32, strict, odd sizes", "f32", "f32", {}, _ODD, True),
     ],
     ("Products on matrix units", torch.float16): [
         Product("f16", "f16", "f16", _FAST),
@@ -58,8 +58,8 @@ _TABLES = {
         Product("bf16 x MXFP4", "bf16", "MXFP4", _FAST),
         Product("fp8 x fp8", "f8E4M3FN", "f8E4M3FN", _FAST),
         Product("i8", "i8", "i8", {}),
-        Product("f16, dynamic 4096 x 4096 x 4096", "f16", "f16", _FAST, is_dynamic=True),
-        Product("f16, dynamic 4097 x 3001 x 4099", "f16", "f16", _FAST, _ODD, True),
+        Product("f16, dynamic", "f16", "f16", _FAST, is_dynamic=True),
+        Product("f16, odd sizes", "f16", "f16", _FAST, _ODD, True),
     ],
 }
 
