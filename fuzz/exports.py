@@ -239,7 +239,10 @@ def _add_complex(scope: Scope, x: Variable, shape: Shape) -> Variable:
     text += f"{r} = {_generic([pairs], x, [every] * 2, split)}"
     order, subtract = [x, y] if part == "re" else [y, x], Op("arith.subf", "f32")
     return scope.add(
-        text, order, [r], lambda _, frame: evaluate(subtract, [frame[z] for z in order])
+        text,
+        order,
+        [r],
+        lambda _, frame: evaluate(subtract, [frame[z] for z in order], frame.options),
     )
 
 
