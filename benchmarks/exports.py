@@ -4,16 +4,15 @@ Real weights are too large to copy to every machine, and do not bear on speed. S
 the model from its configuration, with seeded weights.
 """
 
-import argparse
 import hashlib
 import json
 import re
-from fnmatch import fnmatch
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+
+from .source_folder import choose
 
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2", "BertModel"
 _RESNET = "microsoft/resnet-18", "ResNetForImageClassification"
@@ -94,17 +93,12 @@ def _export(export: Export) -> tuple[str, dict[str, Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.exports", description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="*", help="a pattern of names, such as 'minilm-*'")
-    arguments = parser.parse_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name, export in EXPORTS.items():
-        if fnmatch(name, arguments.only):
-            text, recipe = _export(export)
-            (arguments.folder / f"{name}.mlir").write_text(text)
-            (arguments.folder / f"{name}.json").write_text(json.dumps(recipe))
-            print(f"{name}: {len(recipe['keys'])} weights, {len(text) / 1e6:.1f} MB", flush=True)
+    folder, names = choose("exports", __doc__, EXPORTS)
+    for name in names:
+        text, recipe = _export(EXPORTS[name])
+        (folder / f"{name}.mlir").write_text(text)
+        (folder / f"{name}.json").write_text(json.dumps(recipe))
+        print(f"{name}: {len(recipe['keys'])} weights, {len(text) / 1e6:.1f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
 import mlir_spirv_ext
-from examples.catalog import BLOCK
+from examples.catalog import BLOCK, DTYPES
 from mlir_spirv_runtime import Device
 
 from .peers import graph_case
@@ -21,7 +20,7 @@ from .work_table import WORK, Input, Work
 
 _TOLERANCE = 1e-5
 """Of the root mean square of PyTorch's result in f32. In bf16 it may be twice PyTorch's own error."""
-_FP4 = 0, 0.5, 1, 1.5, 2, 3, 4, 6
+_FP4 = np.arange(16, dtype=np.uint8).view(DTYPES["f4E2M1FN"]).astype(np.float32)
 
 
 def _draw(given: Input) -> tuple[Any, list[Any]]:
@@ -33,7 +32,7 @@ def _draw(given: Input) -> tuple[Any, list[Any]]:
         blocks = math.prod(given.shape) // BLOCK
         pairs = draw_integers(256, (blocks, BLOCK // 2, 1), dtype=torch.uint8)
         powers = draw_integers(2, (blocks, 1)) + round(math.log2(given.spread / 4))
-        numbers = torch.tensor([*_FP4, *(-x for x in _FP4)], device="cuda")
+        numbers = torch.tensor(_FP4, device="cuda")
         elements = numbers[torch.cat([pairs & 15, pairs >> 4], 2).int()].flatten(1)
         values = (elements * 2.0**powers).to(given.dtype).view(given.shape)
         scales = (powers[:, 0] + 127).to(torch.uint8).view(torch.float8_e8m0fnu)
@@ -41,11 +40,6 @@ def _draw(given: Input) -> tuple[Any, list[Any]]:
     else:
         values = torch.randn(given.shape, dtype=given.dtype, device="cuda") * given.spread
     return values, [values]
-
-
-def _to_numpy(tensor: Any) -> Any:
-    name = str(tensor.dtype).removeprefix("torch.")
-    return tensor.cpu().view(torch.uint8).numpy().view(getattr(ml_dtypes, name, name))
 
 
 def _inputs(device: Device, work: Work) -> tuple[list[Any], list[Any], list[Any]]:
@@ -58,7 +52,7 @@ def _inputs(device: Device, work: Work) -> tuple[list[Any], list[Any], list[Any]
     def drawn(given: Input, _variant: int) -> tuple[Any, Any, list[Any]]:
         values, ours = _draw(given)
         wide = values.float() if values.is_floating_point() else values
-        return values, wide, [_to_numpy(each) for each in ours]
+        return values, wide, [each.cpu() for each in ours]
 
     torch.manual_seed(0)
     draws = [drawn(given, number % 3) for number, given in enumerate(work.inputs)]

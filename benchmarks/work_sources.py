@@ -3,9 +3,6 @@
 It is a step of its own, since importing our PyTorch device would keep CUDA from taking gradients.
 """
 
-import argparse
-from fnmatch import fnmatch
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import mlir_spirv_ext.torch
 from examples.catalog import BLOCK
 
+from .source_folder import choose
 from .work_table import WORK, Input, Work
 
 
@@ -40,14 +38,9 @@ def source_of(work: Work) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.work_sources", description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="*", help="a pattern of names, such as 'token-*'")
-    arguments = parser.parse_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name, work in WORK.items():
-        if fnmatch(name, arguments.only):
-            (arguments.folder / f"{name}.mlir").write_text(source_of(work))
+    folder, names = choose("work_sources", __doc__, WORK)
+    for name in names:
+        (folder / f"{name}.mlir").write_text(source_of(WORK[name]))
 
 
 if __name__ == "__main__":
