@@ -70,10 +70,11 @@ def _cases(device: Device, folder: Path, name: str, settings: Settings) -> list[
 
     def error_of(outputs: Iterable[Any]) -> float:
         """That of the worst result. Ours end with the caches, which the logits depend on."""
-        return max(
-            float((torch.as_tensor(got).cuda() - want).norm() / want.norm())
+        errors = [
+            (torch.as_tensor(got).cuda() - want).norm() / want.norm()
             for want, got in zip(expected, outputs, strict=False)
-        )
+        ]
+        return float(torch.stack(errors).max())  # Python's `max` can pass over a NaN.
 
     peer = torch.compile(work.function, fullgraph=True) if work.has_compiled_peer else work.function
     their_error = error_of(peer(*theirs))
